@@ -1,0 +1,196 @@
+//! `run`: starting a run or resuming one, and seeing it to its end.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::attach::{self, Attached, Waited, how_to_go_on, state_flag};
+use super::failure::{Exit, Failure};
+use super::options::{Context, Layers};
+use super::progress::say;
+use super::{show, summary};
+use crate::cluster::{Cluster, Identity};
+use crate::driver::Clock;
+use crate::input::Source;
+use crate::scheduler::Scheduler;
+use crate::store::{Carried, NewRun, RunInfo, Store};
+use crate::text::printable;
+use crate::workload::Workload;
+
+#[derive(Clone, Copy)]
+pub struct Mode {
+    pub retry_failed: bool,
+    pub as_started: bool,
+}
+
+/// A run that is about to be scheduled.
+struct Prepared {
+    layers: Layers,
+    /// As the store names it.
+    place: String,
+    cluster: Box<dyn Cluster>,
+    workload: Workload,
+}
+
+pub async fn run(context: &Context, file: &Path, mode: Mode) -> Result<Exit, Failure> {
+    // A mistake in a first run is found before any state is made.
+    let source = (!mode.as_started).then(|| Source::read(file)).transpose()?;
+    let early = source.as_ref().filter(|_| !context.state.exists());
+    let early = early.map(|source| Prepared::new(context, context.layers.clone(), source)).transpose()?;
+
+    let mut store = Store::open(&context.state)?;
+    let mut latest = store.run(None)?;
+    // An unfinished run that has launched nothing does not stand in the way of another.
+    if let (Some(run @ RunInfo { ended: None, .. }), Some(source)) = (&latest, &source)
+        && source.text != store.source(run.id)?.text
+        && store.discard_if_unstarted(run.id)?
+    {
+        latest = store.run(None)?;
+    }
+    let clock = Clock::start();
+    let (run, prepared) = match (latest, &source) {
+        (Some(run), _) if run.ended.is_none() => resume(context, &mut store, run, source.as_ref()).await?,
+        (_, None) => return Err(Failure::usage("there is no unfinished run for --as-started to resume")),
+        (None, _) if mode.retry_failed => return Err(Failure::usage("there is no earlier run for --retry-failed")),
+        (last, Some(source)) => {
+            let retried = last.as_ref().filter(|_| mode.retry_failed);
+            let layers = retried.map_or_else(|| Ok(context.layers.clone()), |last| context.layers.resuming(last))?;
+            let prepared = early.map_or_else(|| Prepared::new(context, layers, source), Ok)?;
+            begin(&mut store, prepared, source, retried, clock).await?
+        }
+    };
+    if mode.retry_failed {
+        store.reopen(run.id)?;
+    }
+    let Prepared { layers, cluster, workload, .. } = prepared;
+    let engine = attach::restore(&store, &run, &workload, &layers, clock)?;
+    let attached = Attached::new(context, Scheduler::new(engine, store), cluster, run, clock).await?;
+    see_through(context, attached, &workload).await
+}
+
+impl Prepared {
+    fn new(context: &Context, layers: Layers, source: &Source) -> Result<Self, Failure> {
+        let place = layers.place()?;
+        if place.is_empty() && layers.given.cluster.is_some() {
+            return Err(Failure::usage("`run` takes --cluster only with --master; `plan` takes it alone"));
+        }
+        let cluster = layers.cluster(&context.state)?;
+        let workload = Workload::parse_for(source, |task| cluster.objection(task))?;
+        Ok(Self { layers, place, cluster, workload })
+    }
+
+    /// Checks that the budget can be kept, and joins the cluster.
+    async fn join(&mut self, identity: Identity) -> Result<(), Failure> {
+        let settings = self.layers.merged()?.settings(!self.place.is_empty());
+        for mut host in self.cluster.survey().await?.hosts {
+            settings.figures.complete(&mut host, settings.budget)?;
+        }
+        Ok(self.cluster.open(identity).await?)
+    }
+
+    fn announce(&self, verb: &str, run: &RunInfo) -> Result<(), Failure> {
+        let budget = self.layers.merged()?.power_budget;
+        let budget = budget.map_or_else(|| "with no power budget".into(), |budget| format!("within {budget}"));
+        say(format_args!(
+            "{verb} run {} of {} on {}, {budget}",
+            run.id,
+            printable(&run.file),
+            show::place(&self.place)
+        ));
+        Ok(())
+    }
+}
+
+async fn begin(
+    store: &mut Store,
+    mut prepared: Prepared,
+    source: &Source,
+    retried: Option<&RunInfo>,
+    clock: Clock,
+) -> Result<(RunInfo, Prepared), Failure> {
+    let carried = retried.map(|last| carry_over(store, last, &prepared.workload)).transpose()?.unwrap_or_default();
+    // A stored id may be from another master. If its framework is on this one, its tag finds it.
+    prepared.join(Identity { framework: None, ..attach::identity(store)? }).await?;
+    let (settings, started) = (prepared.layers.to_stored()?, clock.now());
+    let id = store.create_run(NewRun {
+        source,
+        cluster: &prepared.place,
+        settings: &settings,
+        started,
+        carried: &carried,
+    })?;
+    let run =
+        RunInfo { id, file: source.name.clone(), cluster: prepared.place.clone(), settings, started, ended: None };
+    prepared.announce("Starting", &run)?;
+    Ok((run, prepared))
+}
+
+/// Tasks are matched by name, so the file may have been mended in between.
+fn carry_over(store: &Store, last: &RunInfo, workload: &Workload) -> Result<Vec<Carried>, Failure> {
+    let earlier = store.workload(last.id)?;
+    let earlier: HashMap<_, _> = earlier.tasks.iter().zip(0..).map(|(task, position)| (&task.name, position)).collect();
+    let carried = workload.tasks.iter().zip(0..).filter_map(|(task, to_task)| {
+        Some(Carried { from_run: last.id, from_task: *earlier.get(&task.name)?, to_task, instances: task.instances })
+    });
+    Ok(carried.collect())
+}
+
+async fn resume(
+    context: &Context,
+    store: &mut Store,
+    mut run: RunInfo,
+    source: Option<&Source>,
+) -> Result<(RunInfo, Prepared), Failure> {
+    let stored = store.source(run.id)?;
+    let mut prepared = Prepared::new(context, context.layers.resuming(&run)?, &stored)?;
+    let (file, state) = (show::shell_word(&run.file), state_flag(context));
+    let unfinished = format!("run {} of {file} on {} is unfinished", run.id, show::place(&run.cluster));
+    let otherwise = format!(
+        "  To give it up:                        wattpack cancel{state}\n  \
+         Then, to run only what is left:       wattpack run FILE --retry-failed{state}\n  \
+         To leave it be, pass another --state."
+    );
+    if let Some(source) = source.filter(|source| source.text != stored.text)
+        && Workload::parse(source)? != prepared.workload
+    {
+        let changed = if source.name == stored.name {
+            "the file has changed since it started"
+        } else {
+            "this is another workload"
+        };
+        let as_started = format!("  To finish it as it was started:       wattpack run {file} --as-started{state}");
+        return Err(Failure::usage(format!("{unfinished}, and {changed}\n{as_started}\n{otherwise}")));
+    }
+    if prepared.place.is_empty() != run.cluster.is_empty() {
+        let place = show::place(&prepared.place);
+        return Err(Failure::usage(format!("{unfinished}, and cannot move to {place}\n{otherwise}")));
+    }
+    prepared.join(Identity { must_be_known: prepared.place != run.cluster, ..attach::identity(store)? }).await?;
+    (run.cluster, run.settings) = (prepared.place.clone(), prepared.layers.to_stored()?);
+    store.set_settings(run.id, &run.cluster, &run.settings)?;
+    prepared.announce("Resuming", &run)?;
+    Ok((run, prepared))
+}
+
+async fn see_through(context: &Context, mut attached: Attached, workload: &Workload) -> Result<Exit, Failure> {
+    let id = attached.run.id;
+    let mut waited = attached.wait_until(|engine| engine.is_complete(id)).await;
+    if matches!(waited, Ok(Waited::Interrupted)) {
+        waited = attached.stop_local_tasks().await.and(waited);
+    }
+    if matches!(waited, Ok(Waited::Done)) {
+        attached.finish().await?;
+    } else {
+        attached.leave().await;
+    }
+    let (scheduler, cluster, run) = attached.into_parts().await;
+    let waited = waited.map_err(|error| Failure::from(error).with_advice(how_to_go_on(context, &run)))?;
+    let all_finished = summary::print(context, &scheduler, &*cluster, &run, workload).await?;
+    Ok(match waited {
+        Waited::Done if all_finished => Exit::Success,
+        Waited::Done => Exit::Incomplete,
+        Waited::Interrupted => {
+            say(format_args!("Interrupted. {}", how_to_go_on(context, &run)));
+            Exit::Interrupted
+        }
+    })
+}

@@ -1,0 +1,72 @@
+//! Writing results to stdout.
+
+use std::io::{self, BufWriter, Write};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+use super::failure::Failure;
+use crate::engine::Counts;
+use crate::power::Load;
+use crate::units::Watts;
+
+/// A reader that has had enough, as `head` has, is no failure.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::unusable(format!("the result cannot be written: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn json(result: &impl Serialize) -> Result<(), Failure> {
+    print(|out| {
+        serde_json::to_writer(&mut *out, result)?;
+        writeln!(out)
+    })
+}
+
+pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(head).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+/// Such as "3 finished, 1 running". It leaves out what is zero, but for the finished.
+pub fn counts(counts: Counts) -> String {
+    let Counts { waiting, running, finished, failed, not_run } = counts;
+    let rest = [(running, "running"), (waiting, "waiting"), (failed, "failed"), (not_run, "not run")];
+    let rest = rest.into_iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}"));
+    format!("{finished} of {} finished{}", counts.total(), rest.collect::<String>())
+}
+
+/// Such as "90 W of 100 W".
+pub fn draw(watts: Watts, budget: Option<Watts>) -> String {
+    budget.map_or_else(|| watts.to_string(), |budget| format!("{watts} of {budget}"))
+}
+
+pub fn load(load: Load) -> String {
+    let others = if load.others > Watts::ZERO { format!(", {} other frameworks", load.others) } else { String::new() };
+    format!("{} ({} idle, {} our tasks{others})", draw(load.total(), load.budget), load.idle, load.ours)
+}
+
+pub fn energy(joules: f64) -> String {
+    match joules {
+        ..1e3 => format!("{joules:.0} J"),
+        ..1e6 => format!("{:.2} kJ", joules / 1e3),
+        _ => format!("{:.2} kWh", joules / 3.6e6),
+    }
+}
+
+/// Where a stored run ran.
+pub fn place(cluster: &str) -> &str {
+    if cluster.is_empty() { "this machine" } else { cluster }
+}
+
+/// A word that a shell reads back as it is.
+pub fn shell_word(word: &str) -> String {
+    crate::text::printable(&shlex::try_quote(word).unwrap_or_default())
+}

@@ -1,0 +1,64 @@
+//! Running an image through the `docker` command.
+
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use super::keeper::Job;
+use super::machine::Lease;
+use crate::text::abridged;
+use crate::workload::Program;
+
+/// The status with which `docker run` reports a failure of its own.
+pub(super) const OWN_FAILURE: i32 = 125;
+
+/// Why Docker cannot be used here, if it cannot.
+pub(super) fn trouble() -> Option<&'static str> {
+    static TROUBLE: LazyLock<Option<String>> = LazyLock::new(|| match Command::new("docker").arg("version").output() {
+        Ok(output) if output.status.success() => None,
+        Ok(output) => {
+            Some(format!("it does not answer: {}", abridged(String::from_utf8_lossy(&output.stderr).trim(), 300)))
+        }
+        Err(error) => Some(format!("`docker` cannot be run: {error}")),
+    });
+    TROUBLE.as_deref()
+}
+
+/// Makes `job` run in a container called `name`.
+pub(super) fn wrap(job: &mut Job, image: &str, program: &Program, lease: &Lease, name: String) {
+    let network = program.network.as_deref().unwrap_or("bridge");
+    let mut argv: Vec<String> = ["docker", "run", "--rm"].map(Into::into).into();
+    argv.push(format!("--name={name}"));
+    argv.push(format!("--network={network}"));
+    // Docker takes no less than these.
+    argv.push(format!("--cpus={}", lease.claim.cpu.as_f64().max(0.01)));
+    argv.push(format!("--memory={}m", lease.claim.ram.as_f64().ceil().max(6.0)));
+    argv.extend(program.force_pull.then(|| "--pull=always".into()));
+    argv.extend((!lease.gpus.is_empty()).then(|| format!("--gpus=\"device={}\"", lease.gpus.join(","))));
+    if !["host", "none"].contains(&network) {
+        argv.extend(lease.ports.iter().map(|port| format!("--publish={port}:{port}")));
+    }
+    argv.extend(program.volumes.iter().map(|volume| {
+        let (source, mode) = (job.directory.join(&volume.host_path), if volume.read_only { "ro" } else { "rw" });
+        format!("--volume={}:{}:{mode}", source.display(), volume.container_path)
+    }));
+    // Values go through the client's environment, out of sight of `ps`, unless they would steer the client itself.
+    job.env.retain(|name, value| {
+        let steers =
+            ["PATH", "HOME"].contains(&name.as_str()) || name.starts_with("DOCKER_") || name.starts_with("LD_");
+        argv.push(if steers { format!("--env={name}={value}") } else { format!("--env={name}") });
+        !steers
+    });
+    match program.shell_line() {
+        Some(line) => argv.extend(["--entrypoint=/bin/sh".into(), image.into(), "-c".into(), line]),
+        None => argv.extend(std::iter::once(image.into()).chain(program.args.iter().cloned())),
+    }
+    (job.argv, job.container) = (argv, Some(name));
+}
+
+/// A container belongs to the daemon, so killing the client does not end it.
+pub(super) fn remove(name: &str) {
+    let mut command = Command::new("docker");
+    // It fails if the container is gone already.
+    let _ =
+        command.args(["rm", "--force", name]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status();
+}

@@ -1,0 +1,50 @@
+//! A keeper's descendants. A keeper adopts orphans, so not even a daemon that a task starts is out of its reach.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
+
+/// Collects the children that have ended, and says whether any others are left.
+pub(super) fn reap(mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) => ended(pid, status),
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+/// Says whether the signal reached any.
+pub(super) fn signal_all(signal: Signal) -> bool {
+    let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
+    for process in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+        if let Some((pid, parent)) = process.file_name().to_str().and_then(with_parent) {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+    let (mut parents, mut reached) = (vec![std::process::id()], false);
+    while let Some(parent) = parents.pop() {
+        for child in children.remove(&parent).unwrap_or_default() {
+            reached |= Pid::from_raw(child as i32).is_some_and(|pid| kill_process(pid, signal).is_ok());
+            parents.push(child);
+        }
+    }
+    reached
+}
+
+fn with_parent(pid: &str) -> Option<(u32, u32)> {
+    let number = pid.parse().ok()?;
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The program's name, which can hold anything, ends at the last bracket. The state and the parent follow.
+    let parent = String::from_utf8_lossy(&stat).rsplit(')').next()?.split_whitespace().nth(1)?.parse().ok()?;
+    Some((number, parent))
+}
+
+/// Returns once none is left, but for any that has become another user's.
+pub(super) fn kill_all() {
+    while reap(|_, _| {}) && signal_all(Signal::KILL) {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}

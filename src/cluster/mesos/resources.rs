@@ -1,0 +1,149 @@
+//! Mesos's lists of resource entries: adding them up, and carving a task's share out of them.
+
+use super::wire::{self, Resource};
+use crate::host::Window;
+use crate::resources::Resources;
+use crate::units::{Cores, Mib, Time, Watts};
+
+/// Volumes, special disks and what can be revoked are left alone.
+fn is_plain(entry: &Resource) -> bool {
+    [&entry.special_disk, &entry.revocable, &entry.shared, &entry.provider].iter().all(|mark| mark.is_none())
+}
+
+/// Whether Mesos could offer an entry to `role`: it is unreserved, or reserved for that role or one above it.
+pub(super) fn is_for(entry: &Resource, role: &str) -> bool {
+    let below = |owner| role.strip_prefix(owner).is_some_and(|rest: &str| rest.is_empty() || rest.starts_with('/'));
+    is_plain(entry) && entry.reservations.last().is_none_or(|reservation| below(reservation.role()))
+}
+
+fn amount(entry: &Resource) -> f64 {
+    entry.scalar.map_or(0.0, |scalar| scalar.value)
+}
+
+pub(super) fn add_up<'a>(entries: impl IntoIterator<Item = &'a Resource>) -> Resources {
+    let mut sum = Resources::default();
+    for entry in entries {
+        match entry.name.as_str() {
+            "cpus" => sum.cpu += Cores::nearest(amount(entry)),
+            "mem" => sum.ram += Mib::nearest(amount(entry)),
+            "disk" => sum.disk += Mib::nearest(amount(entry)),
+            "watts" => sum.watts += Watts::nearest(amount(entry)),
+            "gpus" => sum.gpus = sum.gpus.saturating_add(amount(entry) as u32),
+            "ports" => {
+                let ranges = entry.ranges.iter().flat_map(|ranges| &ranges.ranges);
+                let count = |range: &wire::Range| (range.first.min(65_536)..range.last.min(65_535) + 1).count() as u32;
+                sum.ports = ranges.map(count).fold(sum.ports, u32::saturating_add);
+            }
+            _ => {}
+        }
+    }
+    sum
+}
+
+/// The entries of an agent's offers that tasks can draw on.
+pub(super) struct Pool(Vec<Resource>);
+
+impl Pool {
+    /// Reserved entries go first, which leaves the unreserved ones to other frameworks.
+    pub fn new(entries: impl IntoIterator<Item = Resource>) -> Self {
+        let mut entries: Vec<_> = entries.into_iter().filter(is_plain).collect();
+        entries.sort_by_key(|entry| entry.reservations.is_empty());
+        Self(entries)
+    }
+
+    pub fn total(&self) -> Resources {
+        add_up(&self.0)
+    }
+
+    /// Copies of the entries that `claim` is taken from, and the port numbers among them.
+    pub fn take(&mut self, claim: Resources) -> Option<(Vec<Resource>, Vec<u32>)> {
+        if !claim.fits_in(&self.total()) {
+            return None;
+        }
+        let mut taken = Vec::new();
+        let scalars = [
+            ("cpus", claim.cpu.thousandths()),
+            ("mem", claim.ram.thousandths()),
+            ("disk", claim.disk.thousandths()),
+            ("watts", claim.watts.thousandths()),
+            ("gpus", i64::from(claim.gpus) * 1000),
+        ];
+        for (name, mut wanted) in scalars {
+            for entry in self.0.iter_mut().filter(|entry| entry.name == name) {
+                let there = (amount(entry) * 1000.0).round() as i64;
+                let part = wanted.min(there);
+                if part > 0 {
+                    let scalar = |thousandths| Some(wire::Scalar { value: thousandths as f64 / 1000.0 });
+                    taken.push(Resource { scalar: scalar(part), ..entry.clone() });
+                    entry.scalar = scalar(there - part);
+                    wanted -= part;
+                }
+            }
+        }
+        let mut ports = Vec::new();
+        for entry in self.0.iter_mut().filter(|entry| entry.name == "ports") {
+            let mut parts = Vec::new();
+            for range in entry.ranges.iter_mut().flat_map(|ranges| &mut ranges.ranges) {
+                let wanted = claim.ports as usize - ports.len();
+                let numbers: Vec<_> = (range.first..=range.last.min(65_535)).take(wanted).collect();
+                if let (Some(&first), Some(&last)) = (numbers.first(), numbers.last()) {
+                    parts.push(wire::Range { first, last });
+                    range.first = last + 1;
+                }
+                ports.extend(numbers.into_iter().map(|port| port as u32));
+            }
+            if !parts.is_empty() {
+                taken.push(Resource { ranges: Some(wire::Ranges { ranges: parts }), ..entry.clone() });
+            }
+        }
+        Some((taken, ports))
+    }
+}
+
+impl From<&wire::Downtime> for Window {
+    fn from(downtime: &wire::Downtime) -> Self {
+        let start = downtime.start.count / 1_000_000;
+        Self { start: Time(start), end: downtime.length.map(|length| Time(start + length.count / 1_000_000)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cpus(value: f64, owner: Option<&str>) -> Resource {
+        let reservation = |role: &str| wire::resource::Reservation { role: Some(role.into()), ..Default::default() };
+        let reservations = owner.map(reservation).into_iter().collect();
+        Resource { name: "cpus".into(), scalar: Some(wire::Scalar { value }), reservations, ..Default::default() }
+    }
+
+    fn ports(ranges: &[(u64, u64)]) -> Resource {
+        let ranges = ranges.iter().map(|&(first, last)| wire::Range { first, last }).collect();
+        Resource { name: "ports".into(), kind: 1, ranges: Some(wire::Ranges { ranges }), ..Default::default() }
+    }
+
+    #[test]
+    fn a_need_is_split_over_entries_with_reserved_ones_first() {
+        let revocable = Resource { revocable: Some(Vec::new()), ..cpus(9.0, None) };
+        let mut pool = Pool::new([cpus(1.0, None), revocable, cpus(0.3, Some("ops"))]);
+        let claim = Resources { cpu: Cores::nearest(0.5), ..Default::default() };
+        assert_eq!(pool.take(claim).unwrap().0, [cpus(0.3, Some("ops")), cpus(0.2, None)]);
+        assert_eq!(pool.take(claim).unwrap().0, [cpus(0.5, None)]);
+        assert_eq!(pool.take(claim), None);
+    }
+
+    #[test]
+    fn ports_come_from_fragments_and_only_once() {
+        let mut pool = Pool::new([ports(&[(10, 10), (20, 22)])]);
+        let claim = Resources { ports: 2, ..Default::default() };
+        assert_eq!(pool.take(claim).unwrap(), (vec![ports(&[(10, 10), (20, 20)])], vec![10, 20]));
+        assert_eq!(pool.take(claim).unwrap(), (vec![ports(&[(21, 22)])], vec![21, 22]));
+        assert_eq!(pool.take(claim), None);
+    }
+
+    #[test]
+    fn a_reservation_serves_its_role_and_those_below() {
+        let entry = cpus(1.0, Some("ops"));
+        assert_eq!(["ops", "ops/batch", "opsx", "*"].map(|role| is_for(&entry, role)), [true, true, false, false]);
+    }
+}

@@ -1,0 +1,78 @@
+//! What a status update means to the engine.
+
+use prost::Message;
+
+use super::task_info::attempt_id;
+use super::wire::status::{Reason, Source};
+use super::wire::{self, TaskState};
+use crate::engine::{Ending, Report, Update};
+use crate::text::abridged;
+use crate::units::Time;
+
+pub(super) fn update(status: wire::Status) -> Update {
+    let receipt = status.uuid.clone().zip(status.agent.clone());
+    let receipt = receipt.map(|(uuid, agent)| wire::call::Acknowledge { agent, task: status.task.clone(), uuid });
+    // No attempt has the id 0, so a task that is not ours is acknowledged and otherwise left alone.
+    let (attempt, report) = attempt_id(&status.task).map_or((0, Report::Pending), |id| (id, report(&status)));
+    Update {
+        attempt,
+        report,
+        message: abridged(status.message(), 2000),
+        at: status.unix_seconds.map(|seconds| Time((seconds * 1000.0) as i64)),
+        host: status.agent.map(|agent| agent.value.into()),
+        receipt: receipt.map(|receipt| receipt.encode_to_vec().into()),
+    }
+}
+
+fn report(status: &wire::Status) -> Report {
+    // Zero is a real value of each of these, so the accessors, which default to it, will not do.
+    let state = status.state.and_then(|state| TaskState::try_from(state).ok());
+    let source = status.source.and_then(|source| Source::try_from(source).ok());
+    let reason = status.reason.and_then(|reason| Reason::try_from(reason).ok());
+    let reconciled = reason == Some(Reason::Reconciliation) && status.uuid.is_none();
+    let over_limit = matches!(reason, Some(Reason::MemoryLimit | Reason::DiskLimit | Reason::OtherLimit));
+    let by_agent = source == Some(Source::Agent);
+    Report::Ended(match state {
+        None | Some(TaskState::Staging | TaskState::Starting | TaskState::Killing) => return Report::Pending,
+        Some(TaskState::Running) => return Report::Running,
+        Some(TaskState::Unreachable | TaskState::Unknown) => return Report::Unreachable,
+        Some(TaskState::Gone) if reconciled => return Report::Absent,
+        // This answer lacks the cause. The agent's own update has it, and is still to come.
+        Some(TaskState::Failed | TaskState::Killed | TaskState::Dropped) if reconciled => return Report::Pending,
+        Some(TaskState::Finished) => Ending::Finished,
+        Some(TaskState::Failed) if by_agent && !over_limit => Ending::LaunchFailed,
+        Some(TaskState::Failed) => Ending::Failed,
+        Some(TaskState::Error) => Ending::Invalid,
+        Some(TaskState::Dropped) if by_agent => Ending::LaunchFailed,
+        Some(TaskState::Dropped) => Ending::Dropped,
+        Some(TaskState::Killed) => Ending::Killed,
+        Some(TaskState::Lost | TaskState::Gone | TaskState::GoneByOperator) => Ending::Lost,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meaning(state: TaskState, source: Source, reason: Option<Reason>) -> Report {
+        let (state, source, reason) = (Some(state.into()), Some(source.into()), reason.map(Into::into));
+        update(wire::Status { task: wire::Text::of("wattpack-7"), state, source, reason, ..Default::default() }).report
+    }
+
+    #[test]
+    fn a_failure_is_the_tasks_own_unless_the_agent_could_not_run_it() {
+        let failure = |source, reason| meaning(TaskState::Failed, source, reason);
+        assert_eq!(failure(Source::Executor, None), Report::Ended(Ending::Failed));
+        assert_eq!(failure(Source::Agent, Some(Reason::MemoryLimit)), Report::Ended(Ending::Failed));
+        assert_eq!(failure(Source::Agent, Some(Reason::ContainerLaunchFailed)), Report::Ended(Ending::LaunchFailed));
+        assert_eq!(failure(Source::Master, Some(Reason::Reconciliation)), Report::Pending);
+    }
+
+    #[test]
+    fn a_task_that_may_still_run_has_not_ended() {
+        assert_eq!(meaning(TaskState::Unknown, Source::Master, Some(Reason::Reconciliation)), Report::Unreachable);
+        assert_eq!(meaning(TaskState::Gone, Source::Master, Some(Reason::Reconciliation)), Report::Absent);
+        let future_state = wire::Status { task: wire::Text::of("wattpack-7"), state: Some(99), ..Default::default() };
+        assert_eq!(update(future_state).report, Report::Pending);
+    }
+}

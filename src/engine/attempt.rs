@@ -1,0 +1,79 @@
+//! One try at running one instance.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::HostId;
+use crate::placement::TaskKey;
+use crate::resources::Resources;
+use crate::units::Time;
+use crate::workload::Basis;
+
+/// Unique in a store, and rising.
+pub type AttemptId = u64;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub task: TaskKey,
+    pub instance: u32,
+    /// From 1, within its instance.
+    pub number: u32,
+    pub host: HostId,
+    pub host_name: Arc<str>,
+    pub locator: Arc<str>,
+    pub slot: u32,
+    /// Its watts count against the budget from `launched` until `ended`.
+    pub need: Resources,
+    pub basis: Basis,
+    pub state: State,
+    pub stop: Option<Stop>,
+    pub message: String,
+    pub launched: Time,
+    pub started: Option<Time>,
+    pub unreachable_since: Option<Time>,
+    pub ended: Option<Time>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Staging,
+    Running,
+    Unreachable,
+    Finished,
+    /// By its own fault, a timeout included.
+    Failed,
+    LaunchFailed,
+    Dropped,
+    Killed,
+    Lost,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Staging => "staging",
+            Self::Running => "running",
+            Self::Unreachable => "unreachable",
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+            Self::LaunchFailed => "failed to launch",
+            Self::Dropped => "dropped",
+            Self::Killed => "killed",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+/// Why we want an attempt stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    TimedOut,
+    Cancelled,
+    Interrupted,
+    /// Another attempt has taken over its instance.
+    Superseded,
+}

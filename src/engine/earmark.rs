@@ -1,0 +1,139 @@
+//! Keeping budget and a host for a task that has waited too long, so that small tasks cannot starve it.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use super::timers::Timer;
+use super::{Attempt, Engine, State};
+use crate::host::HostId;
+use crate::placement::{Earmark, Entry, Site, TaskKey};
+use crate::power::Load;
+use crate::resources::Resources;
+use crate::units::{Span, Watts};
+
+/// Starved tasks that are looked at in one search, before it is put off.
+const CANDIDATES: usize = 32;
+
+impl Engine {
+    /// One task has the earmark at a time, so two can never block each other.
+    pub(super) fn review_earmark(&mut self) {
+        if self.earmark.as_ref().is_some_and(|earmark| self.queue.waiting(earmark.task).is_none()) {
+            self.release_earmark();
+        }
+        if self.earmark.is_some() || self.timers.is_set(&Timer::Earmark) || !self.fleet.is_surveyed() {
+            return;
+        }
+        let patience = self.settings.starvation;
+        self.earmark = self.choose_earmark();
+        // An earmark is chosen anew now and then, because its host may turn out to be a poor choice.
+        let lasts = if self.earmark.is_some() { patience } else { fraction(patience, 10) };
+        self.timers.set(Timer::Earmark, self.now + lasts);
+        if self.earmark.is_some() {
+            self.timers.set(Timer::EarmarkHold, self.now + fraction(patience, 5));
+        }
+    }
+
+    pub(super) fn drop_earmark(&mut self) {
+        if self.earmark.take().is_some() {
+            self.offers.reconsider();
+        }
+    }
+
+    /// The pause before the next earmark lets the policy, not seniority, place most tasks of a long queue.
+    fn release_earmark(&mut self) {
+        self.drop_earmark();
+        self.timers.set(Timer::Earmark, self.now + fraction(self.settings.starvation, 10));
+    }
+
+    pub(super) fn note_start(&mut self, task: TaskKey) {
+        self.refresh(task);
+        self.restart_wait(task);
+        if self.earmark.as_ref().is_some_and(|earmark| earmark.task == task) {
+            self.release_earmark();
+        }
+    }
+
+    fn restart_wait(&mut self, task: TaskKey) {
+        if let Some(position) = self.queue.position(task) {
+            self.queue.update(position, |entry| entry.since = self.now);
+        }
+    }
+
+    /// Whether to hold offers that are too small for the earmarked task, lest another framework take them.
+    pub(super) fn gathers_for_earmark(&self, host: &HostId, offered: Resources) -> bool {
+        let too_small =
+            |earmark: &Earmark| !earmark.need.fits_in(&self.fleet.members[host].host.room(offered, Watts::ZERO));
+        self.settings.shared
+            && self.timers.is_set(&Timer::EarmarkHold)
+            && self.earmark.as_ref().is_some_and(|earmark| earmark.host == *host && too_small(earmark))
+    }
+
+    fn choose_earmark(&mut self) -> Option<Earmark> {
+        let urgency = |entry: &&Entry| {
+            let need = entry.task.need;
+            (Reverse(entry.task.priority), entry.since, Reverse((need.watts, need.cpu, need.ram)), entry.key)
+        };
+        let starved = self.queue.iter_waiting().filter(|entry| self.now - entry.since >= self.settings.starvation);
+        let mut starved: Vec<_> = starved.collect();
+        if starved.len() > CANDIDATES {
+            starved.select_nth_unstable_by_key(CANDIDATES, urgency);
+            starved.truncate(CANDIDATES);
+        }
+        starved.sort_by_key(urgency);
+
+        let mut on_host: HashMap<&HostId, Vec<(Span, Resources)>> = HashMap::new();
+        let mut stuck = Watts::ZERO;
+        for attempt in self.live.values().filter(|_| !starved.is_empty()) {
+            match attempt.state {
+                State::Unreachable => stuck += attempt.need.watts,
+                _ => on_host.entry(&attempt.host).or_default().push((self.time_to_go(attempt), attempt.need)),
+            }
+        }
+        on_host.values_mut().for_each(|attempts| attempts.sort_by_key(|(left, _)| *left));
+        // Only what our own attempts will free is worth waiting for.
+        let headroom = Load { ours: stuck, ..self.load() }.headroom();
+        let earmark_for = |entry: &Entry| {
+            let hosts = self.fleet.members.values().filter(|member| member.is_usable()).filter_map(|member| {
+                let (host, now) = (&member.host, member.site(member.free(), self.now));
+                let drained = Site { room: host.room(host.total - host.others, Watts::ZERO), ..now };
+                let need = drained.admits(entry, headroom)?;
+                let wait = time_to_fit(need, now.room, on_host.get(&host.id).map_or(&[], Vec::as_slice));
+                Some((wait, Earmark { task: entry.key, host: host.id.clone(), need }))
+            });
+            hosts.min_by_key(|(wait, _)| *wait).map(|(_, earmark)| earmark)
+        };
+        let mut hopeless = Vec::new();
+        let chosen = starved.into_iter().find_map(|entry| {
+            let earmark = earmark_for(entry);
+            hopeless.extend(earmark.is_none().then_some(entry.key));
+            earmark
+        });
+        for task in hopeless {
+            self.restart_wait(task);
+        }
+        chosen
+    }
+
+    /// With no better figure, an attempt is expected to run as long again as it has.
+    fn time_to_go(&self, attempt: &Attempt) -> Span {
+        let elapsed = self.now - attempt.launched;
+        let runtime = self.task(attempt.task).and_then(|task| task.runtime).filter(|&runtime| runtime > elapsed);
+        runtime.map_or(elapsed, |runtime| runtime - elapsed)
+    }
+}
+
+fn fraction(span: Span, parts: i64) -> Span {
+    Span::from_thousandths((span.thousandths() / parts).max(1))
+}
+
+/// How long until `need` fits, as attempts end in the order given.
+fn time_to_fit(need: Resources, mut room: Resources, attempts: &[(Span, Resources)]) -> Span {
+    let mut wait = Span::ZERO;
+    for &(left, freed) in attempts {
+        if need.fits_in(&room) {
+            break;
+        }
+        (wait, room) = (left, room + freed);
+    }
+    wait
+}

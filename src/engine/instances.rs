@@ -1,0 +1,153 @@
+//! Moving instances between waiting, running and done, and keeping the queue and dependent tasks in step.
+
+use super::timers::Timer;
+use super::{Closure, Engine, Instance, Record, Run, Standing, Stop};
+use crate::host::HostId;
+use crate::placement::{Entry, Queue, RunId, TaskKey};
+
+impl Engine {
+    /// Takes in a run, new or restored.
+    pub(super) fn admit(&mut self, run: Run) {
+        let mut entries = std::mem::take(&mut self.queue).into_entries();
+        let mut backoffs = Vec::new();
+        for (index, progress) in (0..).zip(&run.tasks) {
+            let key = TaskKey { run: run.id, index };
+            let (task, waiting) = (progress.task.clone(), progress.next_batch().0);
+            entries.push(Entry { key, task, waiting, shunned: Vec::new(), since: self.now });
+            backoffs.extend(progress.open.iter().filter_map(|(&index, instance)| match instance.standing {
+                Standing::Waiting { until } => Some((Timer::Backoff(key, index), until)),
+                _ => None,
+            }));
+        }
+        self.queue = Queue::new(entries, &*self.policy);
+        for (timer, until) in backoffs {
+            self.timers.set(timer, until);
+        }
+        self.offers.reconsider();
+        let id = run.id;
+        self.runs.insert(id, run);
+        if self.fleet.is_surveyed() {
+            self.out.records.push(Record::Load { run: id, at: self.now, load: self.load() });
+            self.review_fit();
+        }
+    }
+
+    /// Stores an instance's new standing, and follows it through. It does not refresh the task's own queue entry.
+    pub(super) fn record(&mut self, key: TaskKey, index: u32, instance: Instance) {
+        let Some(run) = self.runs.get_mut(&key.run) else { return };
+        let standing = instance.standing;
+        self.out.records.push(Record::Instance { task: key, index, instance: instance.clone() });
+        run.set(key.index, index, instance);
+        let progress = &run.tasks[key.index as usize];
+        let first_miss = progress.counts.failed + progress.counts.not_run == 1;
+        match standing {
+            Standing::Waiting { until } => return self.timers.set(Timer::Backoff(key, index), until),
+            Standing::Finished if progress.is_finished() => {
+                for index in progress.dependents.clone() {
+                    self.refresh(TaskKey { index, ..key });
+                }
+            }
+            Standing::Failed(_) | Standing::NotRun if first_miss => self.block_dependents(key),
+            _ => {}
+        }
+        self.timers.clear(Timer::Backoff(key, index));
+    }
+
+    /// [`record`](Self::record), for an instance that is not being launched. A closed task has none waiting.
+    pub(super) fn settle(&mut self, key: TaskKey, index: u32, mut instance: Instance) {
+        let closed = self.progress(key).is_some_and(|progress| progress.closure.is_some());
+        if closed && matches!(instance.standing, Standing::Waiting { .. }) {
+            instance.standing = Standing::NotRun;
+        }
+        self.record(key, index, instance);
+        self.refresh(key);
+    }
+
+    /// Lets a waiting instance start again.
+    pub(super) fn release(&mut self, key: TaskKey, index: u32) {
+        let Some(instance) = self.open_instance(key, index) else { return };
+        let shunned = self.hosts_to_shun(key, instance);
+        if let Some(progress) = self.progress_mut(key) {
+            progress.make_ready(index, shunned);
+        }
+        self.refresh(key);
+    }
+
+    /// The hosts on which an instance failed to launch, so long as there is another to try.
+    pub(super) fn hosts_to_shun(&self, key: TaskKey, instance: &Instance) -> Vec<HostId> {
+        let mut tried = instance.launch_failures.clone();
+        tried.sort();
+        tried.dedup();
+        let has_other = |task| self.fleet.could_ever_take(task, self.load()).any(|host| !tried.contains(&host.id));
+        if !tried.is_empty() && self.task(key).is_some_and(|task| has_other(task)) { tried } else { Vec::new() }
+    }
+
+    /// Makes a task's queue entry agree with its instances.
+    pub(super) fn refresh(&mut self, key: TaskKey) {
+        let (Some(progress), Some(position)) = (self.progress(key), self.queue.position(key)) else { return };
+        let (waiting, shunned) = if self.unfit.contains_key(&key) { (0, &[][..]) } else { progress.next_batch() };
+        let (shunned, entry) = (shunned.to_vec(), &self.queue[position]);
+        let since = if entry.waiting == 0 { self.now } else { entry.since };
+        if waiting > 0 && (entry.waiting == 0 || entry.shunned != shunned) {
+            self.offers.reconsider();
+        }
+        self.queue.update(position, |entry| (entry.waiting, entry.shunned, entry.since) = (waiting, shunned, since));
+    }
+
+    pub(super) fn cancel(&mut self, run: RunId, task: Option<u32>) {
+        let all = 0..self.runs.get(&run).map_or(0, |run| run.tasks.len() as u32);
+        let cancelled = task.map_or(all, |task| task..task.saturating_add(1));
+        let closed: Vec<_> =
+            cancelled.clone().filter(|&index| self.shut(TaskKey { run, index }, Closure::Cancelled)).collect();
+        for index in closed {
+            self.end_waiting(TaskKey { run, index });
+        }
+        self.stop_all(Stop::Cancelled, |attempt| attempt.task.run == run && cancelled.contains(&attempt.task.index));
+    }
+
+    /// Starts no more instances of a task. Those that run go on.
+    pub(super) fn close(&mut self, key: TaskKey, closure: Closure) {
+        if self.shut(key, closure) {
+            self.end_waiting(key);
+        }
+    }
+
+    /// Gives up a task's untried instances, and says whether it was still open.
+    fn shut(&mut self, key: TaskKey, closure: Closure) -> bool {
+        let open = self.progress(key).is_some_and(|progress| progress.counts.open() > 0 && progress.closure.is_none());
+        if let Some(run) = self.runs.get_mut(&key.run).filter(|_| open) {
+            run.close(key.index, closure.clone());
+            self.out.records.push(Record::Closed { task: key, closure });
+            self.unfit.remove(&key);
+            self.timers.clear(Timer::UnfitGrace(key));
+            self.refresh(key);
+        }
+        open
+    }
+
+    /// Gives up the instances of a shut task that wait for another try, and whatever depends on the task.
+    fn end_waiting(&mut self, key: TaskKey) {
+        let open = self.progress(key).map(|progress| progress.open.clone()).unwrap_or_default();
+        for (index, instance) in open {
+            if matches!(instance.standing, Standing::Waiting { .. }) {
+                self.settle(key, index, instance);
+            }
+        }
+        if self.progress(key).is_some_and(|progress| progress.counts.not_run > 0) {
+            self.block_dependents(key);
+        }
+    }
+
+    /// A dependent task has started nothing, so shutting it is enough.
+    fn block_dependents(&mut self, key: TaskKey) {
+        let mut missed = vec![key];
+        while let Some(cause) = missed.pop() {
+            for index in self.progress(cause).map(|progress| progress.dependents.clone()).unwrap_or_default() {
+                let dependent = TaskKey { index, ..cause };
+                if self.shut(dependent, Closure::Blocked(cause.index)) {
+                    missed.push(dependent);
+                }
+            }
+        }
+    }
+}

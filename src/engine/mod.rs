@@ -1,0 +1,222 @@
+//! The scheduler's decisions, free of I/O and of clocks, so that tests run the very code that runs in production.
+
+mod attempt;
+mod earmark;
+mod fleet;
+mod inspect;
+mod instances;
+mod messages;
+mod notice;
+mod offers;
+mod recovery;
+mod run;
+mod timers;
+mod unfit;
+mod updates;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+pub use attempt::{Attempt, AttemptId, State, Stop};
+pub use fleet::KnownHost;
+pub use inspect::{RunStatus, TaskStatus, Waiting};
+pub use messages::{Call, Ending, Event, Launch, Offer, OfferId, Record, Report, Survey, Update};
+pub use notice::Notice;
+pub use recovery::Saved;
+pub use run::{Closure, Counts, Instance, Run, Standing};
+
+use self::run::Progress;
+use self::timers::{Timer, Timers};
+use crate::host::HostId;
+use crate::placement::{Earmark, Policy, Queue, Reason, RunId, TaskKey};
+use crate::power::{HostFigures, Load, UnknownIdle};
+use crate::units::{Span, Time, Watts};
+use crate::workload::Task;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    pub budget: Option<Watts>,
+    pub figures: HostFigures,
+    /// Whether other frameworks use the cluster and its hosts come and go, as on Mesos.
+    pub shared: bool,
+    /// How long a task that fits no host waits for one to join.
+    pub unfit_grace: Span,
+    /// How long an attempt may be unreachable before it is replaced.
+    pub unreachable_grace: Span,
+    /// How long a task waits before it earmarks budget and a host.
+    pub starvation: Span,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            budget: None,
+            figures: HostFigures::default(),
+            shared: true,
+            unfit_grace: Span::whole(60),
+            unreachable_grace: Span::whole(15 * 60),
+            starvation: Span::whole(5 * 60),
+        }
+    }
+}
+
+/// What the engine has decided since it was last asked.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// To be stored, all or none, before any launch or acknowledgement in `calls` is sent.
+    pub records: Vec<Record>,
+    pub calls: Vec<Call>,
+    pub notices: Vec<Notice>,
+}
+
+/// Any number of runs on one cluster, under one budget.
+///
+/// Give it events with [`handle`](Self::handle), then [`poll`](Self::poll) it and carry out the output. Poll again
+/// after the next events, and at the latest by [`deadline`](Self::deadline). Time must not go back.
+pub struct Engine {
+    settings: Settings,
+    policy: Box<dyn Policy>,
+    now: Time,
+    timers: Timers,
+    out: Output,
+
+    runs: BTreeMap<RunId, Run>,
+    queue: Queue,
+    /// Tasks that no known host could ever take. They stay out of the queue.
+    unfit: BTreeMap<TaskKey, Reason>,
+    earmark: Option<Earmark>,
+
+    /// Every attempt that may be running.
+    live: BTreeMap<AttemptId, Attempt>,
+    next_attempt: AttemptId,
+    slots: HashMap<(TaskKey, HostId), BTreeSet<u32>>,
+
+    fleet: fleet::Fleet,
+    offers: offers::Offers,
+    link: recovery::Link,
+    held: bool,
+    store_writable: bool,
+    fault: Option<UnknownIdle>,
+}
+
+impl Engine {
+    pub fn new(settings: Settings, policy: Box<dyn Policy>, saved: Saved, now: Time) -> Self {
+        let mut engine = Self {
+            settings,
+            policy,
+            now,
+            timers: Timers::default(),
+            out: Output::default(),
+            runs: BTreeMap::new(),
+            queue: Queue::default(),
+            unfit: BTreeMap::new(),
+            earmark: None,
+            live: BTreeMap::new(),
+            next_attempt: saved.last_attempt + 1,
+            slots: HashMap::new(),
+            fleet: fleet::Fleet::default(),
+            offers: offers::Offers::default(),
+            link: recovery::Link::default(),
+            held: false,
+            store_writable: true,
+            fault: None,
+        };
+        engine.restore(saved);
+        engine
+    }
+
+    pub fn handle(&mut self, event: Event, now: Time) {
+        self.now = now;
+        match event {
+            Event::Connected { framework } => self.on_connected(framework),
+            Event::Disconnected => self.on_disconnected(),
+            Event::Retired => self.on_retired(),
+            Event::Surveyed(survey) => self.on_survey(survey),
+            Event::Offers(offers) => self.on_offers(offers),
+            Event::Rescinded(offer) => self.offers.rescind(&offer),
+            Event::Update(update) => self.on_update(update),
+            Event::HostLost(host) => self.on_host_lost(&host),
+            Event::Submit(run) => self.admit(*run),
+            Event::Cancel { run, task } => self.cancel(run, task),
+            Event::Forget(name) => self.forget(&name),
+            Event::Budget(budget) => self.on_budget(budget),
+            Event::Hold => self.held = true,
+            Event::Interrupt => {
+                self.held = true;
+                self.stop_all(Stop::Interrupted, |_| true);
+            }
+            Event::Storage { writable } => self.store_writable = writable,
+        }
+    }
+
+    pub fn poll(&mut self, now: Time) -> Output {
+        self.now = now;
+        while let Some(timer) = self.timers.pop_due(now) {
+            self.fire(timer);
+        }
+        if self.link.connected {
+            self.review_earmark();
+            self.answer_offers();
+            self.ask_for_offers();
+            self.schedule_survey();
+        }
+        std::mem::take(&mut self.out)
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.timers.earliest()
+    }
+
+    /// Why the engine cannot go on, if it cannot.
+    pub fn fault(&self) -> Option<&UnknownIdle> {
+        self.fault.as_ref()
+    }
+
+    pub fn load(&self) -> Load {
+        Load { budget: self.settings.budget, ..self.fleet.load }
+    }
+
+    fn fire(&mut self, timer: Timer) {
+        match timer {
+            Timer::Backoff(task, index) => self.release(task, index),
+            Timer::Timeout(attempt) => self.stop(attempt, Stop::TimedOut),
+            Timer::UnreachableGrace(attempt) => self.ask_after([attempt]),
+            Timer::KillAgain(attempt) => self.send_kill(attempt),
+            Timer::UnfitGrace(task) => self.give_up(task),
+            Timer::Avoidance(host) => self.pardon(&host),
+            Timer::Reconcile => self.reconcile(),
+            Timer::Survey => self.request_survey(),
+            Timer::Earmark => self.drop_earmark(),
+            // These only have to wake `poll`.
+            Timer::Revive | Timer::EarmarkHold | Timer::Quiet => {}
+        }
+    }
+
+    /// What keeps every task from starting, if anything does.
+    fn pause(&self) -> Option<&'static str> {
+        let causes = [
+            (!self.link.connected, "no scheduler is connected to the cluster"),
+            (self.held || self.fault.is_some(), "the scheduler is stopping"),
+            (!self.store_writable, "the state cannot be written"),
+            (self.timers.is_set(&Timer::Quiet), "the tasks of a removed framework are being killed"),
+        ];
+        causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
+    }
+
+    /// `None` for a task of an earlier run, of which only an unreachable attempt is left.
+    fn progress(&self, key: TaskKey) -> Option<&Progress> {
+        self.runs.get(&key.run)?.tasks.get(key.index as usize)
+    }
+
+    fn progress_mut(&mut self, key: TaskKey) -> Option<&mut Progress> {
+        self.runs.get_mut(&key.run)?.tasks.get_mut(key.index as usize)
+    }
+
+    fn task(&self, key: TaskKey) -> Option<&Arc<Task>> {
+        self.progress(key).map(|progress| &progress.task)
+    }
+
+    fn open_instance(&self, key: TaskKey, index: u32) -> Option<&Instance> {
+        self.progress(key)?.open.get(&index)
+    }
+}

@@ -1,0 +1,66 @@
+//! What the user should hear of as it happens.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Attempt, State};
+use crate::placement::Reason;
+use crate::power::Load;
+use crate::text::{abridged, printable, quoted};
+use crate::units::Span;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Notice {
+    Setback { task: String, attempt: Box<Attempt>, again: bool },
+    Unfit { task: String, reason: Reason, grace: Span },
+    Unreachable { host: Arc<str>, grace: Span },
+    Avoiding { host: Arc<str>, span: Span },
+    OverBudget(Load),
+    UnusedFigures(String),
+    CannotStore(String),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Setback { task, attempt, again } => write!(
+                f,
+                "{} instance {} {}{} on {}: {}{}",
+                quoted(task),
+                attempt.instance,
+                if matches!(attempt.state, State::Killed | State::Lost) { "was " } else { "" },
+                attempt.state.name(),
+                printable(&attempt.host_name),
+                abridged(&attempt.message, 300),
+                if *again { "; it will run again" } else { "" }
+            ),
+            Self::Unfit { task, reason, grace: Span::ZERO } => write!(f, "{} {reason}", quoted(task)),
+            Self::Unfit { task, reason, grace } => {
+                write!(f, "{} {reason}; it is given up in {grace} unless an agent joins", quoted(task))
+            }
+            Self::Unreachable { host, grace } => write!(
+                f,
+                "{host} is unreachable. Its tasks are replaced in {grace}, except those that are `at_most_once`. \
+                 Their watts stay counted: if the host is off for good, run `wattpack forget {host}`",
+                host = printable(host)
+            ),
+            Self::Avoiding { host, span } => {
+                write!(f, "{} keeps failing launches: avoiding it for {span}", printable(host))
+            }
+            Self::OverBudget(load) => write!(
+                f,
+                "the cluster is at {}, over the budget of {} ({} idle, {} other frameworks, {} our tasks): \
+                 nothing starts until it drops",
+                load.total(),
+                load.budget.unwrap_or_default(),
+                load.idle,
+                load.others,
+                load.ours
+            ),
+            Self::CannotStore(cause) => {
+                write!(f, "the state cannot be written ({cause}): running tasks go on, and nothing starts until it can")
+            }
+            Self::UnusedFigures(table) => write!(f, "{table} in the config file matches no host"),
+        }
+    }
+}

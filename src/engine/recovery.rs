@@ -1,0 +1,168 @@
+//! Getting back in step with the cluster after a restart, a broken connection or a lost host.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::timers::{Timer, backoff};
+use super::{Attempt, AttemptId, Call, Ending, Engine, KnownHost, Record, Run, State};
+use crate::host::HostId;
+use crate::units::{Span, Time};
+
+const FIRST_REPEAT: Span = Span::whole(2);
+const LONGEST_REPEAT: Span = Span::whole(60);
+const RECONCILE_EVERY: Span = Span::whole(600);
+const RECONCILE_BATCH: usize = 1000;
+
+/// What an earlier process stored.
+#[derive(Debug, Clone, Default)]
+pub struct Saved {
+    pub runs: Vec<Run>,
+    /// Those that have not ended.
+    pub attempts: Vec<Attempt>,
+    pub hosts: Vec<KnownHost>,
+    pub last_attempt: AttemptId,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Link {
+    pub connected: bool,
+    /// The first attempt of this subscription. No launch of an earlier one can still be on its way.
+    pub first_attempt: AttemptId,
+    /// Attempts that we have asked after, and not heard of since.
+    pub unconfirmed: BTreeSet<AttemptId>,
+    repeats: u32,
+    next_full_round: Time,
+    /// Kills that are not confirmed, with how often each was sent.
+    kills: BTreeMap<AttemptId, (Option<HostId>, u32)>,
+}
+
+impl Engine {
+    pub(super) fn restore(&mut self, saved: Saved) {
+        self.fleet.restore(saved.hosts);
+        for run in saved.runs {
+            self.admit(run);
+        }
+        for attempt in saved.attempts {
+            if attempt.stop.is_some() && attempt.state != State::Unreachable {
+                self.kill(attempt.id, Some(attempt.host.clone()));
+            }
+            self.track(attempt);
+        }
+    }
+
+    pub(super) fn on_connected(&mut self, framework: Option<String>) {
+        self.on_disconnected();
+        self.out.records.push(Record::Framework(framework));
+        self.link.connected = true;
+        self.link.first_attempt = self.next_attempt;
+        self.link.next_full_round = self.now;
+        self.request_survey();
+        self.reconcile();
+        for id in self.link.kills.keys().copied().collect::<Vec<_>>() {
+            self.send_kill(id);
+        }
+    }
+
+    pub(super) fn on_disconnected(&mut self) {
+        self.link.connected = false;
+        self.offers = Default::default();
+        self.fleet.doubt_survey();
+        // What was decided for the old subscription means nothing to the next, and its launches must not go out.
+        self.out.calls.clear();
+    }
+
+    /// Settles every launch in doubt, by voiding its offer.
+    pub(super) fn resubscribe(&mut self) {
+        if self.link.connected {
+            self.on_disconnected();
+            self.out.calls.push(Call::Resubscribe);
+        }
+    }
+
+    pub(super) fn on_retired(&mut self) {
+        self.on_disconnected();
+        self.out.records.push(Record::Framework(None));
+        // Their updates went with the framework, so silence no longer shows that they never ran.
+        for id in self.live.values().filter(|a| a.state == State::Staging).map(|a| a.id).collect::<Vec<_>>() {
+            self.amend(id, |attempt| attempt.state = State::Running);
+        }
+        let graces = self.live.values().filter_map(|attempt| Some(self.task(attempt.task)?.program.kill_grace));
+        if let Some(longest) = graces.max() {
+            self.timers.set(Timer::Quiet, self.now + longest + FIRST_REPEAT);
+        }
+    }
+
+    pub(super) fn on_host_lost(&mut self, host: &HostId) {
+        self.request_survey();
+        self.ask_after(self.live.values().filter(|a| a.host == *host).map(|a| a.id).collect::<Vec<_>>());
+    }
+
+    /// Asks after every attempt if that is due, and otherwise again after the silent ones.
+    pub(super) fn reconcile(&mut self) {
+        if !self.link.connected {
+            return;
+        }
+        if self.now >= self.link.next_full_round {
+            self.link.next_full_round = self.now + RECONCILE_EVERY;
+            self.link.unconfirmed = self.live.keys().copied().collect();
+            self.link.repeats = 0;
+            self.out.calls.push(Call::Reconcile(Vec::new()));
+        }
+        let silent = std::mem::take(&mut self.link.unconfirmed);
+        self.ask_after(silent);
+        self.link.repeats += 1;
+    }
+
+    pub(super) fn ask_after(&mut self, attempts: impl IntoIterator<Item = AttemptId>) {
+        let asked: Vec<_> =
+            attempts.into_iter().filter_map(|id| Some((id, self.live.get(&id)?.host.clone()))).collect();
+        self.link.unconfirmed.extend(asked.iter().map(|(id, _)| id));
+        if !self.link.connected {
+            return;
+        }
+        self.out.calls.extend(asked.chunks(RECONCILE_BATCH).map(|batch| Call::Reconcile(batch.to_vec())));
+        let mut next = self.link.next_full_round;
+        if !self.link.unconfirmed.is_empty() {
+            next = next.min(self.now + backoff(FIRST_REPEAT, self.link.repeats, LONGEST_REPEAT));
+        }
+        self.timers.set(Timer::Reconcile, next);
+    }
+
+    /// Kills an attempt, again and again until the cluster confirms it.
+    pub(super) fn kill(&mut self, id: AttemptId, host: Option<HostId>) {
+        if let Entry::Vacant(unasked) = self.link.kills.entry(id) {
+            unasked.insert((host, 0));
+            self.send_kill(id);
+        }
+    }
+
+    pub(super) fn send_kill(&mut self, id: AttemptId) {
+        if let Some((host, sent)) = self.link.kills.get_mut(&id).filter(|_| self.link.connected) {
+            self.out.calls.push(Call::Kill { attempt: id, host: host.clone() });
+            self.timers.set(Timer::KillAgain(id), self.now + backoff(FIRST_REPEAT.times(2), *sent, LONGEST_REPEAT));
+            *sent += 1;
+        }
+    }
+
+    pub(super) fn call_off_kill(&mut self, id: AttemptId) {
+        if self.link.kills.remove(&id).is_some() {
+            self.timers.clear(Timer::KillAgain(id));
+        }
+    }
+
+    pub(super) fn forget(&mut self, name: &str) {
+        let lost = self.lost_hosts_named(name);
+        let there = self.live.values().filter(|attempt| lost.contains(&attempt.host));
+        for id in there.map(|attempt| attempt.id).collect::<Vec<_>>() {
+            self.end(id, Ending::Lost, "its host was forgotten".into(), self.now);
+        }
+        self.drop_hosts(&lost);
+    }
+
+    /// The hosts of this name that the master has lost.
+    pub fn lost_hosts_named(&self, name: &str) -> BTreeSet<HostId> {
+        let unreachable = self.live.values().filter(|a| a.state == State::Unreachable && *a.host_name == *name);
+        let missing = self.fleet.missing().filter(|host| *host.name == *name);
+        unreachable.map(|attempt| attempt.host.clone()).chain(missing.map(|host| host.id.clone())).collect()
+    }
+}

@@ -1,0 +1,58 @@
+//! Tasks that no host, or no share of the budget, could ever take.
+
+use super::timers::Timer;
+use super::{Closure, Engine, Notice};
+use crate::placement::{Explainer, Site, TaskKey};
+use crate::units::Span;
+
+impl Engine {
+    /// After the hosts, the budget or the tasks have changed.
+    pub(super) fn review_fit(&mut self) {
+        let empty = |host| Site { host, room: host.total, time_left: Span::UNLIMITED };
+        let mut explainer = Explainer::new(self.fleet.expected().map(empty).collect());
+        let load = self.load();
+        let (mut changes, mut shunning) = (Vec::new(), Vec::new());
+        for run in self.runs.values_mut() {
+            for (index, progress) in (0..).zip(&mut run.tasks) {
+                let key = TaskKey { run: run.id, index };
+                if progress.closure.is_some() || progress.counts.open() == 0 {
+                    continue;
+                }
+                shunning.extend(progress.take_shunning().into_iter().map(|instance| (key, instance)));
+                let reason = explainer.never(&progress.task, load);
+                if reason.as_ref() != self.unfit.get(&key) {
+                    changes.push((key, progress.task.name.clone(), reason));
+                }
+            }
+        }
+        let grace = self.settings.unfit_grace;
+        for (key, task, reason) in changes {
+            match reason {
+                Some(reason) if self.unfit.insert(key, reason.clone()).is_some() => {}
+                Some(reason) => {
+                    self.timers.set(Timer::UnfitGrace(key), self.now + grace);
+                    self.out.notices.push(Notice::Unfit { task, reason, grace });
+                }
+                None => {
+                    self.unfit.remove(&key);
+                    self.timers.clear(Timer::UnfitGrace(key));
+                }
+            }
+            self.refresh(key);
+        }
+        // The other host that an instance was waiting for may have gone.
+        for (key, instance) in shunning {
+            self.release(key, instance);
+        }
+    }
+
+    pub(super) fn give_up(&mut self, key: TaskKey) {
+        if !self.fleet.is_surveyed() {
+            // An agent may have joined while we were cut off.
+            return self.timers.set(Timer::UnfitGrace(key), self.now + self.settings.unfit_grace.max(Span::whole(1)));
+        }
+        if let Some(reason) = self.unfit.remove(&key) {
+            self.close(key, Closure::Unfit(reason.to_string()));
+        }
+    }
+}

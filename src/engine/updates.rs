@@ -1,0 +1,283 @@
+//! The life of an attempt: its launch, the cluster's reports on it, and what its end means for its instance.
+
+use std::sync::Arc;
+
+use super::timers::{Timer, backoff};
+use super::{
+    Attempt, AttemptId, Call, Ending, Engine, Instance, Launch, Notice, Record, Report, Standing, State, Stop, Update,
+};
+use crate::host::{Host, Limit};
+use crate::placement::Placement;
+use crate::units::{Span, Time, Watts};
+
+const FIRST_BACKOFF: Span = Span::whole(1);
+const LONGEST_BACKOFF: Span = Span::whole(300);
+/// An instance has failed once its launch has failed on this many hosts, or this often where fewer could take it.
+const LAUNCH_TRIES: usize = 3;
+
+impl Engine {
+    pub(super) fn launch(&mut self, placement: &Placement, host: &Host, locator: &Arc<str>) -> Option<Launch> {
+        let (key, id) = (placement.task, self.next_attempt);
+        let progress = self.progress_mut(key)?;
+        let (task, (index, mut instance)) = (progress.task.clone(), progress.take_next()?);
+        self.next_attempt += 1;
+        instance.attempts += 1;
+        instance.standing = Standing::Running(id);
+        let taken = self.slots.entry((key, host.id.clone())).or_default();
+        let unbroken = taken.last().is_none_or(|&last| last as usize + 1 == taken.len());
+        let gap = if unbroken { None } else { (0..).zip(taken.iter()).find(|(free, slot)| free != *slot) };
+        let attempt = Attempt {
+            id,
+            task: key,
+            instance: index,
+            number: instance.attempts,
+            host: host.id.clone(),
+            host_name: host.name.clone(),
+            locator: locator.clone(),
+            slot: gap.map_or(taken.len() as u32, |(free, _)| free),
+            need: placement.need,
+            basis: task.watts_on(host.class()).1,
+            state: State::Staging,
+            stop: None,
+            message: String::new(),
+            launched: self.now,
+            started: None,
+            unreachable_since: None,
+            ended: None,
+        };
+        self.out.records.push(Record::Attempt(attempt.clone()));
+        self.record(key, index, instance);
+        self.track(attempt.clone());
+        let claim = if host.limit == Limit::Advertised { attempt.need } else { attempt.need.with_watts(Watts::ZERO) };
+        Some(Launch { attempt, task, claim })
+    }
+
+    /// Counts an attempt, new or restored, as one that may be running.
+    pub(super) fn track(&mut self, attempt: Attempt) {
+        self.fleet.add(&attempt);
+        self.slots.entry((attempt.task, attempt.host.clone())).or_default().insert(attempt.slot);
+        self.set_timeout(&attempt);
+        self.live.insert(attempt.id, attempt);
+    }
+
+    fn untrack(&mut self, id: AttemptId) -> Option<Attempt> {
+        let attempt = self.live.remove(&id)?;
+        self.fleet.remove(&attempt);
+        let place = (attempt.task, attempt.host.clone());
+        if self.slots.get_mut(&place).is_some_and(|taken| taken.remove(&attempt.slot) && taken.is_empty()) {
+            self.slots.remove(&place);
+        }
+        self.timers.clear(Timer::Timeout(id));
+        self.timers.clear(Timer::UnreachableGrace(id));
+        self.call_off_kill(id);
+        if self.power_is_ours_to_keep() {
+            self.offers.reconsider();
+        }
+        Some(attempt)
+    }
+
+    fn set_timeout(&mut self, attempt: &Attempt) {
+        if let (Some(started), Some(timeout)) = (attempt.started, self.task(attempt.task).and_then(|task| task.timeout))
+        {
+            self.timers.set(Timer::Timeout(attempt.id), started + timeout);
+        }
+    }
+
+    /// Changes a live attempt, stores it if that made a difference, and gives it back.
+    pub(super) fn amend(&mut self, id: AttemptId, change: impl FnOnce(&mut Attempt)) -> Option<Attempt> {
+        let attempt = self.live.get_mut(&id)?;
+        let before = attempt.clone();
+        change(attempt);
+        if *attempt != before {
+            self.out.records.push(Record::Attempt(attempt.clone()));
+        }
+        Some(attempt.clone())
+    }
+
+    pub(super) fn on_update(&mut self, update: Update) {
+        let Update { attempt: id, host, report, message, at, receipt } = update;
+        let from_host = receipt.is_some();
+        self.out.calls.extend(receipt.map(Call::Acknowledge));
+        self.link.unconfirmed.remove(&id);
+        let Some(attempt) = self.live.get(&id) else {
+            // Not one of ours, or one that we have written off: either way it must not run.
+            return if report == Report::Running { self.kill(id, host) } else { self.call_off_kill(id) };
+        };
+        // Another machine's clock is used only for what may have happened while we were away.
+        let predates_link = id < self.link.first_attempt;
+        let earliest = attempt.started.unwrap_or(attempt.launched);
+        let at = at.filter(|_| predates_link).map_or(self.now, |at| at.min(self.now)).max(earliest);
+        match report {
+            Report::Pending => self.on_alive(id, from_host, None),
+            Report::Running => self.on_alive(id, true, Some(at)),
+            Report::Unreachable => self.on_unreachable(id),
+            Report::Absent if !predates_link => self.resubscribe(),
+            // Had it reached its host, there would be an update that we had either stored or not acknowledged.
+            Report::Absent if attempt.state == State::Staging => self.end(id, Ending::Dropped, message, at),
+            Report::Absent => self.end(id, Ending::Lost, message, at),
+            Report::Ended(ending) => self.end(id, ending, message, at),
+        }
+    }
+
+    fn on_alive(&mut self, id: AttemptId, on_host: bool, running_at: Option<Time>) {
+        let was_unreachable = self.live.get(&id).is_some_and(|attempt| attempt.state == State::Unreachable);
+        let Some(attempt) = self.amend(id, |attempt| {
+            attempt.started = attempt.started.or(running_at);
+            attempt.unreachable_since = None;
+            if was_unreachable || on_host {
+                attempt.state = State::Running;
+            }
+        }) else {
+            return;
+        };
+        self.set_timeout(&attempt);
+        if running_at.is_some() {
+            self.pardon(&attempt.host);
+        }
+        if !was_unreachable {
+            return;
+        }
+        self.fleet.note_reachable(&attempt.host);
+        self.timers.clear(Timer::UnreachableGrace(id));
+        match self.open_instance(attempt.task, attempt.instance).cloned() {
+            _ if attempt.stop.is_some() => self.kill(id, Some(attempt.host)),
+            Some(instance) if instance.standing == Standing::Running(id) => {}
+            // It is back before its replacement has started, so its work need not be thrown away.
+            Some(instance @ Instance { standing: Standing::Waiting { .. }, .. }) => {
+                self.settle(attempt.task, attempt.instance, Instance { standing: Standing::Running(id), ..instance });
+            }
+            _ => self.stop(id, Stop::Superseded),
+        }
+    }
+
+    /// Only a fresh report replaces an attempt: its host may have come back while we were away.
+    fn on_unreachable(&mut self, id: AttemptId) {
+        let now = self.now;
+        let Some(attempt) = self.amend(id, |attempt| {
+            attempt.state = State::Unreachable;
+            attempt.unreachable_since.get_or_insert(now);
+        }) else {
+            return;
+        };
+        self.call_off_kill(id);
+        let grace = self.settings.unreachable_grace;
+        let due = attempt.unreachable_since.unwrap_or(now) + grace;
+        if self.fleet.note_unreachable(&attempt.host) {
+            self.out.notices.push(Notice::Unreachable { host: attempt.host_name.clone(), grace: due - now });
+        }
+        let Some(instance) = self.instance_run_by(&attempt) else { return };
+        let standing = if attempt.stop == Some(Stop::Cancelled) {
+            Standing::NotRun
+        } else if self.task(attempt.task).is_some_and(|task| task.at_most_once) {
+            return;
+        } else if now < due {
+            return self.timers.set(Timer::UnreachableGrace(id), due);
+        } else {
+            Standing::Waiting { until: now }
+        };
+        self.settle(attempt.task, attempt.instance, Instance { standing, ..instance });
+    }
+
+    pub(super) fn stop_all(&mut self, why: Stop, chosen: impl Fn(&Attempt) -> bool) {
+        for id in self.live.values().filter(|attempt| chosen(attempt)).map(|attempt| attempt.id).collect::<Vec<_>>() {
+            self.stop(id, why);
+        }
+    }
+
+    pub(super) fn stop(&mut self, id: AttemptId, why: Stop) {
+        let overrules = why == Stop::Cancelled;
+        if self.live.get(&id).is_some_and(|attempt| attempt.stop.is_some()) && !overrules {
+            return;
+        }
+        match self.amend(id, |attempt| attempt.stop = Some(why)) {
+            Some(attempt) if attempt.state != State::Unreachable => self.kill(id, Some(attempt.host)),
+            Some(_) if overrules => self.on_unreachable(id),
+            _ => {}
+        }
+    }
+
+    fn instance_run_by(&self, attempt: &Attempt) -> Option<Instance> {
+        let instance = self.open_instance(attempt.task, attempt.instance)?;
+        (instance.standing == Standing::Running(attempt.id)).then(|| instance.clone())
+    }
+
+    pub(super) fn end(&mut self, id: AttemptId, ending: Ending, message: String, at: Time) {
+        let Some(mut attempt) = self.untrack(id) else { return };
+        let timeout = self.task(attempt.task).and_then(|task| task.timeout).unwrap_or_default();
+        (attempt.state, attempt.message) = match (ending, attempt.stop) {
+            (Ending::Finished, _) => (State::Finished, message),
+            (Ending::Killed, Some(Stop::TimedOut)) => (State::Failed, format!("timed out after {timeout}")),
+            (Ending::Killed, Some(Stop::Cancelled)) => (State::Killed, "cancelled".into()),
+            (Ending::Killed, Some(Stop::Superseded)) => (State::Killed, "replaced by another attempt".into()),
+            (Ending::Killed | Ending::Failed, Some(Stop::Interrupted)) => (State::Killed, "interrupted".into()),
+            (Ending::Killed, None) => (State::Killed, message),
+            (Ending::Failed | Ending::Invalid, _) => (State::Failed, message),
+            (Ending::LaunchFailed, _) => (State::LaunchFailed, message),
+            (Ending::Dropped, _) => (State::Dropped, message),
+            (Ending::Lost, _) => (State::Lost, message),
+        };
+        attempt.ended = Some(at);
+        self.out.records.push(Record::Attempt(attempt.clone()));
+        if ending == Ending::Finished {
+            self.finish(&attempt);
+        } else if let Some(instance) = self.instance_run_by(&attempt) {
+            self.after_setback(attempt, ending, instance);
+        }
+    }
+
+    /// Whichever attempt finishes first finishes the instance, even one that had been replaced.
+    fn finish(&mut self, attempt: &Attempt) {
+        let Some(instance) = self.open_instance(attempt.task, attempt.instance).cloned() else { return };
+        let replacement = match instance.standing {
+            Standing::Running(other) if other != attempt.id => Some(other),
+            _ => None,
+        };
+        self.settle(attempt.task, attempt.instance, Instance { standing: Standing::Finished, ..instance });
+        if let Some(replacement) = replacement {
+            self.stop(replacement, Stop::Superseded);
+        }
+    }
+
+    fn after_setback(&mut self, attempt: Attempt, ending: Ending, mut instance: Instance) {
+        let Some(task) = self.task(attempt.task).cloned() else { return };
+        let now = self.now;
+        let again_after = |setbacks: u32| Some(now + backoff(FIRST_BACKOFF, setbacks - 1, LONGEST_BACKOFF));
+        let again = match attempt.state {
+            _ if ending == Ending::Invalid => None,
+            State::Failed => {
+                instance.failures += 1;
+                again_after(instance.failures).filter(|_| instance.failures <= task.retries)
+            }
+            // The first drop is most likely a rescinded offer. More of them must not become a busy loop.
+            State::Dropped => Some(if attempt.number == 1 { now } else { now + FIRST_BACKOFF }),
+            State::LaunchFailed if !task.at_most_once || attempt.started.is_none() => {
+                instance.launch_failures.push(attempt.host.clone());
+                let tries_left = self.after_launch_failure(&attempt, &instance);
+                again_after(instance.launch_failures.len() as u32).filter(|_| tries_left)
+            }
+            _ => (!task.at_most_once).then_some(now),
+        };
+        instance.standing = match again {
+            _ if attempt.stop == Some(Stop::Cancelled) => Standing::NotRun,
+            Some(until) => Standing::Waiting { until },
+            None => Standing::Failed(attempt.id),
+        };
+        self.settle(attempt.task, attempt.instance, instance);
+        if attempt.state != State::Dropped && matches!(attempt.stop, None | Some(Stop::TimedOut)) {
+            let (task, attempt) = (task.name.clone(), Box::new(attempt));
+            self.out.notices.push(Notice::Setback { task, attempt, again: again.is_some() });
+        }
+    }
+
+    /// Lays the blame on the host or on the task, and says whether the instance gets another try.
+    fn after_launch_failure(&mut self, attempt: &Attempt, instance: &Instance) -> bool {
+        let hosts_tried = self.hosts_to_shun(attempt.task, instance).len();
+        let tries_left = instance.launch_failures.len() < LAUNCH_TRIES || (1..LAUNCH_TRIES).contains(&hosts_tried);
+        if tries_left {
+            self.blame(&attempt.host);
+        } else {
+            instance.launch_failures.iter().for_each(|host| self.pardon(host));
+        }
+        tries_left
+    }
+}

@@ -1,0 +1,161 @@
+//! A machine that tasks can run on, and the cluster file that lists some.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::input::{Document, Fault, InputError, Node, Source};
+use crate::resources::Resources;
+use crate::text::quoted;
+use crate::units::{Cores, Mib, Span, Time, Watts};
+
+pub const MAX_HOSTS: u32 = 1_000_000;
+
+/// The cluster's own name for a host: on Mesos, the agent's id.
+pub type HostId = Arc<str>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub id: HostId,
+    pub name: Arc<str>,
+    pub attributes: Arc<BTreeMap<String, Vec<String>>>,
+    /// All that our tasks could have here. Its watts are the host's limit.
+    pub total: Resources,
+    pub limit: Limit,
+    pub idle: Option<Watts>,
+    /// The part of `total` that other frameworks' tasks hold.
+    pub others: Resources,
+    /// What all their tasks here are taken to draw, whether or not they claim watts.
+    pub others_draw: Watts,
+    pub online: bool,
+    pub maintenance: Option<Window>,
+}
+
+/// Where a host's limit on watts comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Limit {
+    None,
+    /// A resource that the cluster counts, offers and lets tasks claim.
+    Advertised,
+    /// A figure of the user's, which only wattpack knows.
+    Configured,
+}
+
+/// A time in which a host is down. Without an end, it is for ever.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub start: Time,
+    pub end: Option<Time>,
+}
+
+impl Host {
+    /// An idle host with no attributes and no limit on watts.
+    pub fn new(name: &str, total: Resources) -> Self {
+        let name: Arc<str> = name.into();
+        Self {
+            id: name.clone(),
+            name,
+            attributes: Arc::default(),
+            total: total.with_watts(Watts::UNLIMITED),
+            limit: Limit::None,
+            idle: None,
+            others: Resources::default(),
+            others_draw: Watts::ZERO,
+            online: true,
+            maintenance: None,
+        }
+    }
+
+    pub fn limit_to(&mut self, watts: Watts, limit: Limit) {
+        (self.total.watts, self.limit) = (watts, limit);
+    }
+
+    /// The last value of the `class` attribute.
+    pub fn class(&self) -> Option<&str> {
+        self.attributes.get("class")?.last().map(String::as_str)
+    }
+
+    /// Numbers match by value, because Mesos reads `rack:03` as the number 3.
+    pub fn has(&self, attribute: &str, wanted: &str) -> bool {
+        if attribute == "hostname" {
+            return self.name.eq_ignore_ascii_case(wanted);
+        }
+        let same = |value: &String| value == wanted || value.parse::<f64>().is_ok_and(|n| wanted.parse() == Ok(n));
+        self.attributes.get(attribute).is_some_and(|values| values.iter().any(same))
+    }
+
+    /// What tasks may take of `offered`, given that ours here draw `ours`.
+    pub fn room(&self, offered: Resources, ours: Watts) -> Resources {
+        offered.with_watts(match self.limit {
+            Limit::None => Watts::UNLIMITED,
+            Limit::Advertised => offered.watts,
+            Limit::Configured => self.total.watts - self.others_draw - ours,
+        })
+    }
+
+    /// How long the host stays up from `now`.
+    pub fn time_left(&self, now: Time) -> Span {
+        match self.maintenance {
+            Some(window) if window.end.is_none_or(|end| now < end) => window.start - now,
+            _ => Span::UNLIMITED,
+        }
+    }
+}
+
+/// Reads a cluster file.
+pub fn parse_cluster(source: &Source) -> Result<Vec<Host>, InputError> {
+    Document::new(source).read(|top| {
+        let (mut hosts, mut names) = (Vec::new(), HashSet::new());
+        top.fields(&["hosts"], |_, list| {
+            for (position, entry) in list.items(MAX_HOSTS as usize)?.into_iter().enumerate() {
+                let name = entry.peek("name").and_then(|name| name.text().ok());
+                let owner = name.map_or_else(|| format!("host number {}", position + 1), |name| quoted(&name));
+                for host in hosts_of(entry, MAX_HOSTS - hosts.len() as u32).map_err(|fault| fault.within(&owner))? {
+                    if !names.insert(host.name.clone()) {
+                        return Err(entry.fault(format!("two hosts are named {}", quoted(&host.name))));
+                    }
+                    hosts.push(host);
+                }
+            }
+            Ok(())
+        })?;
+        if hosts.is_empty() { Err(top.fault("the list of `hosts` is missing or empty")) } else { Ok(hosts) }
+    })
+}
+
+fn hosts_of(entry: Node<'_>, most: u32) -> Result<Vec<Host>, Fault> {
+    const KEYS: [&str; 10] =
+        ["name", "count", "cpu", "ram", "gpus", "disk", "ports", "watts", "idle_watts", "attributes"];
+    let mut host = Host::new("", Resources { disk: Mib::UNLIMITED, ports: 1000, ..Resources::default() });
+    let (mut name, mut count) = (String::new(), None);
+    let mut set = |key, value: Node<'_>| {
+        match key {
+            "name" => name = value.text()?,
+            "count" => count = Some(value.count(1, most)?),
+            "cpu" => host.total.cpu = value.positive()?,
+            "ram" => host.total.ram = value.positive()?,
+            "gpus" => host.total.gpus = value.count(0, 65_535)?,
+            "disk" => host.total.disk = value.quantity()?,
+            "ports" => host.total.ports = value.count(0, 65_535)?,
+            "watts" => host.limit_to(value.quantity()?, Limit::Configured),
+            "idle_watts" => host.idle = Some(value.quantity()?),
+            _ => host.attributes = Arc::new(value.map(|values| values.one_or_many(Node::text))?),
+        }
+        Ok(())
+    };
+    entry.fields(&KEYS, |key, value| set(key, value).map_err(|fault: Fault| fault.within(format_args!("`{key}`"))))?;
+    let missing =
+        [("name", name.is_empty()), ("cpu", host.total.cpu == Cores::ZERO), ("ram", host.total.ram == Mib::ZERO)];
+    if let Some((key, _)) = missing.into_iter().find(|(_, missing)| *missing) {
+        return Err(entry.fault(format!("`{key}` is missing")));
+    }
+    if name.len() > 255 {
+        return Err(entry.fault("`name` is longer than the limit of 255 bytes"));
+    }
+    let named = |name: Arc<str>| Host { id: name.clone(), name, ..host.clone() };
+    Ok(match count {
+        Some(count) => (1..=count).map(|number| named(format!("{name}-{number}").into())).collect(),
+        None => vec![named(name.into())],
+    })
+}

@@ -1,0 +1,26 @@
+//! A power-aware batch scheduler for Apache Mesos, and for one machine.
+//!
+//! Modules depend only on those listed before them:
+//!
+//! 1. [`units`], [`resources`], [`input`], [`host`] and [`workload`] describe work and machines.
+//! 2. [`power`] and [`placement`] say what may start where.
+//! 3. The [`engine`] turns events into calls and records, with no I/O and no clock.
+//! 4. A [`cluster`] runs the tasks, and the [`store`] keeps the records.
+//! 5. The [`scheduler`] and the [`driver`] join them, and the [`cli`] puts them to use.
+
+pub mod accounting;
+pub mod cli;
+pub mod cluster;
+pub mod control;
+pub mod driver;
+pub mod engine;
+pub mod host;
+pub mod input;
+pub mod placement;
+pub mod power;
+pub mod resources;
+pub mod scheduler;
+pub mod store;
+pub mod text;
+pub mod units;
+pub mod workload;

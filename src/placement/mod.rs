@@ -1,0 +1,122 @@
+//! Which waiting instance starts on which host. Nothing here does I/O or reads a clock.
+//!
+//! A [`Policy`] chooses, and a [`Round`] refuses whatever would break a limit, a constraint or a priority.
+
+mod explain;
+pub mod policies;
+mod queue;
+mod round;
+
+use serde::{Deserialize, Serialize};
+
+pub use explain::{Explainer, Reason};
+pub use queue::{Entry, Position, Queue};
+pub use round::{Round, SiteIndex};
+
+use crate::host::{Host, HostId};
+use crate::resources::Resources;
+use crate::units::{Span, Watts};
+use crate::workload::Task;
+
+pub type RunId = u32;
+
+/// A task of a run, by its position in the workload.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskKey {
+    pub run: RunId,
+    pub index: u32,
+}
+
+/// A rule for choosing among the placements that are allowed.
+pub trait Policy: Send {
+    /// Orders the queue within one priority: lower ranks come first, and equal ranks keep their file order.
+    fn rank(&self, task: &Task) -> i64;
+
+    /// Places tasks of one priority. A round calls this for each priority that has a task that fits, highest first.
+    fn place(&mut self, round: &mut Round<'_, '_>);
+}
+
+/// A host with all that is on offer there.
+#[derive(Debug, Clone, Copy)]
+pub struct Site<'a> {
+    pub host: &'a Host,
+    pub room: Resources,
+    /// Until the host goes down for maintenance.
+    pub time_left: Span,
+}
+
+/// Budget and room that are kept for a task that has waited too long. They bind no task of higher priority.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Earmark {
+    pub task: TaskKey,
+    pub host: HostId,
+    pub need: Resources,
+}
+
+/// What binds all hosts together.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits<'a> {
+    /// What is left of the power budget.
+    pub headroom: Watts,
+    pub earmark: Option<&'a Earmark>,
+}
+
+/// One instance to start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Placement {
+    pub task: TaskKey,
+    pub site: SiteIndex,
+    pub need: Resources,
+}
+
+/// Decides one round, and takes what it places out of `queue`.
+pub fn decide(policy: &mut dyn Policy, queue: &mut Queue, sites: &[Site<'_>], limits: Limits<'_>) -> Vec<Placement> {
+    let mut round = Round::new(queue, sites, limits);
+    while round.open_next_priority() {
+        policy.place(&mut round);
+    }
+    round.into_placements()
+}
+
+impl Site<'_> {
+    /// What an instance of `entry` would take here, if it may start.
+    pub fn admits(&self, entry: &Entry, headroom: Watts) -> Option<Resources> {
+        let need = entry.task.need_on(self.host);
+        (need.fits_in(&self.room) && need.watts <= headroom && self.suits(entry)).then_some(need)
+    }
+
+    /// Whether `entry` could start here, given room and budget.
+    pub fn suits(&self, entry: &Entry) -> bool {
+        entry.task.time_needed() < self.time_left
+            && entry.task.selector.admits(self.host)
+            && !entry.shunned.contains(&self.host.id)
+    }
+}
+
+impl Limits<'_> {
+    /// Whether a round would find any waiting task that fits `site`.
+    pub fn allow_any_on(&self, queue: &Queue, site: &Site<'_>) -> bool {
+        let Some(first) = queue.first_fit(queue.all(), site, self.headroom) else { return false };
+        let Some((earmark, starved)) = self.earmark.and_then(|earmark| Some((earmark, queue.waiting(earmark.task)?)))
+        else {
+            return true;
+        };
+        let room = if site.host.id == earmark.host { site.room - earmark.need } else { site.room };
+        queue[first].task.priority > starved.task.priority
+            || site.admits(starved, self.headroom).is_some()
+            || queue.first_fit(queue.all(), &Site { room, ..*site }, self.headroom - earmark.need.watts).is_some()
+    }
+
+    /// False only if the budget leaves nothing for any waiting task, wherever it might run.
+    pub fn may_afford_any(&self, queue: &Queue) -> bool {
+        let affords = |positions, watts| queue.least_watts(positions).is_some_and(|least| least <= watts);
+        match self.earmark.and_then(|earmark| Some((earmark, queue.position(earmark.task)?))) {
+            None => affords(queue.all(), self.headroom),
+            Some((earmark, starved)) => {
+                affords(starved..starved + 1, self.headroom)
+                    || affords(0..queue.priority_of(starved).start, self.headroom)
+                    || affords(queue.all(), self.headroom - earmark.need.watts)
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What a task needs and a host has.
+
+use std::ops::{Add, AddAssign, Sub, SubAssign};
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Cores, Mib, Watts};
+
+/// An amount of everything that tasks compete for on a host.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Resources {
+    pub cpu: Cores,
+    pub ram: Mib,
+    pub disk: Mib,
+    pub watts: Watts,
+    pub gpus: u32,
+    pub ports: u32,
+}
+
+/// One dimension of [`Resources`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resource {
+    Cpu,
+    Ram,
+    Gpus,
+    Disk,
+    Ports,
+    Watts,
+}
+
+impl Resource {
+    pub const ALL: [Self; 6] = [Self::Cpu, Self::Ram, Self::Gpus, Self::Disk, Self::Ports, Self::Watts];
+
+    /// The amount of this resource, with its unit.
+    pub fn describe(self, of: &Resources) -> String {
+        let counted = |count, thing| format!("{count} {thing}{}", if count == 1 { "" } else { "s" });
+        match self {
+            Self::Cpu => of.cpu.to_string(),
+            Self::Ram => format!("{} of RAM", of.ram),
+            Self::Gpus => counted(of.gpus, "GPU"),
+            Self::Disk => format!("{} of disk", of.disk),
+            Self::Ports => counted(of.ports, "port"),
+            Self::Watts => of.watts.to_string(),
+        }
+    }
+}
+
+macro_rules! each {
+    ($left:expr, $right:expr, $amounts:path, $counts:path) => {
+        Resources {
+            cpu: $amounts($left.cpu, $right.cpu),
+            ram: $amounts($left.ram, $right.ram),
+            disk: $amounts($left.disk, $right.disk),
+            watts: $amounts($left.watts, $right.watts),
+            gpus: $counts($left.gpus, $right.gpus),
+            ports: $counts($left.ports, $right.ports),
+        }
+    };
+}
+
+impl Resources {
+    pub const UNLIMITED: Self = Self {
+        cpu: Cores::UNLIMITED,
+        ram: Mib::UNLIMITED,
+        disk: Mib::UNLIMITED,
+        watts: Watts::UNLIMITED,
+        gpus: u32::MAX,
+        ports: u32::MAX,
+    };
+
+    pub fn fits_in(&self, room: &Self) -> bool {
+        self.cpu <= room.cpu
+            && self.ram <= room.ram
+            && self.watts <= room.watts
+            && self.gpus <= room.gpus
+            && self.disk <= room.disk
+            && self.ports <= room.ports
+    }
+
+    pub fn thousandths(&self, resource: Resource) -> i64 {
+        match resource {
+            Resource::Cpu => self.cpu.thousandths(),
+            Resource::Ram => self.ram.thousandths(),
+            Resource::Gpus => i64::from(self.gpus) * 1000,
+            Resource::Disk => self.disk.thousandths(),
+            Resource::Ports => i64::from(self.ports) * 1000,
+            Resource::Watts => self.watts.thousandths(),
+        }
+    }
+
+    /// The resource that `room` is shortest of, and the fraction of the need that it covers.
+    pub fn scarcest_in(&self, room: &Self) -> Option<(Resource, f64)> {
+        Resource::ALL
+            .into_iter()
+            .filter(|&resource| self.thousandths(resource) > room.thousandths(resource))
+            .map(|resource| (resource, room.thousandths(resource) as f64 / self.thousandths(resource) as f64))
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    pub fn each_min(self, other: Self) -> Self {
+        each!(self, other, Ord::min, Ord::min)
+    }
+
+    pub fn each_max(self, other: Self) -> Self {
+        each!(self, other, Ord::max, Ord::max)
+    }
+
+    pub fn with_watts(self, watts: Watts) -> Self {
+        Self { watts, ..self }
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        each!(self, other, Add::add, u32::saturating_add)
+    }
+}
+
+/// Each amount stops at zero.
+impl Sub for Resources {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        each!(self, other, Sub::sub, u32::saturating_sub)
+    }
+}
+
+impl AddAssign for Resources {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl SubAssign for Resources {
+    fn sub_assign(&mut self, other: Self) {
+        *self = *self - other;
+    }
+}
+
+impl std::iter::Sum for Resources {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::default(), Add::add)
+    }
+}

@@ -1,0 +1,89 @@
+//! The engine joined to its store. Nothing that depends on a record leaves before that record is stored.
+
+use crate::engine::{Call, Ending, Engine, Event, Notice, Output, Record, Report, Update};
+use crate::store::{Store, StoreError};
+use crate::units::{Span, Time};
+
+const RETRY_STORING: Span = Span::whole(1);
+
+pub struct Scheduler {
+    pub engine: Engine,
+    pub store: Store,
+    unsaved: Vec<Record>,
+    acknowledgements: Vec<Call>,
+    /// While the store cannot be written, when to try again.
+    retry_at: Option<Time>,
+}
+
+/// What is safe to send and to show.
+#[derive(Debug, Default)]
+pub struct Step {
+    pub calls: Vec<Call>,
+    pub notices: Vec<Notice>,
+}
+
+impl Scheduler {
+    pub fn new(engine: Engine, store: Store) -> Self {
+        Self { engine, store, unsaved: Vec::new(), acknowledgements: Vec::new(), retry_at: None }
+    }
+
+    /// Polls the engine, and stores its records in one commit, however many events they came from.
+    pub fn step(&mut self, now: Time) -> Result<Step, StoreError> {
+        let mut step = Step::default();
+        loop {
+            let Output { records, calls, notices } = self.engine.poll(now);
+            self.unsaved.extend(records);
+            step.notices.extend(notices);
+            let was_writable = self.retry_at.is_none();
+            if self.retry_at.is_none_or(|at| at <= now) {
+                self.save(now, &mut step.notices)?;
+            }
+            let writable = self.retry_at.is_none();
+            for call in calls {
+                match call {
+                    Call::Acknowledge(_) => self.acknowledgements.push(call),
+                    Call::Accept { offers, launches, .. } if !writable => {
+                        step.calls.push(Call::Decline { offers, refuse: Span::ZERO });
+                        for launch in launches {
+                            let dropped = Update::new(launch.attempt.id, Report::Ended(Ending::Dropped), "not stored");
+                            self.engine.handle(Event::Update(dropped), now);
+                        }
+                    }
+                    _ => step.calls.push(call),
+                }
+            }
+            if writable {
+                step.calls.append(&mut self.acknowledgements);
+            }
+            if writable == was_writable {
+                return Ok(step);
+            }
+            self.engine.handle(Event::Storage { writable }, now);
+        }
+    }
+
+    fn save(&mut self, now: Time, notices: &mut Vec<Notice>) -> Result<(), StoreError> {
+        match if self.unsaved.is_empty() { Ok(()) } else { self.store.commit(&self.unsaved) } {
+            Ok(()) => {
+                self.unsaved.clear();
+                self.retry_at = None;
+            }
+            Err(StoreError::Unavailable(cause)) => {
+                if self.retry_at.replace(now + RETRY_STORING).is_none() {
+                    notices.push(Notice::CannotStore(cause));
+                }
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Whether the store has all that the engine had decided by the last step.
+    pub fn is_saved(&self) -> bool {
+        self.unsaved.is_empty()
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.engine.deadline().into_iter().chain(self.retry_at).min()
+    }
+}

@@ -1,0 +1,127 @@
+//! Records as rows, and back.
+
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Connection, Result, Row, ToSql, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::engine::{Attempt, Instance, Record};
+use crate::placement::TaskKey;
+use crate::resources::Resources;
+use crate::units::{Cores, Mib, Time, Watts};
+
+/// A column that holds JSON.
+pub(super) struct Json<T>(pub T);
+
+impl<T: Serialize> ToSql for Json<T> {
+    fn to_sql(&self, column: Assign<'_>) -> Result<()> {
+        serde_json::to_string(&self.0)
+            .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?
+            .to_sql(column)
+    }
+}
+
+impl<T: DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
+    }
+}
+
+impl ToSql for Time {
+    fn to_sql(&self, column: Assign<'_>) -> Result<()> {
+        self.0.to_sql(column)
+    }
+}
+
+impl FromSql for Time {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_i64().map(Self)
+    }
+}
+
+pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
+    let execute = |sql, params: &[&dyn ToSql]| db.prepare_cached(sql)?.execute(params).map(drop);
+    match record {
+        Record::Framework(id) => execute("UPDATE identity SET framework = ?", params![id]),
+        Record::Attempt(attempt) => execute(
+            "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+             ON CONFLICT DO UPDATE SET state = excluded.state, stop = excluded.stop, message = excluded.message,
+                started = excluded.started, unreachable_since = excluded.unreachable_since, ended = excluded.ended",
+            params![
+                attempt.id as i64,
+                attempt.task.run,
+                attempt.task.index,
+                attempt.instance,
+                attempt.number,
+                attempt.host,
+                attempt.host_name,
+                attempt.locator,
+                attempt.slot,
+                attempt.need.cpu.thousandths(),
+                attempt.need.ram.thousandths(),
+                attempt.need.disk.thousandths(),
+                attempt.need.watts.thousandths(),
+                attempt.need.gpus,
+                attempt.need.ports,
+                Json(attempt.basis),
+                Json(attempt.state),
+                Json(attempt.stop),
+                attempt.message,
+                attempt.launched,
+                attempt.started,
+                attempt.unreachable_since,
+                attempt.ended,
+            ],
+        ),
+        Record::Instance { task, index, instance: Instance { standing, attempts, failures, launch_failures } } => {
+            execute(
+                "INSERT OR REPLACE INTO instances VALUES (?, ?, ?, ?, ?, ?, ?)",
+                params![task.run, task.index, index, Json(standing), attempts, failures, Json(launch_failures)],
+            )
+        }
+        Record::Closed { task, closure } => {
+            execute("INSERT OR REPLACE INTO closures VALUES (?, ?, ?)", params![task.run, task.index, Json(closure)])
+        }
+        Record::Host(id, Some(host)) => execute("INSERT OR REPLACE INTO hosts VALUES (?, ?)", params![id, Json(host)]),
+        Record::Host(id, None) => execute("DELETE FROM hosts WHERE id = ?", params![id]),
+        Record::Load { run, at, load } => {
+            execute("INSERT OR REPLACE INTO loads VALUES (?, ?, ?)", params![run, at, Json(load)])
+        }
+    }
+}
+
+/// From all columns of `attempts`.
+pub(super) fn attempt(row: &Row<'_>) -> Result<Attempt> {
+    Ok(Attempt {
+        id: row.get::<_, i64>(0)? as u64,
+        task: TaskKey { run: row.get(1)?, index: row.get(2)? },
+        instance: row.get(3)?,
+        number: row.get(4)?,
+        host: row.get(5)?,
+        host_name: row.get(6)?,
+        locator: row.get(7)?,
+        slot: row.get(8)?,
+        need: Resources {
+            cpu: Cores::from_thousandths(row.get(9)?),
+            ram: Mib::from_thousandths(row.get(10)?),
+            disk: Mib::from_thousandths(row.get(11)?),
+            watts: Watts::from_thousandths(row.get(12)?),
+            gpus: row.get(13)?,
+            ports: row.get(14)?,
+        },
+        basis: row.get::<_, Json<_>>(15)?.0,
+        state: row.get::<_, Json<_>>(16)?.0,
+        stop: row.get::<_, Json<_>>(17)?.0,
+        message: row.get(18)?,
+        launched: row.get(19)?,
+        started: row.get(20)?,
+        unreachable_since: row.get(21)?,
+        ended: row.get(22)?,
+    })
+}
+
+/// From all columns of `instances`.
+pub(super) fn instance(row: &Row<'_>) -> Result<Instance> {
+    let (standing, launch_failures) = (row.get::<_, Json<_>>(3)?.0, row.get::<_, Json<_>>(6)?.0);
+    Ok(Instance { standing, attempts: row.get(4)?, failures: row.get(5)?, launch_failures })
+}

@@ -1,0 +1,80 @@
+-- Times are milliseconds since 1970. Amounts are thousandths of a core, a MiB or a watt.
+CREATE TABLE identity (
+    only INTEGER PRIMARY KEY CHECK (only = 1),
+    tag TEXT NOT NULL,
+    framework TEXT
+) STRICT;
+
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY,
+    -- The master's address without any password, or '' for this machine.
+    cluster TEXT NOT NULL,
+    settings TEXT NOT NULL,
+    started INTEGER NOT NULL,
+    ended INTEGER
+) STRICT;
+
+CREATE TABLE workloads (
+    run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    file TEXT NOT NULL,
+    text TEXT NOT NULL
+) STRICT;
+
+-- Only those that have been tried. `task` is a position in the workload.
+CREATE TABLE instances (
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    task INTEGER NOT NULL,
+    instance INTEGER NOT NULL,
+    standing TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    launch_failures TEXT NOT NULL,
+    PRIMARY KEY (run, task, instance)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE closures (
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    task INTEGER NOT NULL,
+    closure TEXT NOT NULL,
+    PRIMARY KEY (run, task)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE attempts (
+    id INTEGER PRIMARY KEY,
+    run INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    instance INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    host_name TEXT NOT NULL,
+    locator TEXT NOT NULL,
+    slot INTEGER NOT NULL,
+    cpu INTEGER NOT NULL,
+    ram INTEGER NOT NULL,
+    disk INTEGER NOT NULL,
+    watts INTEGER NOT NULL,
+    gpus INTEGER NOT NULL,
+    ports INTEGER NOT NULL,
+    basis TEXT NOT NULL,
+    state TEXT NOT NULL,
+    stop TEXT NOT NULL,
+    message TEXT NOT NULL,
+    launched INTEGER NOT NULL,
+    started INTEGER,
+    unreachable_since INTEGER,
+    ended INTEGER
+) STRICT;
+
+CREATE INDEX attempts_by_task ON attempts (run, task);
+
+CREATE TABLE hosts (
+    id TEXT PRIMARY KEY,
+    host TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE loads (
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    at INTEGER NOT NULL,
+    load TEXT NOT NULL,
+    PRIMARY KEY (run, at)
+) STRICT, WITHOUT ROWID;

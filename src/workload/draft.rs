@@ -1,0 +1,194 @@
+//! One task as its keys are read, starting from the file's `defaults`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{
+    Basis, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TEXT_BYTES, Program, Selector, Task, Volume, assumed_watts, schema,
+};
+use crate::input::{Fault, Node};
+use crate::resources::Resources;
+use crate::text::quoted;
+use crate::units::{Cores, Mib, Span, Watts};
+
+const MAX_CONSTRAINTS: usize = 64;
+const MAX_CLASSES: usize = 1000;
+
+#[derive(Clone)]
+pub(super) struct Draft<'a> {
+    pub task: Task,
+    /// The names in `after`, with where each stands.
+    pub after: Arc<[(String, Node<'a>)]>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn blank() -> Self {
+        let program = Program {
+            cmd: None,
+            image: None,
+            args: Arc::default(),
+            env: Default::default(),
+            volumes: Arc::default(),
+            uris: Arc::default(),
+            network: None,
+            force_pull: false,
+            kill_grace: Span::whole(3),
+        };
+        let task = Task {
+            name: String::new(),
+            instances: 1,
+            need: Resources::default(),
+            basis: Basis::Assumed,
+            class_watts: Arc::default(),
+            selector: Arc::default(),
+            program,
+            runtime: None,
+            timeout: None,
+            retries: 0,
+            at_most_once: false,
+            priority: 0,
+            after: Vec::new(),
+        };
+        Self { task, after: Arc::default() }
+    }
+
+    /// This draft with the keys of `object` laid over it.
+    pub fn overlaid(&self, object: Node<'a>) -> Result<Self, Fault> {
+        let mut draft = self.clone();
+        draft.task.program.env = [self.task.program.env[1].clone(), self.task.program.env[0].clone()];
+        let (mut own_watts, mut own_classes) = (false, false);
+        object.fields(&schema::TASK_KEYS, |key, value| {
+            own_watts |= key == "watts";
+            own_classes |= key == "class_to_watts";
+            draft.set(key, value).map_err(|fault| fault.within(format_args!("`{key}`")))
+        })?;
+        // Default figures by class would otherwise hide the figure that the task itself gives.
+        if own_watts && !own_classes && !draft.task.class_watts.is_empty() {
+            draft.task.class_watts = Arc::default();
+        }
+        Ok(draft)
+    }
+
+    fn set(&mut self, key: &str, value: Node<'a>) -> Result<(), Fault> {
+        let task = &mut self.task;
+        match key {
+            "name" => task.name = limited(value, MAX_NAME_BYTES)?,
+            "cpu" => task.need.cpu = value.positive()?,
+            "ram" => task.need.ram = value.positive()?,
+            "disk" => task.need.disk = value.quantity()?,
+            "gpus" => task.need.gpus = value.count(0, 65_535)?,
+            "ports" => task.need.ports = value.count(0, 10_000)?,
+            "inst" => task.instances = value.count(1, MAX_INSTANCES)?,
+            "watts" => (task.need.watts, task.basis) = (value.quantity()?, Basis::Declared),
+            "class_to_watts" => task.class_watts = Arc::new(class_watts(value)?),
+            "host" => Arc::make_mut(&mut task.selector).host_prefix = limited(value, 255)?.trim().to_owned(),
+            "constraints" => constrain(Arc::make_mut(&mut task.selector), value)?,
+            "runtime" => task.runtime = Some(value.quantity()?),
+            "timeout" => task.timeout = Some(value.positive()?),
+            "retries" => task.retries = value.count(0, 1_000_000)?,
+            "at_most_once" => task.at_most_once = value.flag()?,
+            "priority" => task.priority = value.whole(i32::MIN.into(), i32::MAX.into())? as i32,
+            "after" => self.after = value.one_or_many(|name| Ok((name.text()?, name)))?.into(),
+            "cmd" => task.program.cmd = unless_blank(limited(value, MAX_TEXT_BYTES)?),
+            "image" => task.program.image = word(value)?,
+            "network" => task.program.network = word(value)?,
+            "args" => task.program.args = value.one_or_many(|arg| limited(arg, MAX_TEXT_BYTES))?.into(),
+            "env" => task.program.env[1] = Arc::new(variables(value)?),
+            "volumes" => task.program.volumes = value.one_or_many(volume)?.into(),
+            "uris" => task.program.uris = value.one_or_many(|uri| limited(uri, MAX_TEXT_BYTES))?.into(),
+            "force_pull" => task.program.force_pull = value.flag()?,
+            "kill_grace" => task.program.kill_grace = value.quantity()?,
+            _ => unreachable!("`{key}` is in the schema but is not read"),
+        }
+        Ok(())
+    }
+
+    /// Checks what only the whole task shows, and fills in what was left out.
+    pub fn complete(&mut self, position: usize) -> Result<(), &'static str> {
+        let task = &mut self.task;
+        let program = &task.program;
+        if task.need.cpu == Cores::ZERO {
+            return Err("`cpu` is missing: give the cores that each instance needs");
+        }
+        if task.need.ram == Mib::ZERO {
+            return Err("`ram` is missing: give the MiB that each instance needs");
+        }
+        if program.cmd.is_none() && program.image.is_none() {
+            return Err("there is nothing to run: give `cmd`, `image` or both");
+        }
+        if program.image.is_none() && program.network.as_deref().is_some_and(|network| network != "host") {
+            return Err("`network` needs an `image`");
+        }
+        if task.name.is_empty() {
+            task.name = default_name(position);
+        }
+        if task.basis == Basis::Assumed {
+            task.need.watts = assumed_watts(task.need.cpu);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn default_name(position: usize) -> String {
+    format!("task-{}", position + 1)
+}
+
+fn limited(value: Node<'_>, most: usize) -> Result<String, Fault> {
+    let text = value.text()?;
+    if text.len() > most { Err(value.fault(format!("is longer than the limit of {most} bytes"))) } else { Ok(text) }
+}
+
+fn unless_blank(text: String) -> Option<Arc<str>> {
+    (!text.trim().is_empty()).then(|| text.into())
+}
+
+/// A name that goes on Docker's command line, where it must not pass for an option.
+fn word(value: Node<'_>) -> Result<Option<Arc<str>>, Fault> {
+    let text = limited(value, MAX_NAME_BYTES)?;
+    let text = text.trim();
+    if text.starts_with('-') || text.contains(char::is_whitespace) {
+        return Err(value.refuse("must be one word that does not start with a dash"));
+    }
+    let lower = text.to_lowercase();
+    Ok(unless_blank(if ["host", "bridge", "none"].contains(&lower.as_str()) { lower } else { text.to_owned() }))
+}
+
+fn class_watts(value: Node<'_>) -> Result<BTreeMap<String, Watts>, Fault> {
+    let classes = value.map(Node::quantity)?;
+    if classes.len() > MAX_CLASSES {
+        return Err(value.fault(format!("has more than the limit of {MAX_CLASSES} classes")));
+    }
+    Ok(classes)
+}
+
+fn constrain(selector: &mut Selector, value: Node<'_>) -> Result<(), Fault> {
+    selector.constraints.extend(value.map(|allowed| match allowed.one_or_many(Node::text)? {
+        values if values.is_empty() => Err(allowed.fault("an empty list matches no host")),
+        values => Ok(values.into()),
+    })?);
+    if selector.constraints.len() > MAX_CONSTRAINTS {
+        return Err(value.fault(format!("has more than the limit of {MAX_CONSTRAINTS} attributes")));
+    }
+    Ok(())
+}
+
+fn variables(value: Node<'_>) -> Result<BTreeMap<String, String>, Fault> {
+    let variables = value.map(|text| limited(text, MAX_TEXT_BYTES))?;
+    match variables.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        Some(name) => Err(value.fault(format!("{} cannot be the name of a variable", quoted(name)))),
+        None => Ok(variables),
+    }
+}
+
+fn volume(value: Node<'_>) -> Result<Volume, Fault> {
+    let text = limited(value, MAX_TEXT_BYTES)?;
+    let (host_path, container_path, mode) = match text.split(':').collect::<Vec<_>>()[..] {
+        [host, container] => (host, container, "rw".to_owned()),
+        [host, container, mode] => (host, container, mode.to_lowercase()),
+        _ => ("", "", String::new()),
+    };
+    if host_path.is_empty() || !container_path.starts_with('/') || !["ro", "rw"].contains(&mode.as_str()) {
+        return Err(value.refuse("is not of the form \"/on/host:/in/container\", with an optional \":ro\""));
+    }
+    Ok(Volume { host_path: host_path.into(), container_path: container_path.into(), read_only: mode == "ro" })
+}

@@ -1,0 +1,154 @@
+//! The workload file: which tasks to run, and what each needs.
+
+mod dependencies;
+mod draft;
+mod read;
+mod schema;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use schema::schema;
+
+use crate::host::Host;
+use crate::input::{InputError, Source};
+use crate::resources::Resources;
+use crate::units::{Cores, Span, Watts};
+
+pub const MAX_TASKS: usize = 10_000_000;
+pub const MAX_INSTANCES: u32 = 100_000_000;
+pub const MAX_DEPENDENCIES: usize = 20_000_000;
+/// Linux starts no program with an argument or a variable past 128 KiB.
+pub const MAX_TEXT_BYTES: usize = 120 << 10;
+pub const MAX_NAME_BYTES: usize = 1024;
+
+/// The draw taken for work that declares none.
+pub fn assumed_watts(cpu: Cores) -> Watts {
+    Watts::from_thousandths(cpu.thousandths()).times(10)
+}
+
+/// A checked set of tasks, in file order.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Workload {
+    pub tasks: Vec<Arc<Task>>,
+}
+
+impl Workload {
+    pub fn parse(source: &Source) -> Result<Self, InputError> {
+        Self::parse_for(source, |_| None)
+    }
+
+    /// Also refuses any task that the cluster has an `objection` to.
+    pub fn parse_for(source: &Source, objection: impl Fn(&Task) -> Option<String>) -> Result<Self, InputError> {
+        read::workload(source, &objection)
+    }
+
+    pub fn instances(&self) -> u64 {
+        self.tasks.iter().map(|task| u64::from(task.instances)).sum()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Task {
+    pub name: String,
+    pub instances: u32,
+    /// Of one instance. Its watts hold on a host whose class is not in `class_watts`.
+    pub need: Resources,
+    pub basis: Basis,
+    pub class_watts: Arc<BTreeMap<String, Watts>>,
+    pub selector: Arc<Selector>,
+    pub program: Program,
+    pub runtime: Option<Span>,
+    pub timeout: Option<Span>,
+    pub retries: u32,
+    pub at_most_once: bool,
+    pub priority: i32,
+    /// Positions in the workload of the tasks that must finish first.
+    pub after: Vec<u32>,
+}
+
+/// Where a figure for watts comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    Declared,
+    Assumed,
+}
+
+impl Task {
+    pub fn watts_on(&self, class: Option<&str>) -> (Watts, Basis) {
+        match class.and_then(|class| self.class_watts.get(class)) {
+            Some(&watts) => (watts, Basis::Declared),
+            None => (self.need.watts, self.basis),
+        }
+    }
+
+    pub fn need_on(&self, host: &Host) -> Resources {
+        if self.class_watts.is_empty() { self.need } else { self.need.with_watts(self.watts_on(host.class()).0) }
+    }
+
+    /// The least that an instance needs on any host.
+    pub fn least_need(&self) -> Resources {
+        self.need.with_watts(self.class_watts.values().copied().fold(self.need.watts, Watts::min))
+    }
+
+    /// How long a host must stay up for an instance. A task that gives no figure is allowed a day.
+    pub fn time_needed(&self) -> Span {
+        self.runtime.into_iter().chain(self.timeout).min().unwrap_or(Span::whole(24 * 3600))
+    }
+}
+
+/// Which hosts a task may run on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Selector {
+    pub host_prefix: String,
+    /// Attribute, or `hostname`, to the values of which the host must have one.
+    pub constraints: BTreeMap<String, Arc<[String]>>,
+}
+
+impl Selector {
+    pub fn admits(&self, host: &Host) -> bool {
+        host.name.starts_with(&self.host_prefix)
+            && self.constraints.iter().all(|(name, allowed)| allowed.iter().any(|value| host.has(name, value)))
+    }
+}
+
+/// What an instance runs. Lists are shared, because `defaults` can give the same to millions of tasks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub cmd: Option<Arc<str>>,
+    pub image: Option<Arc<str>>,
+    pub args: Arc<[String]>,
+    /// The variables of `defaults`, then the task's own.
+    pub env: [Arc<BTreeMap<String, String>>; 2],
+    pub volumes: Arc<[Volume]>,
+    pub uris: Arc<[String]>,
+    pub network: Option<Arc<str>>,
+    pub force_pull: bool,
+    pub kill_grace: Span,
+}
+
+impl Program {
+    /// `cmd` with each of `args` added as one word.
+    pub fn shell_line(&self) -> Option<String> {
+        let cmd = self.cmd.as_deref()?;
+        if self.args.is_empty() {
+            return Some(cmd.to_owned());
+        }
+        let words = shlex::Quoter::new().allow_nul(true).join(self.args.iter().map(String::as_str)).ok()?;
+        Some(format!("{} {words}", cmd.trim_end()))
+    }
+
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        self.env.iter().flat_map(|layer| layer.iter()).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Volume {
+    pub host_path: String,
+    pub container_path: String,
+    pub read_only: bool,
+}

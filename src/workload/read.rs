@@ -1,0 +1,120 @@
+//! From a file's text to a checked workload.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::draft::{Draft, default_name};
+use super::{MAX_DEPENDENCIES, MAX_INSTANCES, MAX_TASKS, Selector, Task, Workload, dependencies};
+use crate::input::{Document, Fault, InputError, Node, Source};
+use crate::text::{quoted, suggestion};
+
+type Objection<'a> = &'a dyn Fn(&Task) -> Option<String>;
+
+pub(super) fn workload(source: &Source, objection: Objection<'_>) -> Result<Workload, InputError> {
+    Document::new(source).read(|top| {
+        let (defaults, list) = sections(top)?;
+        let nodes = list.items(MAX_TASKS).map_err(|fault| fault.within("the tasks"))?;
+        if nodes.is_empty() {
+            return Err(list.fault("the list of tasks is empty"));
+        }
+        let mut drafts = drafts(&defaults, &nodes, objection)?;
+        resolve_names(&mut drafts, &nodes)?;
+        let tasks: Vec<_> = drafts.into_iter().map(|draft| Arc::new(draft.task)).collect();
+        match dependencies::find_cycle(&tasks) {
+            Some(cycle) => Err(blame(nodes[cycle[0]], cycle[0], nodes[cycle[0]].fault(describe_cycle(&tasks, &cycle)))),
+            None => Ok(Workload { tasks }),
+        }
+    })
+}
+
+fn sections(top: Node<'_>) -> Result<(Draft<'_>, Node<'_>), Fault> {
+    const SHAPE: &str = "expected a list of tasks in [ ], or an object with such a list under `tasks`";
+    let mut defaults = Draft::blank();
+    if top.is_array() {
+        return Ok((defaults, top));
+    }
+    let list = top.peek("tasks").ok_or_else(|| top.fault(SHAPE))?;
+    top.fields(&["tasks", "defaults"], |key, value| {
+        if key == "defaults" {
+            defaults = defaults.overlaid(value).map_err(|fault| fault.within("`defaults`"))?;
+            if !defaults.task.name.is_empty() {
+                return Err(value.fault("`defaults` cannot give a `name`, because names are unique"));
+            }
+        }
+        Ok(())
+    })?;
+    Ok((defaults, list))
+}
+
+fn drafts<'a>(defaults: &Draft<'a>, nodes: &[Node<'a>], objection: Objection<'_>) -> Result<Vec<Draft<'a>>, Fault> {
+    let mut selectors: HashSet<Arc<Selector>> = HashSet::from([defaults.task.selector.clone()]);
+    let (mut instances, mut dependencies) = (0, 0);
+    let mut read = |position, node: Node<'a>| {
+        let mut draft = defaults.overlaid(node)?;
+        draft.complete(position).map_err(|cause| node.fault(cause))?;
+        if let Some(cause) = objection(&draft.task) {
+            return Err(node.fault(cause));
+        }
+        instances += draft.task.instances;
+        if instances > MAX_INSTANCES {
+            return Err(node.fault(format!("`inst` takes the file past the limit of {MAX_INSTANCES} instances")));
+        }
+        dependencies += draft.after.len();
+        if dependencies > MAX_DEPENDENCIES {
+            return Err(node.fault(format!("`after` takes the file past the limit of {MAX_DEPENDENCIES} names")));
+        }
+        // Equal selectors become one, so that placement can tell them apart by address.
+        if !Arc::ptr_eq(&draft.task.selector, &defaults.task.selector) {
+            match selectors.get(&draft.task.selector) {
+                Some(known) => draft.task.selector = known.clone(),
+                None => drop(selectors.insert(draft.task.selector.clone())),
+            }
+        }
+        Ok(draft)
+    };
+    let nodes = nodes.iter().enumerate();
+    nodes.map(|(position, &node)| read(position, node).map_err(|fault| blame(node, position, fault))).collect()
+}
+
+/// Checks that names are unique, and turns those in `after` into positions.
+fn resolve_names(drafts: &mut [Draft<'_>], nodes: &[Node<'_>]) -> Result<(), Fault> {
+    let mut positions = HashMap::with_capacity(drafts.len());
+    for (position, draft) in drafts.iter().enumerate() {
+        if let Some(first) = positions.insert(draft.task.name.as_str(), position as u32) {
+            let fault = nodes[position].fault(format!("task number {} has the same name", first + 1));
+            return Err(blame(nodes[position], position, fault));
+        }
+    }
+    let mut resolved = Vec::new();
+    for (position, draft) in drafts.iter().enumerate().filter(|(_, draft)| !draft.after.is_empty()) {
+        let find = |(name, node): &(String, Node<'_>)| {
+            positions.get(name.as_str()).copied().ok_or_else(|| {
+                let advice = suggestion(name, drafts.iter().take(100_000).map(|draft| draft.task.name.as_str()));
+                let fault = node.fault(format!("`after`: no task is named {}{advice}", quoted(name)));
+                blame(nodes[position], position, fault)
+            })
+        };
+        let mut after = draft.after.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+        after.sort_unstable();
+        after.dedup();
+        resolved.push((position, after));
+    }
+    for (position, after) in resolved {
+        drafts[position].task.after = after;
+    }
+    Ok(())
+}
+
+fn blame(task: Node<'_>, position: usize, fault: Fault) -> Fault {
+    let name = task.peek("name").and_then(|name| name.text().ok()).filter(|name| !name.is_empty());
+    fault.within(format_args!("task {}", quoted(&name.unwrap_or_else(|| default_name(position)))))
+}
+
+fn describe_cycle(tasks: &[Arc<Task>], cycle: &[usize]) -> String {
+    const SHOWN: usize = 8;
+    let mut names: Vec<_> = cycle.iter().take(SHOWN).map(|&position| quoted(&tasks[position].name)).collect();
+    if cycle.len() > SHOWN {
+        names.push(format!("{} more", cycle.len() - SHOWN));
+    }
+    format!("`after` goes round in a circle: {} after {}", names.join(" after "), names[0])
+}

@@ -1,0 +1,94 @@
+//! The keys of a task, for the reader and as a JSON Schema for editors.
+
+use std::sync::LazyLock;
+
+use serde_json::{Map, Value, json};
+
+use super::MAX_INSTANCES;
+
+#[derive(Clone, Copy)]
+enum Shape {
+    Text,
+    Texts,
+    Flag,
+    Whole { least: i64, most: i64 },
+    Amount,
+    PositiveAmount,
+    MapOf(&'static Shape),
+}
+
+use Shape::*;
+
+const KEYS: [(&str, Shape, &str); 26] = [
+    ("name", Text, "Unique in the file. task-N if absent."),
+    ("cpu", PositiveAmount, "Cores of each instance. Required, here or in defaults."),
+    ("ram", PositiveAmount, "MiB of each instance, or a string such as \"4GiB\". Required, here or in defaults."),
+    ("cmd", Text, "A command for /bin/sh."),
+    ("image", Text, "A Docker image. Without cmd, its entry point runs."),
+    ("inst", Whole { least: 1, most: MAX_INSTANCES as i64 }, "Number of instances. Default 1."),
+    ("watts", Amount, "Expected draw above idle. 10 W a core if absent."),
+    ("class_to_watts", MapOf(&Amount), "Expected draw by the host's class attribute."),
+    ("host", Text, "Prefix of the host name."),
+    ("gpus", Whole { least: 0, most: 65_535 }, "Whole GPUs."),
+    ("disk", Amount, "MiB of scratch disk."),
+    ("ports", Whole { least: 0, most: 10_000 }, "Number of ports, which the task finds in WATTPACK_PORTS."),
+    ("env", MapOf(&Text), "Environment variables."),
+    ("args", Texts, "Arguments for cmd, or for the image's entry point."),
+    ("volumes", Texts, "Mounts, as \"/on/host:/in/container\" with an optional \":ro\"."),
+    ("uris", Texts, "Files for a Mesos agent to fetch into the sandbox."),
+    ("network", Text, "The container's network: bridge, host, none or a name."),
+    ("force_pull", Flag, "Pull the image even if the host has it."),
+    ("kill_grace", Amount, "Seconds between SIGTERM and SIGKILL. Default 3."),
+    ("constraints", MapOf(&Texts), "Host attribute, or hostname, to the value or values that it must have."),
+    ("runtime", Amount, "Expected seconds, or a string such as \"10m\"."),
+    ("timeout", PositiveAmount, "Seconds after which an attempt is stopped and has failed."),
+    ("retries", Whole { least: 0, most: 1_000_000 }, "Further attempts after the task's own failure. Default 0."),
+    ("at_most_once", Flag, "Never replace an attempt whose fate is unknown."),
+    ("priority", Whole { least: i32::MIN as i64, most: i32::MAX as i64 }, "Higher goes first. Default 0."),
+    ("after", Texts, "Names of tasks that must all have finished first."),
+];
+
+pub(super) static TASK_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| KEYS.iter().map(|(key, ..)| *key).collect());
+
+impl Shape {
+    fn schema(self) -> Value {
+        let scalar = ["string", "number", "boolean"];
+        match self {
+            Text => json!({"type": ["string", "number", "boolean", "null"]}),
+            Texts => json!({"type": ["array", "string", "number", "boolean", "null"], "items": {"type": scalar}}),
+            Flag => json!({"enum": [true, false, "true", "false", null]}),
+            Whole { least, most } => json!({"type": ["integer", "string", "null"], "minimum": least, "maximum": most}),
+            Amount => json!({"type": ["number", "string", "null"], "minimum": 0}),
+            PositiveAmount => json!({"type": ["number", "string", "null"], "exclusiveMinimum": 0}),
+            MapOf(values) => json!({"type": ["object", "null"], "additionalProperties": values.schema()}),
+        }
+    }
+}
+
+/// The JSON Schema of a workload file, with keys in lower case.
+pub fn schema() -> Value {
+    let described = |&(key, shape, about): &(&str, Shape, &str)| {
+        let mut schema = shape.schema();
+        schema["description"] = about.into();
+        (key.to_owned(), schema)
+    };
+    let object = |properties: Value| {
+        json!({
+            "type": "object",
+            "properties": properties,
+            "patternProperties": {"^(_.*|taskID|\\$schema|comment)$": {"description": "Ignored."}},
+            "additionalProperties": false,
+        })
+    };
+    let mut sections = object(json!({"tasks": {"$ref": "#/$defs/tasks"}, "defaults": {"$ref": "#/$defs/task"}}));
+    sections["required"] = json!(["tasks"]);
+    json!({
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "wattpack workload",
+        "anyOf": [{"$ref": "#/$defs/tasks"}, sections],
+        "$defs": {
+            "tasks": {"type": "array", "minItems": 1, "items": {"$ref": "#/$defs/task"}},
+            "task": object(KEYS.iter().map(described).collect::<Map<_, _>>().into()),
+        },
+    })
+}
