@@ -2,6 +2,7 @@
 
 pub mod local;
 pub mod mesos;
+pub mod model;
 
 use async_trait::async_trait;
 

@@ -13,6 +13,9 @@ use crate::workload::Basis;
 /// Unique in a store, and rising.
 pub type AttemptId = u64;
 
+/// Never launched. Asking after it on a host shows what the master knows of that host.
+pub const NO_ATTEMPT: AttemptId = 0;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub id: AttemptId,
@@ -76,4 +79,6 @@ pub enum Stop {
     Interrupted,
     /// Another attempt has taken over its instance.
     Superseded,
+    /// Its framework was removed. The master is killing it, and its updates are lost.
+    Retired,
 }

@@ -20,7 +20,7 @@ const AVOID_FOR: Span = Span::whole(120);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct KnownHost {
     pub host: Host,
-    /// Since when the master has not listed it. It may still be on, so it still counts against the budget.
+    /// Since when the master has not listed it. It counts against the budget until it is known to be gone.
     pub missing_since: Option<Time>,
 }
 
@@ -44,6 +44,14 @@ impl Member {
 
     fn known(&self) -> KnownHost {
         KnownHost { host: self.host.clone(), missing_since: self.missing_since }
+    }
+
+    fn count_as_off(&mut self) {
+        (self.host.idle, self.host.others_draw) = (Some(Watts::ZERO), Watts::ZERO);
+    }
+
+    fn draws_nothing(&self) -> bool {
+        self.ours == Resources::default() && self.host.idle.unwrap_or_default() + self.host.others_draw == Watts::ZERO
     }
 
     pub fn is_listed(&self) -> bool {
@@ -212,26 +220,32 @@ impl Engine {
             return false;
         }
         let reshaped = (old.total, old.idle, &old.attributes) != (host.total, host.idle, &host.attributes);
-        let returned = std::mem::take(&mut member.written_off);
+        let (is_back, was_written_off) = (host.online && !old.online, std::mem::take(&mut member.written_off));
         (member.host, member.missing_since) = (host, None);
         self.out.records.push(Record::Host(member.host.id.clone(), Some(member.known())));
         self.offers.reconsider();
-        reshaped || returned
+        if is_back {
+            // It reports the attempts that it has, and is silent on those that it has not.
+            let id = member.host.id.clone();
+            self.ask_after_host(&id);
+        }
+        reshaped || was_written_off
     }
 
     /// Says whether any host is no longer to be waited for.
     fn mark_missing(&mut self, listed: &[Host]) -> bool {
         let ids: HashSet<_> = listed.iter().map(|host| &host.id).collect();
         let names: HashSet<_> = listed.iter().map(|host| &host.name).collect();
-        let mut any_written_off = false;
+        let (mut any_written_off, mut newly_missing) = (false, Vec::new());
         for member in self.fleet.members.values_mut().filter(|member| !ids.contains(&member.host.id)) {
             let before = member.known();
+            newly_missing.extend(member.is_listed().then(|| member.host.id.clone()));
             let since = *member.missing_since.get_or_insert(self.now);
             member.host.online = false;
             // The same machine is back under a new id, and is counted there.
             let replaced = names.contains(&member.host.name);
             if replaced {
-                (member.host.idle, member.host.others_draw) = (Some(Watts::ZERO), Watts::ZERO);
+                member.count_as_off();
             }
             if replaced || self.now - since >= self.settings.unreachable_grace {
                 any_written_off |= !std::mem::replace(&mut member.written_off, true);
@@ -240,15 +254,24 @@ impl Engine {
                 self.out.records.push(Record::Host(member.host.id.clone(), Some(member.known())));
             }
         }
-        let gone = |_: &HostId, member: &mut Member| member.written_off && member.ours == Resources::default();
+        let gone = |_: &HostId, member: &mut Member| member.written_off && member.draws_nothing();
         self.out.records.extend(self.fleet.members.extract_if(.., gone).map(|(id, _)| Record::Host(id, None)));
+        self.ask_if_gone(newly_missing);
         any_written_off
+    }
+
+    pub(super) fn on_host_gone(&mut self, id: &HostId) {
+        if let Some(member) = self.fleet.members.get_mut(id).filter(|member| !member.is_listed()) {
+            member.count_as_off();
+            self.out.records.push(Record::Host(id.clone(), Some(member.known())));
+            self.recount(false, false);
+        }
     }
 
     pub(super) fn drop_hosts(&mut self, hosts: &BTreeSet<HostId>) {
         self.fleet.members.retain(|id, _| !hosts.contains(id));
         self.out.records.extend(hosts.iter().map(|id| Record::Host(id.clone(), None)));
-        self.recount(false, self.fleet.is_surveyed());
+        self.recount(false, true);
     }
 
     pub(super) fn on_budget(&mut self, budget: Option<Watts>) {
@@ -271,7 +294,7 @@ impl Engine {
             self.out.notices.push(Notice::OverBudget(load));
         }
         self.fleet.over_budget = over;
-        if afresh || reshaped || load.idle != before.idle {
+        if self.fleet.is_surveyed() && (afresh || reshaped || load.idle != before.idle) {
             self.review_fit();
         }
     }

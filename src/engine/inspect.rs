@@ -10,6 +10,7 @@ use super::{Attempt, Closure, Counts, Engine, Run, Standing, State};
 use crate::placement::{Entry, Explainer, Reason, RunId, TaskKey};
 use crate::power::Load;
 use crate::text::quoted;
+use crate::units::Watts;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunStatus {
@@ -66,12 +67,17 @@ impl Engine {
         let counts = self.runs.get(&run)?.counts;
         let first = self.queue.iter_waiting().find(|entry| entry.key.run == run);
         let unreachable = self.live.values().filter(|attempt| attempt.state == State::Unreachable);
+        let missing = self.fleet.missing().filter(|host| host.idle.unwrap_or_default() > Watts::ZERO);
         Some(RunStatus {
             run,
             counts,
             power: self.load(),
             held_back_by: first.map(|entry| self.why_not_now(entry, &mut self.explainer()).headline().to_owned()),
-            unreachable_hosts: unreachable.map(|attempt| attempt.host_name.clone()).collect(),
+            unreachable_hosts: unreachable
+                .map(|attempt| &attempt.host_name)
+                .chain(missing.map(|host| &host.name))
+                .cloned()
+                .collect(),
         })
     }
 

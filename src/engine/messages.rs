@@ -101,6 +101,8 @@ pub enum Report {
     Running,
     /// It may or may not be running.
     Unreachable,
+    /// The cluster no longer has its host. It too may be running.
+    HostUnknown,
     /// Its host is there and does not have it. A launch still on its way reads the same.
     Absent,
     Ended(Ending),

@@ -17,7 +17,7 @@ mod updates;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub use attempt::{Attempt, AttemptId, State, Stop};
+pub use attempt::{Attempt, AttemptId, NO_ATTEMPT, State, Stop};
 pub use fleet::KnownHost;
 pub use inspect::{RunStatus, TaskStatus, Waiting};
 pub use messages::{Call, Ending, Event, Launch, Offer, OfferId, Record, Report, Survey, Update};
@@ -184,11 +184,11 @@ impl Engine {
             Timer::KillAgain(attempt) => self.send_kill(attempt),
             Timer::UnfitGrace(task) => self.give_up(task),
             Timer::Avoidance(host) => self.pardon(&host),
-            Timer::Reconcile => self.reconcile(),
+            Timer::Reconcile | Timer::Quiet => self.reconcile(),
             Timer::Survey => self.request_survey(),
             Timer::Earmark => self.drop_earmark(),
             // These only have to wake `poll`.
-            Timer::Revive | Timer::EarmarkHold | Timer::Quiet => {}
+            Timer::Revive | Timer::EarmarkHold => {}
         }
     }
 

@@ -11,7 +11,7 @@ use crate::resources::Resources;
 use crate::units::{Span, Time};
 
 /// For what no waiting task can use. A REVIVE ends it as soon as one can.
-const LONG_REFUSAL: Span = Span::whole(60);
+const LONG_REFUSAL: Span = Span::whole(600);
 const SHORT_REFUSAL: Span = Span::whole(1);
 /// A REVIVE makes the master allocate the whole cluster.
 const REVIVE_GAP: Span = Span::from_thousandths(200);

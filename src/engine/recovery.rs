@@ -4,12 +4,13 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::timers::{Timer, backoff};
-use super::{Attempt, AttemptId, Call, Ending, Engine, KnownHost, Record, Run, State};
+use super::{Attempt, AttemptId, Call, Ending, Engine, KnownHost, NO_ATTEMPT, Record, Run, State, Stop};
 use crate::host::HostId;
 use crate::units::{Span, Time};
 
 const FIRST_REPEAT: Span = Span::whole(2);
 const LONGEST_REPEAT: Span = Span::whole(60);
+const LAUNCH_PATIENCE: Span = Span::whole(30);
 const RECONCILE_EVERY: Span = Span::whole(600);
 const RECONCILE_BATCH: usize = 1000;
 
@@ -48,6 +49,9 @@ impl Engine {
             }
             self.track(attempt);
         }
+        if self.live.values().any(|attempt| attempt.stop == Some(Stop::Retired)) {
+            self.outwait_retired();
+        }
     }
 
     pub(super) fn on_connected(&mut self, framework: Option<String>) {
@@ -82,10 +86,12 @@ impl Engine {
     pub(super) fn on_retired(&mut self) {
         self.on_disconnected();
         self.out.records.push(Record::Framework(None));
-        // Their updates went with the framework, so silence no longer shows that they never ran.
-        for id in self.live.values().filter(|a| a.state == State::Staging).map(|a| a.id).collect::<Vec<_>>() {
-            self.amend(id, |attempt| attempt.state = State::Running);
-        }
+        self.stop_all(Stop::Retired, |_| true);
+        self.outwait_retired();
+    }
+
+    /// The master frees a removed framework's resources at once, while its tasks still have their grace period.
+    fn outwait_retired(&mut self) {
         let graces = self.live.values().filter_map(|attempt| Some(self.task(attempt.task)?.program.kill_grace));
         if let Some(longest) = graces.max() {
             self.timers.set(Timer::Quiet, self.now + longest + FIRST_REPEAT);
@@ -94,6 +100,10 @@ impl Engine {
 
     pub(super) fn on_host_lost(&mut self, host: &HostId) {
         self.request_survey();
+        self.ask_after_host(host);
+    }
+
+    pub(super) fn ask_after_host(&mut self, host: &HostId) {
         self.ask_after(self.live.values().filter(|a| a.host == *host).map(|a| a.id).collect::<Vec<_>>());
     }
 
@@ -107,6 +117,7 @@ impl Engine {
             self.link.unconfirmed = self.live.keys().copied().collect();
             self.link.repeats = 0;
             self.out.calls.push(Call::Reconcile(Vec::new()));
+            self.ask_if_gone(self.fleet.missing().map(|host| host.id.clone()).collect());
         }
         let silent = std::mem::take(&mut self.link.unconfirmed);
         self.ask_after(silent);
@@ -126,6 +137,18 @@ impl Engine {
             next = next.min(self.now + backoff(FIRST_REPEAT, self.link.repeats, LONGEST_REPEAT));
         }
         self.timers.set(Timer::Reconcile, next);
+    }
+
+    /// A launch of which nothing is heard is asked after.
+    pub(super) fn expect_news_of(&mut self, id: AttemptId) {
+        self.link.unconfirmed.insert(id);
+        self.timers.bring_forward(Timer::Reconcile, self.now + LAUNCH_PATIENCE);
+    }
+
+    /// The master lists neither the hosts that it cannot reach nor those that have left. This tells them apart.
+    pub(super) fn ask_if_gone(&mut self, hosts: Vec<HostId>) {
+        let probe = |hosts: &[HostId]| Call::Reconcile(hosts.iter().map(|host| (NO_ATTEMPT, host.clone())).collect());
+        self.out.calls.extend(hosts.chunks(RECONCILE_BATCH).map(probe));
     }
 
     /// Kills an attempt, again and again until the cluster confirms it.

@@ -40,6 +40,13 @@ impl Timers {
         self.by_time.insert((at, timer));
     }
 
+    /// Sets a timer, unless it is set to go off sooner.
+    pub fn bring_forward(&mut self, timer: Timer, at: Time) {
+        if self.times.get(&timer).is_none_or(|&set| at < set) {
+            self.set(timer, at);
+        }
+    }
+
     pub fn clear(&mut self, timer: Timer) {
         if let Some(at) = self.times.remove(&timer) {
             self.by_time.remove(&(at, timer));

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::timers::{Timer, backoff};
 use super::{
-    Attempt, AttemptId, Call, Ending, Engine, Instance, Launch, Notice, Record, Report, Standing, State, Stop, Update,
+    Attempt, AttemptId, Call, Ending, Engine, Instance, Launch, NO_ATTEMPT, Notice, Record, Report, Standing, State,
+    Stop, Update,
 };
 use crate::host::{Host, Limit};
 use crate::placement::Placement;
@@ -48,6 +49,7 @@ impl Engine {
         self.out.records.push(Record::Attempt(attempt.clone()));
         self.record(key, index, instance);
         self.track(attempt.clone());
+        self.expect_news_of(id);
         let claim = if host.limit == Limit::Advertised { attempt.need } else { attempt.need.with_watts(Watts::ZERO) };
         Some(Launch { attempt, task, claim })
     }
@@ -99,6 +101,9 @@ impl Engine {
         let from_host = receipt.is_some();
         self.out.calls.extend(receipt.map(Call::Acknowledge));
         self.link.unconfirmed.remove(&id);
+        if let (NO_ATTEMPT, Some(host), Report::HostUnknown | Report::Ended(_)) = (id, &host, report) {
+            return self.on_host_gone(host);
+        }
         let Some(attempt) = self.live.get(&id) else {
             // Not one of ours, or one that we have written off: either way it must not run.
             return if report == Report::Running { self.kill(id, host) } else { self.call_off_kill(id) };
@@ -110,10 +115,13 @@ impl Engine {
         match report {
             Report::Pending => self.on_alive(id, from_host, None),
             Report::Running => self.on_alive(id, true, Some(at)),
-            Report::Unreachable => self.on_unreachable(id),
+            Report::Unreachable | Report::HostUnknown => self.on_unreachable(id),
             Report::Absent if !predates_link => self.resubscribe(),
+            Report::Absent if self.timers.is_set(&Timer::Quiet) => drop(self.link.unconfirmed.insert(id)),
             // Had it reached its host, there would be an update that we had either stored or not acknowledged.
-            Report::Absent if attempt.state == State::Staging => self.end(id, Ending::Dropped, message, at),
+            Report::Absent if attempt.state == State::Staging && attempt.stop != Some(Stop::Retired) => {
+                self.end(id, Ending::Dropped, message, at)
+            }
             Report::Absent => self.end(id, Ending::Lost, message, at),
             Report::Ended(ending) => self.end(id, ending, message, at),
         }
@@ -210,7 +218,7 @@ impl Engine {
             (Ending::Killed, Some(Stop::Cancelled)) => (State::Killed, "cancelled".into()),
             (Ending::Killed, Some(Stop::Superseded)) => (State::Killed, "replaced by another attempt".into()),
             (Ending::Killed | Ending::Failed, Some(Stop::Interrupted)) => (State::Killed, "interrupted".into()),
-            (Ending::Killed, None) => (State::Killed, message),
+            (Ending::Killed, None | Some(Stop::Retired)) => (State::Killed, message),
             (Ending::Failed | Ending::Invalid, _) => (State::Failed, message),
             (Ending::LaunchFailed, _) => (State::LaunchFailed, message),
             (Ending::Dropped, _) => (State::Dropped, message),

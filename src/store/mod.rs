@@ -12,7 +12,7 @@ pub use open::{Durability, FORMAT_VERSION};
 
 use self::rows::Json;
 use crate::cluster::Identity;
-use crate::engine::{Attempt, AttemptId, Record, Run, Saved, Standing};
+use crate::engine::{Attempt, AttemptId, Instance, Record, Run, Saved, Standing};
 use crate::input::Source;
 use crate::placement::RunId;
 use crate::power::Load;
@@ -180,20 +180,27 @@ impl Store {
     pub fn load(&self, id: RunId, workload: &Workload) -> Result<Saved> {
         let snapshot = self.db.unchecked_transaction()?;
         let mut run = Run::new(id, workload);
-        let belongs = |fits: bool| match fits {
-            true => Ok(()),
-            false => Err(StoreError::Damaged("a record does not belong to its run's workload".into())),
-        };
-        self.each("SELECT * FROM instances WHERE run = ? ORDER BY task, instance", [id], |row| {
-            belongs(run.restore_instance(row.get(1)?, row.get(2)?, rows::instance(row)?))
-        })?;
+        let mut all_belong = true;
+        self.each_instance(id, |task, index, instance| all_belong &= run.restore_instance(task, index, instance))?;
         self.each("SELECT task, closure FROM closures WHERE run = ?", [id], |row| {
-            belongs(run.restore_closure(row.get(0)?, row.get::<_, Json<_>>(1)?.0))
+            all_belong &= run.restore_closure(row.get(0)?, row.get::<_, Json<_>>(1)?.0);
+            Ok(())
         })?;
+        if !all_belong {
+            return Err(StoreError::Damaged("a record does not belong to its run's workload".into()));
+        }
         let attempts = self.all(&format!("SELECT * FROM attempts WHERE {LIVE}"), [id], rows::attempt)?;
         let hosts = self.all("SELECT host FROM hosts", [], |row| Ok(row.get::<_, Json<_>>(0)?.0))?;
         let last_attempt: Option<i64> = snapshot.query_row("SELECT max(id) FROM attempts", [], |row| row.get(0))?;
         Ok(Saved { runs: vec![run], attempts, hosts, last_attempt: last_attempt.unwrap_or(0) as AttemptId })
+    }
+
+    /// Visits the instances of a run that have been tried, by task and index.
+    pub fn each_instance(&self, run: RunId, mut visit: impl FnMut(u32, u32, Instance)) -> Result<()> {
+        self.each("SELECT * FROM instances WHERE run = ? ORDER BY task, instance", [run], |row| {
+            visit(row.get(1)?, row.get(2)?, rows::instance(row)?);
+            Ok(())
+        })
     }
 
     /// Visits a run's attempts in the order of their launch, one at a time, since there may be millions.

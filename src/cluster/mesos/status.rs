@@ -5,15 +5,15 @@ use prost::Message;
 use super::task_info::attempt_id;
 use super::wire::status::{Reason, Source};
 use super::wire::{self, TaskState};
-use crate::engine::{Ending, Report, Update};
+use crate::engine::{Ending, NO_ATTEMPT, Report, Update};
 use crate::text::abridged;
 use crate::units::Time;
 
 pub(super) fn update(status: wire::Status) -> Update {
     let receipt = status.uuid.clone().zip(status.agent.clone());
     let receipt = receipt.map(|(uuid, agent)| wire::call::Acknowledge { agent, task: status.task.clone(), uuid });
-    // No attempt has the id 0, so a task that is not ours is acknowledged and otherwise left alone.
-    let (attempt, report) = attempt_id(&status.task).map_or((0, Report::Pending), |id| (id, report(&status)));
+    // A task that is not ours is acknowledged, and otherwise left alone.
+    let (attempt, report) = attempt_id(&status.task).map_or((NO_ATTEMPT, Report::Pending), |id| (id, report(&status)));
     Update {
         attempt,
         report,
@@ -35,7 +35,8 @@ fn report(status: &wire::Status) -> Report {
     Report::Ended(match state {
         None | Some(TaskState::Staging | TaskState::Starting | TaskState::Killing) => return Report::Pending,
         Some(TaskState::Running) => return Report::Running,
-        Some(TaskState::Unreachable | TaskState::Unknown) => return Report::Unreachable,
+        Some(TaskState::Unreachable) => return Report::Unreachable,
+        Some(TaskState::Unknown) => return Report::HostUnknown,
         Some(TaskState::Gone) if reconciled => return Report::Absent,
         // This answer lacks the cause. The agent's own update has it, and is still to come.
         Some(TaskState::Failed | TaskState::Killed | TaskState::Dropped) if reconciled => return Report::Pending,
@@ -70,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_task_that_may_still_run_has_not_ended() {
-        assert_eq!(meaning(TaskState::Unknown, Source::Master, Some(Reason::Reconciliation)), Report::Unreachable);
+        assert_eq!(meaning(TaskState::Unknown, Source::Master, Some(Reason::Reconciliation)), Report::HostUnknown);
         assert_eq!(meaning(TaskState::Gone, Source::Master, Some(Reason::Reconciliation)), Report::Absent);
         let future_state = wire::Status { task: wire::Text::of("wattpack-7"), state: Some(99), ..Default::default() };
         assert_eq!(update(future_state).report, Report::Pending);

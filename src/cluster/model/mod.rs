@@ -1,0 +1,329 @@
+//! A model of a Mesos master and its agents, in virtual time and in the engine's own terms.
+//!
+//! It keeps to Mesos's rules for offers, filters, acknowledgements and reconciliation. Nothing goes wrong in it
+//! unless one of its fault methods is called.
+
+mod allocator;
+mod faults;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, VecDeque};
+
+use bytes::Bytes;
+
+use self::allocator::Allocator;
+use crate::engine::{AttemptId, Call, Ending, Event, Launch, OfferId, Report, Survey, Update};
+use crate::host::{Host, HostId};
+use crate::resources::Resources;
+use crate::units::{Span, Time};
+
+const RESEND_EVERY: Span = Span::whole(10);
+
+/// What a launch comes to, if nothing interferes.
+#[derive(Debug, Clone, Copy)]
+pub struct Fate {
+    pub runtime: Span,
+    pub ending: Ending,
+}
+
+/// The truth about a process, whatever the master knows of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Happening {
+    Started(AttemptId),
+    Ended(AttemptId, Ending),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Contact {
+    Up,
+    /// Cut off, and the master has yet to notice.
+    Silent,
+    /// Cut off since before this leader took over.
+    Recovering,
+    Unreachable,
+    Removed,
+}
+
+struct Agent {
+    host: Host,
+    contact: Contact,
+}
+
+struct Task {
+    agent: usize,
+    /// What the master counts as used.
+    held: Resources,
+    kill_grace: Span,
+    /// When and how its process will end, while it has one.
+    ends: Option<(Time, Ending)>,
+    /// The agent sends only the first, until it is acknowledged.
+    updates: VecDeque<(Report, Time)>,
+    /// The last that the master passed on.
+    forwarded: Report,
+    /// Its framework was removed, so nobody is told of it.
+    orphaned: bool,
+}
+
+pub struct Master {
+    now: Time,
+    agents: Vec<Agent>,
+    numbers: HashMap<HostId, usize>,
+    allocator: Allocator,
+    tasks: BTreeMap<AttemptId, Task>,
+    ends: BinaryHeap<Reverse<(Time, AttemptId)>>,
+    unacknowledged: BTreeSet<AttemptId>,
+    next_resend: Time,
+    fate: Box<dyn FnMut(&Launch) -> Fate>,
+    subscribed: bool,
+    framework: u32,
+    events: Vec<Event>,
+    happenings: Vec<Happening>,
+}
+
+impl Master {
+    pub fn new(hosts: Vec<Host>, fate: impl FnMut(&Launch) -> Fate + 'static) -> Self {
+        let mut master = Self {
+            now: Time::default(),
+            agents: Vec::new(),
+            numbers: HashMap::new(),
+            allocator: Allocator::default(),
+            tasks: BTreeMap::new(),
+            ends: BinaryHeap::new(),
+            unacknowledged: BTreeSet::new(),
+            next_resend: Time::default(),
+            fate: Box::new(fate),
+            subscribed: false,
+            framework: 1,
+            events: Vec::new(),
+            happenings: Vec::new(),
+        };
+        hosts.into_iter().for_each(|host| master.add_agent(host));
+        master
+    }
+
+    pub fn add_agent(&mut self, host: Host) {
+        self.numbers.insert(host.id.clone(), self.agents.len());
+        self.allocator.add(host.total - host.others);
+        self.agents.push(Agent { host, contact: Contact::Up });
+    }
+
+    /// The id of the scheduler's framework.
+    pub fn framework(&self) -> String {
+        format!("framework-{}", self.framework)
+    }
+
+    /// Filters outlast a subscription that is taken over, and offers do not.
+    pub fn subscribe(&mut self) {
+        self.subscribed = true;
+        self.events = vec![Event::Connected { framework: Some(self.framework()) }];
+        self.allocator.resubscribe(self.now);
+        self.resend();
+    }
+
+    /// When something next happens by itself.
+    pub fn deadline(&self) -> Option<Time> {
+        let end = self.ends.peek().map(|Reverse((at, _))| *at);
+        let resend = (self.subscribed && !self.unacknowledged.is_empty()).then_some(self.next_resend);
+        [end, resend, self.allocator.deadline(self.now).filter(|_| self.subscribed)].into_iter().flatten().min()
+    }
+
+    pub fn advance(&mut self, now: Time) {
+        self.now = now;
+        while let Some(&Reverse((at, id))) = self.ends.peek().filter(|Reverse((at, _))| *at <= now) {
+            self.ends.pop();
+            if let Some((_, ending)) = self.tasks.get_mut(&id).and_then(|task| task.ends.take_if(|(end, _)| *end == at))
+            {
+                self.happenings.push(Happening::Ended(id, ending));
+                self.report(id, Report::Ended(ending), at);
+            }
+        }
+        if now >= self.next_resend {
+            self.resend();
+        }
+        if self.subscribed {
+            let offers = self.allocator.allocate(now, &self.agents);
+            self.events.extend((!offers.is_empty()).then_some(Event::Offers(offers)));
+        }
+    }
+
+    /// What the scheduler is sent.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+
+    pub fn take_happenings(&mut self) -> Vec<Happening> {
+        std::mem::take(&mut self.happenings)
+    }
+
+    /// A call of the current subscription.
+    pub fn call(&mut self, call: Call) {
+        match call {
+            _ if !self.subscribed => {}
+            Call::Accept { host, offers, launches, refuse } => self.accept(&host, &offers, &launches, refuse),
+            Call::Decline { offers, refuse } => {
+                offers.iter().for_each(|offer| self.allocator.decline(offer, refuse, self.now))
+            }
+            Call::Suppress => self.allocator.suppress(),
+            Call::Revive => self.allocator.revive(self.now),
+            Call::Acknowledge(receipt) => self.acknowledge(&receipt),
+            Call::Kill { attempt, host } => self.kill(attempt, host),
+            Call::Reconcile(asked) if asked.is_empty() => {
+                let known: Vec<_> = self.tasks.keys().copied().filter(|&id| self.known(id).is_some()).collect();
+                known.into_iter().for_each(|id| self.reconcile(id, None));
+            }
+            Call::Reconcile(asked) => asked.into_iter().for_each(|(id, host)| self.reconcile(id, Some(host))),
+            Call::Survey => {
+                let listed = self
+                    .agents
+                    .iter()
+                    .filter(|agent| !matches!(agent.contact, Contact::Unreachable | Contact::Removed));
+                let hosts =
+                    listed.map(|agent| Host { online: agent.contact != Contact::Recovering, ..agent.host.clone() });
+                self.events.push(Event::Surveyed(Survey { hosts: hosts.collect(), ..Survey::default() }));
+            }
+            Call::Resubscribe => self.subscribe(),
+        }
+    }
+
+    fn accept(&mut self, host: &HostId, offers: &[OfferId], launches: &[Launch], refuse: Span) {
+        let agent = self.numbers.get(host).copied();
+        let Some((agent, mut left)) = agent.and_then(|agent| Some((agent, self.allocator.redeem(agent, offers)?)))
+        else {
+            return launches.iter().for_each(|launch| self.tell(launch.attempt.id, Report::Ended(Ending::Dropped)));
+        };
+        for launch in launches {
+            let id = launch.attempt.id;
+            if !launch.claim.fits_in(&left) || self.known(id).is_some() {
+                self.tell(id, Report::Ended(Ending::Invalid));
+                continue;
+            }
+            left -= launch.claim;
+            let (held, kill_grace) = (launch.claim, launch.task.program.kill_grace);
+            let (updates, forwarded) = (VecDeque::new(), Report::Pending);
+            self.tasks.insert(id, Task { agent, held, kill_grace, ends: None, updates, forwarded, orphaned: false });
+            if self.agents[agent].contact == Contact::Up {
+                self.start(launch);
+            }
+        }
+        self.allocator.refuse(agent, left, refuse, self.now);
+    }
+
+    fn start(&mut self, launch: &Launch) {
+        let (id, Fate { runtime, ending }) = (launch.attempt.id, (self.fate)(launch));
+        if ending == Ending::LaunchFailed {
+            return self.report(id, Report::Ended(ending), self.now);
+        }
+        self.happenings.push(Happening::Started(id));
+        self.end_at(id, self.now + runtime, ending);
+        self.report(id, Report::Running, self.now);
+    }
+
+    fn end_at(&mut self, id: AttemptId, at: Time, ending: Ending) {
+        if let Some(task) = self.tasks.get_mut(&id) {
+            task.ends = Some((at, ending));
+            self.ends.push(Reverse((at, id)));
+        }
+    }
+
+    /// The task, if the master has it on its books.
+    fn known(&self, id: AttemptId) -> Option<&Task> {
+        let registered = |task: &Task| matches!(self.agents[task.agent].contact, Contact::Up | Contact::Silent);
+        self.tasks.get(&id).filter(|task| !task.orphaned && registered(task))
+    }
+
+    fn kill(&mut self, id: AttemptId, host: Option<HostId>) {
+        match self.known(id) {
+            Some(task) if self.agents[task.agent].contact == Contact::Up => self.terminate(id),
+            Some(_) => {}
+            None => self.reconcile(id, host),
+        }
+    }
+
+    /// A task here takes all of its grace period to die.
+    fn terminate(&mut self, id: AttemptId) {
+        let Some(task) = self.tasks.get(&id) else { return };
+        let dies = self.now + task.kill_grace;
+        if task.ends.is_some_and(|(end, _)| dies < end) {
+            self.end_at(id, dies, Ending::Killed);
+        }
+    }
+
+    fn reconcile(&mut self, id: AttemptId, host: Option<HostId>) {
+        let contact = host.as_ref().and_then(|host| Some(self.agents[*self.numbers.get(host)?].contact));
+        let report = match (self.known(id).map(|task| task.forwarded), contact) {
+            (Some(Report::Ended(ending)), _) if ending != Ending::Finished => Report::Pending,
+            (Some(forwarded), _) => forwarded,
+            (None, Some(Contact::Up | Contact::Silent)) => Report::Absent,
+            (None, Some(Contact::Recovering)) => return,
+            (None, Some(Contact::Unreachable)) => Report::Unreachable,
+            (None, Some(Contact::Removed) | None) => Report::HostUnknown,
+        };
+        self.events
+            .push(Event::Update(Update { host: host.or_else(|| self.host_of(id)), ..Update::new(id, report, "") }));
+    }
+
+    fn host_of(&self, id: AttemptId) -> Option<HostId> {
+        self.tasks.get(&id).map(|task| self.agents[task.agent].host.id.clone())
+    }
+
+    /// An update of the master's own, which is sent once.
+    fn tell(&mut self, id: AttemptId, report: Report) {
+        if self.subscribed {
+            self.events.push(Event::Update(Update { host: self.host_of(id), ..Update::new(id, report, "") }));
+        }
+    }
+
+    /// An update of an agent's, which is sent until it is acknowledged.
+    fn report(&mut self, id: AttemptId, report: Report, at: Time) {
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        if task.orphaned {
+            return drop(self.tasks.remove(&id));
+        }
+        task.updates.push_back((report, at));
+        let is_first = task.updates.len() == 1;
+        if self.agents[task.agent].contact == Contact::Up && task.ends.is_none() {
+            self.allocator.free(task.agent, std::mem::take(&mut task.held));
+        }
+        if is_first {
+            self.forward(id);
+        }
+    }
+
+    fn forward(&mut self, id: AttemptId) {
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        let (Some(&(report, at)), agent) = (task.updates.front(), &self.agents[task.agent]) else { return };
+        self.unacknowledged.insert(id);
+        if agent.contact == Contact::Up && self.subscribed {
+            task.forwarded = report;
+            let (host, receipt) = (Some(agent.host.id.clone()), Some(receipt(id, report)));
+            self.events.push(Event::Update(Update { host, at: Some(at), receipt, ..Update::new(id, report, "") }));
+        }
+    }
+
+    fn resend(&mut self) {
+        self.next_resend = self.now + RESEND_EVERY;
+        std::mem::take(&mut self.unacknowledged).into_iter().for_each(|id| self.forward(id));
+    }
+
+    fn acknowledge(&mut self, given: &Bytes) {
+        let Some(id) = given.first_chunk().map(|id| AttemptId::from_le_bytes(*id)) else { return };
+        let Some(task) = self.tasks.get_mut(&id).filter(|task| self.agents[task.agent].contact == Contact::Up) else {
+            return;
+        };
+        let Some((report, _)) = task.updates.pop_front_if(|(report, _)| given[8..] == [stage(*report)]) else { return };
+        self.unacknowledged.remove(&id);
+        if matches!(report, Report::Ended(_)) {
+            self.tasks.remove(&id);
+        } else {
+            self.forward(id);
+        }
+    }
+}
+
+fn stage(report: Report) -> u8 {
+    matches!(report, Report::Ended(_)).into()
+}
+
+fn receipt(id: AttemptId, report: Report) -> Bytes {
+    id.to_le_bytes().into_iter().chain([stage(report)]).collect()
+}

@@ -1,0 +1,81 @@
+//! The real engine and store against the model master, over a bad network, with crashes at any step.
+//!
+//! `FAULT_SEEDS=100000 cargo test --release --test faults` runs more seeds; `FAULT_SEEDS=7..8` runs one, and
+//! prints its history.
+
+mod judge;
+mod network;
+mod scenario;
+#[path = "../support/mod.rs"]
+mod support;
+mod world;
+
+use std::ops::Range;
+
+use world::{Planted, World};
+
+fn seeds() -> Range<u64> {
+    let Ok(given) = std::env::var("FAULT_SEEDS") else { return 0..1000 };
+    let (first, end) = given.split_once("..").unwrap_or(("0", &given));
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn no_fault_breaks_a_limit_or_loses_or_doubles_a_task() {
+    let violations_in = |parity| {
+        let half = seeds().filter(|seed| seed % 2 == parity);
+        half.filter_map(|seed| Some(format!("seed {seed}: {}\n", World::new(seed, None).run().err()?)))
+            .take(10)
+            .collect()
+    };
+    let violations = std::thread::scope(|scope| {
+        [0, 1]
+            .map(|parity| scope.spawn(move || violations_in(parity)))
+            .map(|half| -> String { half.join().unwrap() })
+            .concat()
+    });
+    assert!(violations.is_empty(), "{violations}");
+}
+
+#[test]
+fn a_seed_always_gives_the_same_history() {
+    for seed in 0..20 {
+        assert_eq!(World::new(seed, None).run(), World::new(seed, None).run(), "seed {seed}");
+    }
+}
+
+fn assert_caught(planted: Planted, violation: &str) {
+    let caught =
+        (0..1000).any(|seed| World::new(seed, Some(planted)).run().is_err_and(|found| found.contains(violation)));
+    assert!(caught, "no seed shows {violation:?} with {planted:?}");
+}
+
+#[test]
+fn acknowledging_before_storing_is_caught() {
+    assert_caught(Planted::AcknowledgeBeforeStoring, "started again after it had finished");
+}
+
+#[test]
+fn launching_before_storing_is_caught() {
+    assert_caught(Planted::LaunchBeforeStoring, "was launched twice");
+}
+
+#[test]
+fn skipping_reconciliation_is_caught() {
+    assert_caught(Planted::SkipReconciliation, "never ends");
+}
+
+#[test]
+fn believing_that_a_launch_in_flight_is_gone_is_caught() {
+    assert_caught(Planted::BelieveAbsence, "two live attempts");
+}
+
+#[test]
+fn no_longer_counting_an_unreachable_task_is_caught() {
+    assert_caught(Planted::WriteOffUnreachable, "over the budget");
+}
+
+#[test]
+fn losing_stored_outcomes_is_caught() {
+    assert_caught(Planted::ReopenOnRestart, "outcome");
+}

@@ -1,0 +1,65 @@
+//! A small random cluster and workload.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use wattpack::cluster::model::{Fate, Master};
+use wattpack::engine::{Ending, Launch, Settings};
+use wattpack::host::Limit;
+use wattpack::input::Source;
+use wattpack::placement::policies::PolicyName;
+use wattpack::units::{Span, Watts};
+use wattpack::workload::Workload;
+
+use crate::support;
+
+pub struct Scenario {
+    pub source: Source,
+    pub workload: Workload,
+    pub settings: Settings,
+    pub policy: PolicyName,
+}
+
+pub fn generate(dice: &mut Rng) -> (Scenario, Master) {
+    let count = dice.usize(2..=4);
+    let host = |n| json!({"name": format!("n{n}"), "cpu": dice.u8(2..=4), "watts": dice.u8(80..160), "idle_watts": 20});
+    let mut hosts = support::hosts((0..count).map(host).collect());
+    hosts.iter_mut().filter(|_| dice.bool()).for_each(|host| host.limit = Limit::Advertised);
+
+    let tasks: Value = (0..dice.usize(2..=5)).map(|position| task(position, dice)).collect();
+    let source = support::source(&support::workload_file(tasks));
+    let settings = Settings {
+        budget: Some(Watts::whole(20 * count as i64 + dice.i64(90..250))),
+        unreachable_grace: Span::whole(dice.i64(20..90)),
+        starvation: Span::whole(dice.i64(20..200)),
+        ..Settings::default()
+    };
+    let policy = dice.choice(<PolicyName as clap::ValueEnum>::value_variants()).copied().unwrap();
+
+    let (mut luck, broken) = (dice.fork(), dice.usize(..12));
+    let fate = move |launch: &Launch| Fate {
+        runtime: Span::from_thousandths(luck.i64(100..40_000)),
+        ending: match luck.u8(..20) {
+            _ if *launch.attempt.host == format!("n{broken}") => Ending::LaunchFailed,
+            0 => Ending::LaunchFailed,
+            1..=2 => Ending::Failed,
+            _ => Ending::Finished,
+        },
+    };
+    (Scenario { workload: Workload::parse(&source).unwrap(), source, settings, policy }, Master::new(hosts, fate))
+}
+
+fn task(position: usize, dice: &mut Rng) -> Value {
+    json!({
+        "name": format!("t{position}"),
+        "cpu": dice.u8(1..=2),
+        "watts": if dice.u8(..30) == 0 { 500 } else { dice.u16(10..80) },
+        "inst": dice.u8(1..=6),
+        "retries": dice.u8(..3),
+        "priority": dice.u8(..2),
+        "runtime": dice.bool().then(|| dice.u8(1..40)),
+        "timeout": (dice.u8(..5) == 0).then(|| dice.u8(10..40)),
+        "kill_grace": dice.u8(..6),
+        "at_most_once": dice.u8(..5) == 0,
+        "after": (position > 0 && dice.u8(..4) == 0).then(|| format!("t{}", dice.usize(..position))),
+    })
+}
