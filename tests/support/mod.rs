@@ -1,6 +1,8 @@
 //! Builders that tests share.
 #![allow(dead_code, reason = "each test program uses some of them")]
 
+pub mod program;
+
 use serde_json::{Value, json};
 use wattpack::host::{Host, parse_cluster};
 use wattpack::input::Source;
@@ -26,4 +28,10 @@ pub fn hosts(mut hosts: Value) -> Vec<Host> {
         host.entry("idle_watts").or_insert(json!(0));
     }
     parse_cluster(&source(&json!({"hosts": hosts}))).unwrap()
+}
+
+/// The same cases on every run.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -1,0 +1,77 @@
+//! Tasks with an image. `TEST_IMAGE` names one that Docker has, whose default command is a shell.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, Plan, USUAL};
+use crate::master::tasks_of;
+use crate::support::program::{Folder, eventually};
+
+fn image() -> String {
+    std::env::var("TEST_IMAGE").unwrap_or_else(|_| "debian:bookworm-slim".into())
+}
+
+fn tasks(folder: &Folder) -> Value {
+    let volumes = [format!("{}:/out", folder.path("").display()), format!("{}:/in:ro", folder.path("").display())];
+    json!([
+        {"name": "shell", "image": image(), "volumes": volumes, "ports": 1, "env": {"A": "two\nlines"},
+            "cmd": "test -e /.dockerenv && ! touch /in/x && echo \"$A $WATTPACK_TASK\" >/out/result"},
+        {"name": "entry", "image": image(), "cmd": "", "args": ["echo", "a;  b"], "network": "none"},
+    ])
+}
+
+fn assert_containers_ran(folder: &Folder, flags: &str) {
+    folder.set_tasks(tasks(folder));
+    folder.run(&format!("run w.json {flags}")).expect(0);
+    assert_eq!(folder.read("result"), "two\nlines shell\n");
+    folder.run("logs entry").expect(0).says("a;  b");
+}
+
+#[test]
+fn images_run_under_dockers_containerizer() {
+    let variables = &[("MESOS_CONTAINERIZERS", "docker,mesos")];
+    let (cluster, folder) = (Cluster::start(Plan { agents: 1, variables, ..USUAL }), Folder::new());
+    assert_containers_ran(&folder, &format!("--master {}", cluster.url));
+    folder.set_tasks(json!([{"image": image(), "gpus": 1}]));
+    folder.run(&format!("run w.json --master {}", cluster.url)).expect(2).says("--containerizer mesos");
+}
+
+/// These agents can provision no image, so this shows only that the master understands the launch.
+#[test]
+fn the_master_accepts_an_image_for_its_own_containerizer() {
+    let task =
+        json!({"image": "some/image:1", "force_pull": true, "volumes": ["/a:/b:ro"], "network": "mine", "ports": 1});
+    let (cluster, folder) = (Cluster::start(USUAL), Folder::with(json!([task])));
+    folder
+        .run(&format!("run w.json --master {} --containerizer mesos", cluster.url))
+        .expect(1)
+        .says("failed to launch");
+    let container = &tasks_of(&cluster.state(), "wattpack")[0]["container"];
+    assert_eq!(
+        container["mesos"]["image"],
+        json!({"type": "DOCKER", "docker": {"name": "some/image:1"}, "cached": false})
+    );
+    assert_eq!(container["volumes"], json!([{"host_path": "/a", "container_path": "/b", "mode": "RO"}]));
+    assert_eq!((&container["type"], &container["network_infos"][0]["name"]), (&json!("MESOS"), &json!("mine")));
+}
+
+#[test]
+fn images_run_on_this_machine_and_no_container_outlives_a_sigkill() {
+    let folder = Folder::new();
+    assert_containers_ran(&folder, "");
+    folder.set_tasks(json!([{"image": image(), "cmd": "echo start >>/out/log; sleep 999", "volumes": [".:/out"]}]));
+    let run = folder.start("run w.json");
+    folder.await_starts(1);
+    let containers = || {
+        Command::new("docker")
+            .args(["ps", "--all", "--quiet", "--filter", "name=^wattpack-[0-9a-f]{16}-"])
+            .output()
+            .unwrap()
+            .stdout
+    };
+    assert!(!containers().is_empty());
+    run.stop(Signal::KILL);
+    eventually("the container is gone", || containers().is_empty());
+}

@@ -1,0 +1,13 @@
+//! wattpack against real Mesos daemons that each test starts for itself, so that it can break them.
+//!
+//! `MESOS_BIN=/usr/sbin cargo test --test daemons`, as root. See docs/testing.md for what else they need.
+
+mod cluster;
+mod containers;
+mod failures;
+mod features;
+#[path = "../master.rs"]
+mod master;
+mod proxy;
+#[path = "../../tests/support/mod.rs"]
+mod support;
