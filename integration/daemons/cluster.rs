@@ -124,8 +124,11 @@ impl Cluster {
         request(&format!("http://{}/{path}", self.masters[0]), Some(body));
     }
 
-    pub fn metric(&self, name: &str) -> f64 {
-        request(&format!("http://{}/metrics/snapshot", self.masters[0]), None)[name].as_f64().unwrap()
+    /// The sum of the master's metrics whose names end in `suffix`.
+    pub fn metric(&self, suffix: &str) -> f64 {
+        let metrics = request(&format!("http://{}/metrics/snapshot", self.masters[0]), None);
+        let named = metrics.as_object().unwrap().iter().filter(|(name, _)| name.ends_with(suffix));
+        named.map(|(_, value)| value.as_f64().unwrap()).reduce(|a, b| a + b).expect("there is no such metric")
     }
 
     /// How many frameworks have ever registered, and how many still are.

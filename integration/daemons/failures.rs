@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::cluster::{Cluster, Plan, USUAL};
-use crate::master::{list, tasks_of};
+use crate::master::list;
 use crate::proxy;
 use crate::support::program::{Background, Folder, GATED, eventually, outcomes};
 
@@ -157,29 +157,17 @@ fn an_agent_that_leaves_is_no_longer_counted() {
 #[test]
 fn offers_that_time_out_cost_no_retry() {
     let cluster = Cluster::start(Plan { variables: &[("MESOS_OFFER_TIMEOUT", "1secs")], ..USUAL });
-    let (folder, run) = three_of_six(&cluster.url);
-    // Frozen, it sits on its offers until they are rescinded.
-    let second = Folder::with(json!([{"cmd": "sleep 0.5", "cpu": 3, "watts": 0, "inst": 8}]));
-    let frozen = second.start(&format!("run w.json --master {} --name frozen", cluster.url));
-    eventually("it launches", || !tasks_of(&cluster.state(), "frozen").is_empty());
-    frozen.signal(Signal::STOP);
-    std::thread::sleep(Duration::from_secs(5));
-    let rescinded = master_counter(&cluster, "offers/rescinded");
-    frozen.stop(Signal::CONT).expect(0).says("8 of 8 finished");
-    assert!(rescinded > 0.0);
-    assert_each_ran_once(&folder, run);
-}
-
-/// Summed over frameworks.
-fn master_counter(cluster: &Cluster, suffix: &str) -> f64 {
-    let metrics = crate::master::request(&format!("http://{}/metrics/snapshot", cluster.url), None);
-    metrics
-        .as_object()
-        .unwrap()
-        .iter()
-        .filter(|(name, _)| name.ends_with(suffix))
-        .filter_map(|(_, count)| count.as_f64())
-        .sum()
+    let [blocker, folder] = [2, 4].map(|inst| Folder::with(json!([{"cmd": GATED, "cpu": 4, "inst": inst}])));
+    let _blocking = blocker.start(&format!("run w.json --master {} --name blocker", cluster.url));
+    blocker.await_starts(2);
+    let run = folder.start(&format!("run w.json --master {} --json", cluster.url));
+    run.await_saying("hosts are full");
+    // Frozen, it sits on the offers that now come until they are rescinded.
+    run.signal(Signal::STOP);
+    blocker.open_gate();
+    folder.open_gate();
+    eventually("offers are rescinded", || cluster.metric("/offers/rescinded") >= 4.0);
+    assert_eq!((outcomes(&run.stop(Signal::CONT).expect(0).json()), folder.logged("start")), ([4, 0, 0], 4));
 }
 
 #[test]
