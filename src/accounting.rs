@@ -43,14 +43,14 @@ impl Ledger {
         let milliwatts = attempt.need.watts.thousandths();
         self.steps.push((attempt.launched, milliwatts));
         self.steps.extend(attempt.ended.map(|ended| (ended, -milliwatts)));
-        self.last = self.last.max(attempt.ended.unwrap_or(attempt.launched));
+        self.last = self.last.max(attempt.ended.unwrap_or(Time(i64::MAX)));
         match attempt.basis {
             Basis::Declared => self.totals.attempts_with_declared_watts += 1,
             Basis::Assumed => self.totals.attempts_with_assumed_watts += 1,
         }
     }
 
-    /// When the last attempt ended.
+    /// When the last attempt ended: never, if one has not.
     pub fn last(&self) -> Time {
         self.last
     }

@@ -101,11 +101,12 @@ fn ctrl_c_stops_tasks_gently_and_resuming_keeps_the_budget() {
     let folder = Folder::with(
         json!([{"cmd": format!("trap 'echo end by signal >>log; exit' TERM; {GATED}"), "watts": 60, "inst": 3}]),
     );
-    let run = folder.start("run w.json --power-budget 100");
+    folder.write("wattpack.toml", "power_budget = 100");
+    let run = folder.start("run w.json");
     folder.await_starts(1);
     run.stop(Signal::INT).expect(130).says("To resume: wattpack run w.json");
     assert_eq!(folder.logged("end by signal"), 1);
-    folder.write("wattpack.toml", "power_budget = 999");
+    folder.write("wattpack.toml", "power_budget = 999\nmaster = 'not an address'");
     folder.open_gate();
     assert_eq!(outcomes(&folder.json("run w.json")), [3, 0, 0]);
     assert_eq!(folder.most_at_once(), 1);
@@ -134,6 +135,27 @@ fn retry_failed_runs_only_what_did_not_finish_even_from_a_mended_file() {
     folder.set_tasks(tasks("true"));
     assert_eq!(outcomes(&folder.json("run w.json --retry-failed")), [5, 0, 0]);
     assert_eq!((folder.logged("start"), folder.logged("start 2")), (5, 2));
+}
+
+#[test]
+fn retry_failed_knows_unnamed_tasks_by_what_they_run_and_looks_back_through_earlier_retries() {
+    let [a, b, c] = ["a", "b", "c"].map(|word| json!({"cmd": format!("echo start {word} >>log")}));
+    let folder = Folder::with(json!([a, {"cmd": "false"}, c]));
+    folder.run("run w.json").expect(1);
+    for tasks in [json!([b, c]), json!([a, b, c, c])] {
+        folder.set_tasks(tasks);
+        folder.run("run w.json --retry-failed").expect(0);
+    }
+    assert_eq!(["a", "b", "c"].map(|word| folder.logged(&format!("start {word}"))), [1, 1, 2]);
+}
+
+#[test]
+fn tasks_past_the_limit_on_open_files_wait_their_turn() {
+    let folder =
+        Folder::with(json!([{"cmd": "sleep 0.2; test $(ulimit -n) = 40", "cpu": 0.001, "ram": 1, "inst": 30}]));
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", "ulimit -Sn 40; ulimit -Hn 70; exec \"$0\" run w.json", env!("CARGO_BIN_EXE_wattpack")]);
+    Ended::from(limited.current_dir(folder.path("")).output().unwrap()).expect(0);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Plan, USUAL};
-use crate::master::tasks_of;
+use crate::master::{list, tasks_of};
 use crate::support::program::{Folder, eventually};
 
 fn image() -> String {
@@ -61,6 +61,10 @@ fn the_master_accepts_an_image_for_its_own_containerizer() {
 fn images_run_on_this_machine_and_no_container_outlives_a_sigkill() {
     let folder = Folder::new();
     assert_containers_ran(&folder, "");
+    folder.set_tasks(json!([{"image": image(), "cmd": "exit 125"}, {"image": image(), "network": "no-such-network"}]));
+    let attempts = folder.run("run w.json --json").expect(1).json()["attempts"].clone();
+    let states: Vec<_> = list(&attempts).iter().map(|attempt| &attempt["state"]).collect();
+    assert_eq!(states, ["failed", "launch_failed", "launch_failed", "launch_failed"]);
     folder.set_tasks(json!([{"image": image(), "cmd": "echo start >>/out/log; sleep 999", "volumes": [".:/out"]}]));
     let run = folder.start("run w.json");
     folder.await_starts(1);

@@ -139,6 +139,22 @@ fn the_watts_of_a_lost_agent_count_until_it_is_forgotten() {
 }
 
 #[test]
+fn a_cancelled_task_on_a_lost_agent_is_not_retried_until_the_agent_is_forgotten() {
+    let mut cluster = Cluster::start(Plan { variables: QUICK_TO_GIVE_UP, ..USUAL });
+    let folder = Folder::with(json!([{"cmd": GATED, "at_most_once": true}]));
+    let run = folder.start(&format!("run w.json --master {} --json", cluster.url));
+    let host = host_of_first(&folder);
+    cluster.kill(&host);
+    run.await_saying("is unreachable");
+    folder.run("cancel").expect(0).says("may still run");
+    assert!(run.wait().expect(1).json()["makespan_s"].as_f64() > Some(1.0));
+    folder.run("run w.json --retry-failed").expect(2).says(&format!("wattpack forget {host}"));
+    folder.run(&format!("forget {host}")).expect(0);
+    folder.open_gate();
+    folder.run("run w.json --retry-failed").expect(0);
+}
+
+#[test]
 fn an_agent_that_leaves_is_no_longer_counted() {
     let (cluster, folder) = (Cluster::start(USUAL), Folder::with(json!([{"cmd": GATED, "watts": 100}])));
     let run = folder.start(&format!("run w.json --master {} --power-budget 250", cluster.url));

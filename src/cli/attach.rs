@@ -107,7 +107,7 @@ impl Attached {
         }
         let now = self.driver.clock.now();
         self.run.ended = Some(now);
-        Ok(self.driver.scheduler.store.end_run(self.run.id, now, torn_down.is_ok())?)
+        Ok(self.driver.scheduler.store.end_run(self.run.id, now, self.on_mesos && torn_down.is_ok())?)
     }
 
     /// Stops taking commands.

@@ -103,7 +103,8 @@ fn write_status(out: &mut dyn Write, mut status: Status<'_>, context: &Context, 
         let host = show::shell_word(host);
         writeln!(
             out,
-            "{host} is unreachable, and its watts are counted. If it is off for good: wattpack forget {host}"
+            "{host} is unreachable, and its watts are counted. If it is off for good: wattpack forget {host}{}",
+            attach::state_flag(context)
         )?;
     }
     if status.tasks.len() > MOST_TASKS {

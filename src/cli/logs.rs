@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::failure::{Exit, Failure};
 use super::inspect::{Phase, look, open_run};
-use super::options::{Context, Layers};
+use super::options::Context;
 use super::progress::say;
 use super::show;
 use crate::cluster::{Cluster, Stream};
@@ -70,22 +70,25 @@ pub async fn logs(context: &Context, number: Option<RunId>, selection: Selection
     let workload = store.workload(run.id)?;
     let task =
         find_task(workload.tasks.iter().map(|task| task.name.as_str()), &selection.task).map_err(Failure::usage)?;
-    let layers = if run.cluster.is_empty() { Layers::of(&run)? } else { context.layers.resuming(&run)? };
+
     let mut reader = Reader {
-        cluster: layers.cluster(&context.state)?,
+        cluster: context.layers.resuming(&run)?.cluster(&context.state)?,
         json: context.json,
         headings: selection.instance.is_none() && workload.tasks[task as usize].instances > 1,
         offsets: HashMap::new(),
         last_heading: None,
         closed: false,
     };
-    let (mut pieces, mut exit) = (Vec::new(), Exit::Success);
+    let (mut pieces, mut exit, mut warned) = (Vec::new(), Exit::Success, false);
     let (mut reading, mut done) = (BTreeMap::new(), HashSet::new());
     loop {
         // Asked before reading, so that the last read has all the output.
         let mut more = selection.follow && {
             let (phase, answer) = look(context, &store, &run, Some(selection.task.clone())).await?;
             let runs_on = phase == Phase::Live || phase == Phase::Detached && !run.cluster.is_empty();
+            if runs_on && phase == Phase::Detached && !std::mem::replace(&mut warned, true) {
+                say("The run has no scheduler, so the task's end will not be noticed: Ctrl-C stops following");
+            }
             runs_on && answer.tasks.iter().any(|task| task.counts.open() > 0)
         };
         let attempts = store.attempts_of(run.id, task)?;

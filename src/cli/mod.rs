@@ -7,6 +7,7 @@ mod logs;
 mod options;
 mod plan;
 mod progress;
+mod retry;
 mod run;
 mod show;
 mod steer;

@@ -163,10 +163,14 @@ impl Layers {
         Ok(serde_json::from_str(&run.settings).map_err(|error| StoreError::Damaged(error.to_string()))?)
     }
 
-    /// A flag of then beats the config file of now, so leaving out `--power-budget` never lifts a limit.
+    /// A flag of then beats the config file of now, and only a flag can change the master or raise the budget.
     pub fn resuming(&self, run: &RunInfo) -> Result<Self, Failure> {
         let then = Self::of(run)?;
-        Ok(Self { given: self.given.or(&then.given)?, configured: self.configured.or(&then.configured)?, ..then })
+        let power_budget =
+            [&self.configured, &then.configured].into_iter().filter_map(|layer| layer.power_budget).min();
+        let configured =
+            Options { master: then.configured.master.clone(), power_budget, ..self.configured.or(&then.configured)? };
+        Ok(Self { given: self.given.or(&then.given)?, configured, ..then })
     }
 
     pub fn to_stored(&self) -> Result<String, Failure> {

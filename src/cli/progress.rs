@@ -57,7 +57,7 @@ pub struct Progress {
 impl Progress {
     pub fn new(run: RunId, clock: Clock, started: Time) -> Self {
         let style =
-            ProgressStyle::with_template("{prefix} [{bar:16}] {wide_msg}").map(|style| style.progress_chars("=> "));
+            ProgressStyle::with_template("[{wide_bar}] {prefix}\n{msg}").map(|style| style.progress_chars("=> "));
         let bar =
             SCREEN.add(ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())));
         let next_look = clock.now() + Span::from_thousandths(200);

@@ -1,18 +1,17 @@
 //! `run`: starting a run or resuming one, and seeing it to its end.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use super::attach::{self, Attached, Waited, how_to_go_on, state_flag};
 use super::failure::{Exit, Failure};
 use super::options::{Context, Layers};
 use super::progress::say;
-use super::{show, summary};
+use super::{retry, show, summary};
 use crate::cluster::{Cluster, Identity};
 use crate::driver::Clock;
 use crate::input::Source;
 use crate::scheduler::Scheduler;
-use crate::store::{Carried, NewRun, RunInfo, Store};
+use crate::store::{NewRun, RunInfo, Store};
 use crate::text::printable;
 use crate::workload::Workload;
 
@@ -38,13 +37,9 @@ pub async fn run(context: &Context, file: &Path, mode: Mode) -> Result<Exit, Fai
     let early = early.map(|source| Prepared::new(context, context.layers.clone(), source)).transpose()?;
 
     let mut store = Store::open(&context.state)?;
-    let mut latest = store.run(None)?;
-    // An unfinished run that has launched nothing does not stand in the way of another.
-    if let (Some(run @ RunInfo { ended: None, .. }), Some(source)) = (&latest, &source)
-        && source.text != store.source(run.id)?.text
-        && store.discard_if_unstarted(run.id)?
-    {
-        latest = store.run(None)?;
+    let latest = store.run(None)?;
+    if let Some(last) = latest.as_ref().filter(|_| mode.retry_failed) {
+        retry::refuse_if_in_doubt(context, &store, last)?;
     }
     let clock = Clock::start();
     let (run, prepared) = match (latest, &source) {
@@ -107,31 +102,30 @@ async fn begin(
     retried: Option<&RunInfo>,
     clock: Clock,
 ) -> Result<(RunInfo, Prepared), Failure> {
-    let carried = retried.map(|last| carry_over(store, last, &prepared.workload)).transpose()?.unwrap_or_default();
+    let carried =
+        retried.map(|last| retry::carry_over(store, last, &prepared.workload)).transpose()?.unwrap_or_default();
     // A stored id may be from another master. If its framework is on this one, its tag finds it.
     prepared.join(Identity { framework: None, ..attach::identity(store)? }).await?;
-    let (settings, started) = (prepared.layers.to_stored()?, clock.now());
+    let (settings, retry_of, started) = (prepared.layers.to_stored()?, retried.map(|last| last.id), clock.now());
     let id = store.create_run(NewRun {
         source,
         cluster: &prepared.place,
         settings: &settings,
+        retry_of,
         started,
         carried: &carried,
     })?;
-    let run =
-        RunInfo { id, file: source.name.clone(), cluster: prepared.place.clone(), settings, started, ended: None };
+    let run = RunInfo {
+        id,
+        file: source.name.clone(),
+        cluster: prepared.place.clone(),
+        settings,
+        retry_of,
+        started,
+        ended: None,
+    };
     prepared.announce("Starting", &run)?;
     Ok((run, prepared))
-}
-
-/// Tasks are matched by name, so the file may have been mended in between.
-fn carry_over(store: &Store, last: &RunInfo, workload: &Workload) -> Result<Vec<Carried>, Failure> {
-    let earlier = store.workload(last.id)?;
-    let earlier: HashMap<_, _> = earlier.tasks.iter().zip(0..).map(|(task, position)| (&task.name, position)).collect();
-    let carried = workload.tasks.iter().zip(0..).filter_map(|(task, to_task)| {
-        Some(Carried { from_run: last.id, from_task: *earlier.get(&task.name)?, to_task, instances: task.instances })
-    });
-    Ok(carried.collect())
 }
 
 async fn resume(

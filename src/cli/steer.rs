@@ -30,16 +30,22 @@ pub async fn cancel(context: &Context, task: Option<String>) -> Result<Exit, Fai
         return Ok(Exit::Interrupted);
     }
     let began = Instant::now();
-    let (state, counts) = loop {
+    let (state, counts, unreachable) = loop {
         let (state, answer) = look(context, &store, &run, task.clone()).await?;
         let counts = answer.tasks.first().filter(|_| task.is_some()).map_or(answer.status.counts, |task| task.counts);
         // The next `run` can start only once this one has let go of the state.
         let settled = counts.running == 0 && answer.status.counts.open() > 0;
         if state != Phase::Live || settled || began.elapsed() > PATIENCE {
-            break (state, counts);
+            break (state, counts, answer.status.unreachable_hosts);
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
     };
+    for host in unreachable {
+        super::progress::say(format_args!(
+            "{} is unreachable: what ran there may still run, until it returns",
+            quoted(&host)
+        ));
+    }
     let subject = task.as_deref().map_or_else(|| format!("Run {}", run.id), quoted);
     let news = if run.ended.is_some() { "had already ended" } else { "is cancelled" };
     match context.json {
@@ -82,8 +88,6 @@ async fn cancel_detached(context: &Context, request: &Request) -> Result<Waited,
     if run.ended.is_some() {
         return Ok(Waited::Done);
     }
-    // A master that the config file has gained since is not this run's.
-    let layers = if run.cluster.is_empty() { Layers::of(&run)? } else { layers };
     let moved = layers.place()? != run.cluster;
     let mut cluster = layers.cluster(&context.state)?;
     let unconfirmed = |failure: Failure| {

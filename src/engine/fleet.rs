@@ -187,7 +187,7 @@ impl Engine {
         let first = !self.fleet.is_surveyed();
         (self.fleet.surveyed, self.fleet.surveying, self.fleet.elsewhere) = (Some(self.now), false, elsewhere);
         if !std::mem::replace(&mut self.fleet.ever_surveyed, true) {
-            self.out.notices.extend(self.settings.figures.unused(&hosts).into_iter().map(Notice::UnusedFigures));
+            self.note_unused_figures(&hosts);
         }
         for host in &mut hosts {
             if let Err(fault) = self.settings.figures.complete(host, self.settings.budget) {

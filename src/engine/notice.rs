@@ -17,6 +17,7 @@ pub enum Notice {
     Avoiding { host: Arc<str>, span: Span },
     OverBudget(Load),
     UnusedFigures(String),
+    UnusedClasses { task: String },
     CannotStore(String),
 }
 
@@ -36,12 +37,12 @@ impl fmt::Display for Notice {
             ),
             Self::Unfit { task, reason, grace: Span::ZERO } => write!(f, "{} {reason}", quoted(task)),
             Self::Unfit { task, reason, grace } => {
-                write!(f, "{} {reason}; it is given up in {grace} unless an agent joins", quoted(task))
+                write!(f, "{} {reason}; it is given up in {grace} unless the cluster changes", quoted(task))
             }
             Self::Unreachable { host, grace } => write!(
                 f,
                 "{host} is unreachable. Its tasks are replaced in {grace}, except those that are `at_most_once`. \
-                 Their watts stay counted: if the host is off for good, run `wattpack forget {host}`",
+                 Their watts stay counted: if the host is off for good, run `wattpack forget {host}` on this state folder",
                 host = printable(host)
             ),
             Self::Avoiding { host, span } => {
@@ -59,6 +60,9 @@ impl fmt::Display for Notice {
             ),
             Self::CannotStore(cause) => {
                 write!(f, "the state cannot be written ({cause}): running tasks go on, and nothing starts until it can")
+            }
+            Self::UnusedClasses { task } => {
+                write!(f, "no host has any class that `class_to_watts` of {} names", quoted(task))
             }
             Self::UnusedFigures(table) => write!(f, "{table} in the config file matches no host"),
         }

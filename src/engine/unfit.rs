@@ -1,7 +1,10 @@
 //! Tasks that no host, or no share of the budget, could ever take.
 
+use std::collections::HashSet;
+
 use super::timers::Timer;
 use super::{Closure, Engine, Notice};
+use crate::host::Host;
 use crate::placement::{Explainer, Site, TaskKey};
 use crate::units::Span;
 
@@ -44,6 +47,16 @@ impl Engine {
         for (key, instance) in shunning {
             self.release(key, instance);
         }
+    }
+
+    /// A misspelt class or host would otherwise drop a figure in silence.
+    pub(super) fn note_unused_figures(&mut self, hosts: &[Host]) {
+        self.out.notices.extend(self.settings.figures.unused(hosts).into_iter().map(Notice::UnusedFigures));
+        let classes: HashSet<_> = hosts.iter().filter_map(Host::class).collect();
+        let tasks = self.runs.values().flat_map(|run| &run.tasks).map(|progress| &progress.task);
+        let by_class = tasks.filter(|task| !classes.is_empty() && !task.class_watts.is_empty());
+        let unmatched = by_class.filter(|task| !task.class_watts.keys().any(|class| classes.contains(class.as_str())));
+        self.out.notices.extend(unmatched.take(10).map(|task| Notice::UnusedClasses { task: task.name.clone() }));
     }
 
     pub(super) fn give_up(&mut self, key: TaskKey) {

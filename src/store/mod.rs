@@ -64,6 +64,7 @@ pub struct RunInfo {
     pub cluster: String,
     /// The caller's own, for resuming.
     pub settings: String,
+    pub retry_of: Option<RunId>,
     pub started: Time,
     pub ended: Option<Time>,
 }
@@ -73,6 +74,7 @@ pub struct NewRun<'a> {
     pub source: &'a Source,
     pub cluster: &'a str,
     pub settings: &'a str,
+    pub retry_of: Option<RunId>,
     pub started: Time,
     pub carried: &'a [Carried],
 }
@@ -105,8 +107,8 @@ impl Store {
     pub fn create_run(&mut self, run: NewRun<'_>) -> Result<RunId> {
         let transaction = self.db.transaction()?;
         let id: RunId = transaction.query_row(
-            "INSERT INTO runs (cluster, settings, started) VALUES (?, ?, ?) RETURNING id",
-            params![run.cluster, run.settings, run.started],
+            "INSERT INTO runs (cluster, settings, retry_of, started) VALUES (?, ?, ?, ?) RETURNING id",
+            params![run.cluster, run.settings, run.retry_of, run.started],
             |row| row.get(0),
         )?;
         transaction.execute("INSERT INTO workloads VALUES (?, ?, ?)", params![id, run.source.name, run.source.text])?;
@@ -123,12 +125,6 @@ impl Store {
             .execute(&format!("DELETE FROM hosts WHERE id NOT IN (SELECT host FROM attempts WHERE {LIVE})"), [id])?;
         transaction.commit()?;
         Ok(id)
-    }
-
-    /// Removes a run that has launched nothing, and says whether it was such a one.
-    pub fn discard_if_unstarted(&mut self, run: RunId) -> Result<bool> {
-        let discard = "DELETE FROM runs WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM attempts WHERE run = ?1)";
-        Ok(self.db.execute(discard, [run])? > 0)
     }
 
     /// Lets the instances of an unfinished run that failed, or were not run, start again.
@@ -158,11 +154,11 @@ impl Store {
 
     /// The run with this id or, given none, the latest.
     pub fn run(&self, id: Option<RunId>) -> Result<Option<RunInfo>> {
-        let select = "SELECT id, file, cluster, settings, started, ended FROM runs JOIN workloads ON run = id
+        let select = "SELECT id, file, cluster, settings, retry_of, started, ended FROM runs JOIN workloads ON run = id
                       WHERE id = coalesce(?, id) ORDER BY id DESC LIMIT 1";
         let info = self.db.query_row(select, [id], |row| {
-            let (id, file, cluster, settings, started, ended) = row.try_into()?;
-            Ok(RunInfo { id, file, cluster, settings, started, ended })
+            let (id, file, cluster, settings, retry_of, started, ended) = row.try_into()?;
+            Ok(RunInfo { id, file, cluster, settings, retry_of, started, ended })
         });
         Ok(info.optional()?)
     }
@@ -189,10 +185,15 @@ impl Store {
         if !all_belong {
             return Err(StoreError::Damaged("a record does not belong to its run's workload".into()));
         }
-        let attempts = self.all(&format!("SELECT * FROM attempts WHERE {LIVE}"), [id], rows::attempt)?;
+        let attempts = self.live_attempts(id)?;
         let hosts = self.all("SELECT host FROM hosts", [], |row| Ok(row.get::<_, Json<_>>(0)?.0))?;
         let last_attempt: Option<i64> = snapshot.query_row("SELECT max(id) FROM attempts", [], |row| row.get(0))?;
         Ok(Saved { runs: vec![run], attempts, hosts, last_attempt: last_attempt.unwrap_or(0) as AttemptId })
+    }
+
+    /// The attempts that may still run on a run's cluster.
+    pub fn live_attempts(&self, run: RunId) -> Result<Vec<Attempt>> {
+        self.all(&format!("SELECT * FROM attempts WHERE {LIVE}"), [run], rows::attempt)
     }
 
     /// Visits the instances of a run that have been tried, by task and index.

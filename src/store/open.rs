@@ -72,7 +72,7 @@ impl Store {
 }
 
 fn private_file(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 fn blank() -> rusqlite::Result<Connection> {
@@ -87,6 +87,7 @@ fn blank() -> rusqlite::Result<Connection> {
 fn create(path: &Path) -> io::Result<()> {
     let draft = path.with_extension("new");
     let file = private_file(&draft)?;
+    file.set_len(0)?;
     let mut db = blank().map_err(io::Error::other)?;
     io::Write::write_all(&mut &file, &db.serialize(rusqlite::MAIN_DB).map_err(io::Error::other)?)?;
     file.sync_all()?;

@@ -10,19 +10,21 @@ CREATE TABLE runs (
     -- The master's address without any password, or '' for this machine.
     cluster TEXT NOT NULL,
     settings TEXT NOT NULL,
+    -- The run whose unfinished instances this one runs.
+    retry_of INTEGER REFERENCES runs,
     started INTEGER NOT NULL,
     ended INTEGER
 ) STRICT;
 
 CREATE TABLE workloads (
-    run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    run INTEGER PRIMARY KEY REFERENCES runs,
     file TEXT NOT NULL,
     text TEXT NOT NULL
 ) STRICT;
 
 -- Only those that have been tried. `task` is a position in the workload.
 CREATE TABLE instances (
-    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    run INTEGER NOT NULL REFERENCES runs,
     task INTEGER NOT NULL,
     instance INTEGER NOT NULL,
     standing TEXT NOT NULL,
@@ -33,7 +35,7 @@ CREATE TABLE instances (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE closures (
-    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    run INTEGER NOT NULL REFERENCES runs,
     task INTEGER NOT NULL,
     closure TEXT NOT NULL,
     PRIMARY KEY (run, task)
@@ -73,7 +75,7 @@ CREATE TABLE hosts (
 ) STRICT;
 
 CREATE TABLE loads (
-    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    run INTEGER NOT NULL REFERENCES runs,
     at INTEGER NOT NULL,
     load TEXT NOT NULL,
     PRIMARY KEY (run, at)

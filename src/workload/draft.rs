@@ -129,7 +129,8 @@ impl<'a> Draft<'a> {
     }
 }
 
-pub(super) fn default_name(position: usize) -> String {
+/// The name of a task that gives none.
+pub fn default_name(position: usize) -> String {
     format!("task-{}", position + 1)
 }
 

@@ -2,6 +2,7 @@
 
 mod dependencies;
 mod draft;
+mod fingerprint;
 mod read;
 mod schema;
 
@@ -10,6 +11,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use draft::default_name;
+pub use fingerprint::Fingerprint;
 pub use schema::schema;
 
 use crate::host::Host;

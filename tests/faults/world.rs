@@ -60,6 +60,7 @@ impl World {
                 source: &scenario.source,
                 cluster: "model",
                 settings: "",
+                retry_of: None,
                 started: Time(0),
                 carried: &[],
             })

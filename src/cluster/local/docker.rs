@@ -8,7 +8,7 @@ use super::machine::Lease;
 use crate::text::abridged;
 use crate::workload::Program;
 
-/// The status with which `docker run` reports a failure of its own.
+/// The status with which `docker run` reports a failure of its own. A container can exit with it too.
 pub(super) const OWN_FAILURE: i32 = 125;
 
 /// Why Docker cannot be used here, if it cannot.
@@ -26,7 +26,7 @@ pub(super) fn trouble() -> Option<&'static str> {
 /// Makes `job` run in a container called `name`.
 pub(super) fn wrap(job: &mut Job, image: &str, program: &Program, lease: &Lease, name: String) {
     let network = program.network.as_deref().unwrap_or("bridge");
-    let mut argv: Vec<String> = ["docker", "run", "--rm"].map(Into::into).into();
+    let mut argv: Vec<String> = ["docker", "run"].map(Into::into).into();
     argv.push(format!("--name={name}"));
     argv.push(format!("--network={network}"));
     // Docker takes no less than these.
@@ -55,10 +55,19 @@ pub(super) fn wrap(job: &mut Job, image: &str, program: &Program, lease: &Lease,
     (job.argv, job.container) = (argv, Some(name));
 }
 
+pub(super) fn has_started(name: &str) -> bool {
+    let state = Command::new("docker").args(["inspect", "--format={{.State.Status}}", name]).output();
+    state.is_ok_and(|state| state.status.success() && !state.stdout.starts_with(b"created"))
+}
+
 /// A container belongs to the daemon, so killing the client does not end it.
 pub(super) fn remove(name: &str) {
     let mut command = Command::new("docker");
     // It fails if the container is gone already.
-    let _ =
-        command.args(["rm", "--force", name]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    let _ = command
+        .args(["rm", "--force", "--volumes", name])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status();
 }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, SystemTime};
 
-use rustix::process::{Pid, Signal, WaitStatus};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitStatus};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
 use tokio::net::unix::pipe::Receiver;
@@ -26,7 +26,6 @@ use crate::units::Span;
 
 /// Without "wattpack" in it, so that `pkill wattpack` leaves the keepers to clean up.
 pub(super) const PROGRAM_NAME: &str = "task-keeper";
-pub(super) const LOCK_VARIABLE: &str = "TASK_KEEPER_LOCK";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Job {
@@ -62,12 +61,15 @@ pub fn serve_if_asked() {
     }
 }
 
+/// Its arguments are the lock file of the pool, and the limit on open files for tasks.
 async fn serve() -> io::Result<()> {
     // Out of the terminal's reach: Ctrl-C is for wattpack to handle.
     rustix::process::setsid()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let lock = File::options().write(true).open(std::env::var_os(LOCK_VARIABLE).unwrap_or_default())?;
+    let lock = File::options().write(true).open(std::env::args_os().nth(1).unwrap_or_default())?;
     lock.lock_shared()?;
+    let current = std::env::args_os().nth(2).and_then(|files| files.to_str()?.parse().ok());
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current, ..rustix::process::getrlimit(Resource::Nofile) })?;
     let mut orders = Orders {
         lines: BufReader::new(Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?).lines(),
         terminate: unix::signal(SignalKind::terminate())?,
@@ -109,7 +111,7 @@ fn tell(news: &News) {
 
 fn spawn(job: &Job) -> io::Result<Child> {
     let mut command = Command::new(&job.argv[0]);
-    command.args(&job.argv[1..]).env_remove(LOCK_VARIABLE).envs(&job.env).current_dir(&job.directory).process_group(0);
+    command.args(&job.argv[1..]).envs(&job.env).current_dir(&job.directory).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
@@ -150,9 +152,10 @@ async fn supervise(job: &Job, mut child: Child, orders: &mut Orders, child_ended
         }
     }
     processes::kill_all();
-    if let Some(name) = job.container.as_ref().filter(|_| status.and_then(WaitStatus::exit_status) != Some(0)) {
-        docker::remove(name);
-    }
+    let code = status.and_then(WaitStatus::exit_status);
+    let launched =
+        job.container.as_ref().is_none_or(|name| code != Some(docker::OWN_FAILURE) || docker::has_started(name));
+    job.container.as_deref().into_iter().for_each(docker::remove);
 
     all_dead.send_replace(true);
     for mut copy in copies {
@@ -167,15 +170,15 @@ async fn supervise(job: &Job, mut child: Child, orders: &mut Orders, child_ended
             () = farewell => {}
         }
     }
-    (!dismissed).then(|| verdict(job, status, kill_at.is_some()))
+    (!dismissed).then(|| verdict(job, status, launched, kill_at.is_some()))
 }
 
-fn verdict(job: &Job, status: Option<WaitStatus>, stopped: bool) -> News {
+fn verdict(job: &Job, status: Option<WaitStatus>, launched: bool, stopped: bool) -> News {
     let code = status.and_then(WaitStatus::exit_status);
     let (ending, subject) = match (code, &job.container) {
         _ if stopped => return News::Ended(Ending::Killed, "stopped".into()),
         (Some(0), _) => (Ending::Finished, "Command"),
-        (Some(docker::OWN_FAILURE), Some(_)) => (Ending::LaunchFailed, "Docker"),
+        _ if !launched => (Ending::LaunchFailed, "Docker"),
         (_, Some(_)) => (Ending::Failed, "Container"),
         (_, None) => (Ending::Failed, "Command"),
     };

@@ -163,7 +163,9 @@ impl Cluster for Local {
             Call::Accept { launches, refuse, .. } => {
                 for launch in launches {
                     if let Err(error) = self.start(&launch) {
-                        self.end(launch.attempt.id, Ending::LaunchFailed, error.to_string());
+                        // If files or processes have run out, the end of another attempt will free some.
+                        let ending = if self.leases.len() > 1 { Ending::Dropped } else { Ending::LaunchFailed };
+                        self.end(launch.attempt.id, ending, error.to_string());
                     }
                 }
                 self.refuse(refuse);

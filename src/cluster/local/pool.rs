@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant, SystemTime};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
-use super::keeper::{Job, LOCK_VARIABLE, News, Order, PROGRAM_NAME};
+use super::keeper::{Job, News, Order, PROGRAM_NAME};
 use crate::engine::{AttemptId, Ending};
 
 type Keeper = UnboundedSender<(AttemptId, Order)>;
@@ -22,6 +22,8 @@ type NewsSender = UnboundedSender<(AttemptId, News)>;
 pub(super) struct Pool {
     /// Every keeper holds a shared lock on this file, and touches it as it goes.
     lock: PathBuf,
+    /// The limit on open files that we were started with, which tasks are to have too.
+    usual_files: Option<u64>,
     free: Vec<Keeper>,
     busy: HashMap<AttemptId, Keeper>,
     news: (NewsSender, UnboundedReceiver<(AttemptId, News)>),
@@ -30,7 +32,17 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn new(lock: PathBuf) -> Self {
-        Self { lock, free: Vec::new(), busy: HashMap::new(), news: unbounded_channel(), relays: JoinSet::new() }
+        // Each keeper takes three. If this fails, attempts past the limit wait their turn.
+        let Rlimit { current: usual_files, maximum } = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        Self {
+            lock,
+            usual_files,
+            free: Vec::new(),
+            busy: HashMap::new(),
+            news: unbounded_channel(),
+            relays: JoinSet::new(),
+        }
     }
 
     /// Waits until nothing of an earlier process runs, and says when that ended.
@@ -68,7 +80,7 @@ impl Pool {
     fn hire(&mut self) -> io::Result<Keeper> {
         // This path works even after the program's file has been replaced.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0(PROGRAM_NAME).env(LOCK_VARIABLE, &self.lock);
+        command.arg0(PROGRAM_NAME).arg(&self.lock).args(self.usual_files.map(|files| files.to_string()));
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (keeper, orders) = unbounded_channel();
         self.relays.spawn(relay(child, orders, self.news.0.clone()));
