@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::host::{Host, Limit};
+use crate::resources::Resources;
 use crate::text::quoted;
-use crate::units::Watts;
+use crate::units::{Time, Watts};
 
 /// Everything that counts against the budget.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,10 +25,23 @@ impl Load {
         self.idle + self.others + self.ours
     }
 
+    /// What the budget leaves once idle draw is paid for.
+    pub fn for_tasks(&self) -> Watts {
+        self.budget.map_or(Watts::UNLIMITED, |budget| budget - self.idle)
+    }
+
     /// What new launches may add.
     pub fn headroom(&self) -> Watts {
         self.budget.map_or(Watts::UNLIMITED, |budget| budget - self.total())
     }
+}
+
+/// What a run's tasks have to work within, from a moment until the budget, the hosts or other frameworks' draw change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Level {
+    pub at: Time,
+    pub load: Load,
+    pub capacity: Resources,
 }
 
 /// Figures for hosts that do not report their own.

@@ -97,6 +97,11 @@ impl Resources {
             .min_by(|a, b| a.1.total_cmp(&b.1))
     }
 
+    /// The fraction of each resource of `whole`, in the order of [`Resource::ALL`].
+    pub fn shares_of(&self, whole: &Self) -> [f64; Resource::ALL.len()] {
+        Resource::ALL.map(|resource| self.thousandths(resource) as f64 / whole.thousandths(resource).max(1) as f64)
+    }
+
     pub fn each_min(self, other: Self) -> Self {
         each!(self, other, Ord::min, Ord::min)
     }

@@ -249,6 +249,15 @@ impl From<Duration> for Span {
     }
 }
 
+/// Joules, in a unit that suits their number.
+pub fn energy(joules: f64) -> String {
+    match joules {
+        ..1e3 => format!("{joules:.0} J"),
+        ..1e6 => format!("{:.2} kJ", joules / 1e3),
+        _ => format!("{:.2} kWh", joules / 3.6e6),
+    }
+}
+
 /// A moment, in milliseconds since 1970 or since the start of a simulation.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Time(pub i64);

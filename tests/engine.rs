@@ -45,7 +45,7 @@ impl Scene {
     fn on(tasks: Value, hosts: Vec<Host>, settings: Settings) -> Self {
         let (workload, mut master) = (support::workload(tasks), Master::new(hosts, fate));
         let saved = Saved { runs: vec![Run::new(1, &workload)], ..Saved::default() };
-        let engine = Engine::new(settings, PolicyName::BinPacking.build(None), saved, Time(0));
+        let engine = Engine::new(settings, PolicyName::BinPacking.build(None, Default::default()), saved, Time(0));
         master.subscribe();
         Self {
             engine,

@@ -54,7 +54,12 @@ fn names(policy: &mut dyn Policy, tasks: Value, hosts: Value, limits: Limits<'_>
 fn each_policy_fills_an_offer_in_its_own_order() {
     let tasks = json!([{"name": "mid", "watts": 20}, {"name": "hot", "watts": 30, "inst": 2}, {"name": "cool", "watts": 10, "inst": 2}]);
     let placed = |policy: PolicyName| {
-        names(&mut *policy.build(None), tasks.clone(), json!([{"name": "n", "cpu": 4}]), within(999))
+        names(
+            &mut *policy.build(None, Default::default()),
+            tasks.clone(),
+            json!([{"name": "n", "cpu": 4}]),
+            within(999),
+        )
     };
     assert_eq!(placed(PolicyName::FirstFit), "mid@n");
     assert_eq!(placed(PolicyName::BinPacking), "cool@n cool@n mid@n hot@n");
@@ -66,7 +71,10 @@ fn each_policy_fills_an_offer_in_its_own_order() {
 fn a_high_priority_task_gets_the_budget_even_if_only_a_later_offer_fits_it() {
     let tasks = json!([{"name": "low", "watts": 60}, {"name": "high", "cpu": 4, "watts": 60, "priority": 1}]);
     let hosts = json!([{"name": "small", "cpu": 1}, {"name": "big", "cpu": 4}]);
-    assert_eq!(names(&mut *PolicyName::BinPacking.build(None), tasks, hosts, within(100)), "high@big");
+    assert_eq!(
+        names(&mut *PolicyName::BinPacking.build(None, Default::default()), tasks, hosts, within(100)),
+        "high@big"
+    );
 }
 
 #[test]
@@ -76,7 +84,10 @@ fn an_earmark_binds_equal_priority_and_not_higher() {
     let tasks = json!([{"cpu": 4, "watts": 80}, {"name": "peer", "watts": 10, "inst": 9}, {"name": "boss", "watts": 10, "priority": 1}]);
     let (hosts, limits) =
         (json!([{"name": "a", "cpu": 3}, {"name": "b", "cpu": 3}]), Limits { earmark: Some(&earmark), ..within(110) });
-    assert_eq!(names(&mut *PolicyName::BinPacking.build(None), tasks, hosts, limits), "boss@a peer@b peer@b");
+    assert_eq!(
+        names(&mut *PolicyName::BinPacking.build(None, Default::default()), tasks, hosts, limits),
+        "boss@a peer@b peer@b"
+    );
 }
 
 /// Asks for everything everywhere, in groups of a size.
@@ -189,7 +200,7 @@ proptest! {
     fn the_index_places_what_a_plain_scan_would(workload in workloads(), hosts in clusters(), budget in 0..1500i64) {
         for policy in [PolicyName::FirstFit, PolicyName::BinPacking, PolicyName::MaxMin, PolicyName::MaxGreedymins] {
             for sort in [Sort::Watts, Sort::Cores] {
-                let placed = round(&mut *policy.build(Some(sort)), &workload, &hosts, within(budget));
+                let placed = round(&mut *policy.build(Some(sort), Default::default()), &workload, &hosts, within(budget));
                 prop_assert_eq!(placed, Scan::new(&workload, &hosts, budget).run(policy, sort), "{:?} by {:?}", policy, sort);
             }
         }

@@ -132,6 +132,7 @@ fn the_schema_and_the_reader_agree_on_every_key() {
             "host": "h", "gpus": 1, "disk": 1, "ports": 1, "env": {"A": "b"}, "args": ["x"], "volumes": ["/a:/b:ro"],
             "uris": ["u"], "network": "host", "force_pull": true, "kill_grace": 1, "constraints": {"rack": ["r"]},
             "runtime": 1, "timeout": "2s", "retries": 1, "at_most_once": true, "priority": -1, "after": ["0"],
+        "actual": {"runtime": 2, "watts": "3W"},
         }])),
     );
     let keys = |object: &serde_json::Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();

@@ -46,7 +46,7 @@ pub fn restore(
     let options = layers.merged()?;
     Ok(Engine::new(
         options.settings(!run.cluster.is_empty()),
-        options.policy(),
+        layers.policy()?,
         store.load(run.id, workload)?,
         clock.now(),
     ))

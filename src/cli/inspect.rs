@@ -9,13 +9,14 @@ use super::failure::{Exit, Failure};
 use super::options::Context;
 use super::show;
 use super::summary::{self, AttemptView};
-use crate::accounting::Totals;
 use crate::control::{self, Action, Answer, Request};
 use crate::driver::Clock;
 use crate::engine::{RunStatus, TaskStatus};
+use crate::history::{Outcomes, Totals};
 use crate::placement::RunId;
 use crate::store::{RunInfo, Store};
 use crate::text::{abridged, printable, quoted};
+use crate::workload::Workload;
 
 const MOST_TASKS: usize = 50;
 const MOST_ATTEMPTS: usize = 20;
@@ -81,7 +82,9 @@ struct Status<'a> {
 pub async fn status(context: &Context, number: Option<RunId>) -> Result<Exit, Failure> {
     let (store, run) = open_run(context, number)?;
     let (state, Answer { status, tasks }) = look(context, &store, &run, None).await?;
-    let totals = summary::totals(&store, &run)?;
+    // Totals need neither the tasks' names nor their outcomes.
+    let totals =
+        summary::stored_history(&store, &run, &Workload { tasks: Vec::new() }, Outcomes::default())?.totals()?;
     let status = Status { state, file: &run.file, cluster: show::place(&run.cluster), status, totals, tasks };
     if context.json { show::json(&status) } else { show::print(|out| write_status(out, status, context, &run)) }?;
     Ok(Exit::Success)
@@ -94,7 +97,7 @@ fn write_status(out: &mut dyn Write, mut status: Status<'_>, context: &Context, 
         Phase::Ended => "has ended",
     };
     writeln!(out, "Run {} of {} on {} {phase}", run.id, printable(status.file), status.cluster)?;
-    writeln!(out, "Tasks:  {}", show::counts(status.status.counts))?;
+    writeln!(out, "Tasks:  {}", status.status.counts)?;
     if status.state != Phase::Ended {
         writeln!(out, "Power:  {}", show::load(status.status.power))?;
     }
@@ -147,7 +150,7 @@ pub async fn why(context: &Context, number: Option<RunId>, task: String) -> Resu
 }
 
 fn write_why(out: &mut dyn Write, Why { status, mut attempts, .. }: Why<'_>) -> io::Result<()> {
-    writeln!(out, "{}: {}", quoted(&status.task), show::counts(status.counts))?;
+    writeln!(out, "{}: {}", quoted(&status.task), status.counts)?;
     let fate = if status.counts.waiting > 0 { "waiting" } else { "not run" };
     status.reasons.iter().try_for_each(|why| writeln!(out, "  {} {fate}: {}", why.count, why.reason))?;
     let count = attempts.len();

@@ -7,9 +7,11 @@ mod logs;
 mod options;
 mod plan;
 mod progress;
+mod report;
 mod retry;
 mod run;
 mod show;
+mod simulate;
 mod steer;
 mod summary;
 
@@ -52,8 +54,36 @@ enum Command {
     Plan {
         /// The workload, in JSON
         file: PathBuf,
+        /// With --cluster, use the runtimes that earlier runs have learned
+        #[arg(long)]
+        learned: bool,
         #[command(flatten)]
         shared: Shared,
+    },
+    /// Play a whole run in virtual time, on the hosts of --cluster
+    #[command(mut_args = hide_mesos)]
+    Simulate {
+        #[command(flatten)]
+        trial: simulate::Trial,
+        #[command(flatten)]
+        form: report::Form,
+    },
+    /// Simulate a run under every policy, side by side
+    #[command(mut_args = hide_mesos)]
+    Compare {
+        #[command(flatten)]
+        trial: simulate::Trial,
+    },
+    /// Write one self-contained HTML page, or CSV, for a run
+    #[command(mut_args = hide_settings)]
+    Report {
+        /// Where to write it [default: stdout, or wattpack-run-N.html if that is a terminal]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        form: report::Form,
+        #[command(flatten)]
+        chosen: ChosenRun,
     },
     /// Show where a run stands
     #[command(mut_args = hide_settings)]
@@ -112,6 +142,11 @@ fn hide_settings(arg: Arg) -> Arg {
     arg.hide(is_setting)
 }
 
+fn hide_mesos(arg: Arg) -> Arg {
+    let is_for_mesos = arg.get_help_heading().is_some_and(|heading| heading.contains("Mesos"));
+    arg.hide(is_for_mesos)
+}
+
 pub fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
     progress::start_logging();
@@ -130,7 +165,12 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Run { file, retry_failed, as_started, shared } => {
             run::run(&Context::new(shared)?, &file, run::Mode { retry_failed, as_started }).await
         }
-        Command::Plan { file, shared } => plan::plan(&Context::new(shared)?, &file).await,
+        Command::Plan { file, learned, shared } => plan::plan(&Context::new(shared)?, &file, learned).await,
+        Command::Simulate { trial, form } => simulate::simulate(trial, form).await,
+        Command::Compare { trial } => simulate::compare(trial),
+        Command::Report { output, form, chosen } => {
+            report::report(&Context::new(chosen.shared)?, chosen.run, form, output)
+        }
         Command::Status { chosen } => inspect::status(&Context::new(chosen.shared)?, chosen.run).await,
         Command::Why { task, chosen } => inspect::why(&Context::new(chosen.shared)?, chosen.run, task).await,
         Command::Logs { selection, chosen } => logs::logs(&Context::new(chosen.shared)?, chosen.run, selection).await,

@@ -10,13 +10,13 @@ use super::failure::Failure;
 use crate::cluster::Cluster;
 use crate::cluster::local::Local;
 use crate::cluster::mesos::{self, Address, Containerizer, Credentials, Mesos, Security};
-use crate::engine::Settings;
+use crate::engine::{Runtime, Settings};
 use crate::host::{Host, parse_cluster};
 use crate::input::Source;
 use crate::placement::Policy;
-use crate::placement::policies::{PolicyName, Sort};
+use crate::placement::policies::{Goal, PolicyName, Sort};
 use crate::power::{Figures, HostFigures};
-use crate::store::{RunInfo, StoreError};
+use crate::store::{RunInfo, Store, StoreError};
 use crate::text::abridged;
 use crate::units::{Span, Watts};
 
@@ -52,16 +52,19 @@ pub struct Options {
     /// The idle draw of each host that gives no figure of its own
     #[arg(long, env = "WATTPACK_IDLE_WATTS", value_name = "WATTS", help_heading = SCHEDULING)]
     idle_watts: Option<Watts>,
-    /// How tasks are chosen for hosts [default: bin-packing]
+    /// How tasks are chosen for hosts [default: optimize]
     #[arg(long, env = "WATTPACK_POLICY", ignore_case = true, help_heading = SCHEDULING)]
     policy: Option<PolicyName>,
-    /// What makes a task light or heavy [default: watts]
+    /// What `optimize` aims for [default: makespan]
+    #[arg(long, env = "WATTPACK_GOAL", ignore_case = true, help_heading = SCHEDULING)]
+    goal: Option<Goal>,
+    /// What makes a task light or heavy to Elektron's policies. Alone, it selects bin-packing [default: watts]
     #[arg(long, env = "WATTPACK_SORT", ignore_case = true, help_heading = SCHEDULING)]
-    sort: Option<Sort>,
+    pub sort: Option<Sort>,
     /// How long a task waits before budget and a host are kept for it [default: 5m]
     #[arg(long, env = "WATTPACK_EARMARK_AFTER", value_name = "TIME", help_heading = SCHEDULING)]
     earmark_after: Option<Span>,
-    /// A cluster file: the hosts to plan for, or to assume if the master will not list its agents
+    /// A cluster file: the hosts to plan for or simulate, or to assume if the master will not list its agents
     #[arg(long, env = "WATTPACK_CLUSTER", value_name = "FILE", help_heading = SCHEDULING)]
     pub cluster: Option<PathBuf>,
 
@@ -145,6 +148,14 @@ impl Context {
         Ok(Self { json, state, layers: Layers { given, configured, directory } })
     }
 
+    /// What earlier runs in the state folder have learned.
+    pub fn runtimes(&self) -> Result<Vec<Runtime>, Failure> {
+        match Store::read(&self.state) {
+            Err(StoreError::Missing(_)) => Ok(Vec::new()),
+            store => Ok(store?.runtimes()?),
+        }
+    }
+
     /// The state folder, as the user would type it.
     pub fn state_as_typed(&self) -> &Path {
         self.state.strip_prefix(&self.layers.directory).unwrap_or(&self.state)
@@ -179,6 +190,20 @@ impl Layers {
 
     pub fn merged(&self) -> Result<Options, Failure> {
         self.given.or(&self.configured)
+    }
+
+    /// `--goal` alone selects `optimize`, and `--sort` alone `bin-packing`, whatever policy the config file names.
+    pub fn policy(&self) -> Result<Box<dyn Policy>, Failure> {
+        let implied = |layer: &Options| {
+            layer.policy.or(layer.goal.map(|_| PolicyName::Optimize)).or(layer.sort.map(|_| PolicyName::BinPacking))
+        };
+        let Options { policy, sort, goal, .. } = self.merged()?;
+        // Another of Elektron's policies, from the config file, takes `--sort` just as well.
+        let sorts_configured = self.given.policy.is_none()
+            && self.given.goal.is_none()
+            && policy.is_some_and(|name| name != PolicyName::Optimize);
+        let name = implied(&self.given).filter(|_| !sorts_configured).or(implied(&self.configured)).unwrap_or_default();
+        Ok(name.build(sort, goal.unwrap_or_default()))
     }
 
     /// The cluster as the store names it: the master's address, or nothing for this machine.
@@ -223,10 +248,6 @@ impl Options {
         Ok(master
             .map(|master| Address::parse(master, self.ca_file.is_some() || self.cert_file.is_some()))
             .transpose()?)
-    }
-
-    pub fn policy(&self) -> Box<dyn Policy> {
-        self.policy.unwrap_or_default().build(self.sort)
     }
 
     /// For Mesos if `shared`, and otherwise for hosts that are all known from the start.

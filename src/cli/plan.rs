@@ -14,6 +14,7 @@ use super::progress::say;
 use super::show;
 use crate::driver::Clock;
 use crate::engine::{Call, Engine, Event, Launch, Notice, Offer, Run, Saved, Settings, Survey};
+use crate::history::Bases;
 use crate::host::Host;
 use crate::input::Source;
 use crate::power::Load;
@@ -46,12 +47,14 @@ struct Waits {
     reason: String,
 }
 
-pub async fn plan(context: &Context, file: &Path) -> Result<Exit, Failure> {
+pub async fn plan(context: &Context, file: &Path, learned: bool) -> Result<Exit, Failure> {
     let (options, source) = (context.layers.merged()?, Source::read(file)?);
     // `--cluster` is not overruled by a master in the config file.
     let given = &context.layers.given;
     let on_mesos = options.address()?.is_some() && (given.cluster.is_none() || given.master.is_some());
-    let (workload, survey) = match options.listed_hosts()?.filter(|_| !on_mesos) {
+    let listed_hosts = options.listed_hosts()?.filter(|_| !on_mesos);
+    let runtimes = if learned || listed_hosts.is_none() { context.runtimes()? } else { Vec::new() };
+    let (workload, survey) = match listed_hosts {
         Some(hosts) => (Workload::parse(&source)?, Survey { hosts, ..Survey::default() }),
         None => {
             let mut cluster = context.layers.cluster(&context.state)?;
@@ -63,9 +66,9 @@ pub async fn plan(context: &Context, file: &Path) -> Result<Exit, Failure> {
     let mut hosts = survey.hosts.clone();
     hosts.iter_mut().try_for_each(|host| settings.figures.complete(host, settings.budget))?;
 
-    let (now, began) = (Clock::start().now(), Instant::now());
-    let saved = Saved { runs: vec![Run::new(1, &workload)], ..Saved::default() };
-    let mut engine = Engine::new(settings, options.policy(), saved, now);
+    let (policy, now, began) = (context.layers.policy()?, Clock::start().now(), Instant::now());
+    let saved = Saved { runs: vec![Run::new(1, &workload)], runtimes, ..Saved::default() };
+    let mut engine = Engine::new(settings, policy, saved, now);
     let offers = survey.hosts.iter().filter(|host| host.online).map(Offer::of_all_that_is_free).collect();
     for event in [Event::Connected { framework: None }, Event::Surveyed(survey), Event::Offers(offers)] {
         engine.handle(event, now);
@@ -110,9 +113,9 @@ fn write_plan(out: &mut dyn Write, plan: &Plan<'_>, launches: &[&Launch], hosts:
         on_host.len(),
         hosts.len()
     )?;
-    let assumed = launches.iter().filter(|launch| launch.attempt.basis == Basis::Assumed).count();
-    let basis = super::summary::basis(launches.len() as u64 - assumed as u64, assumed as u64);
-    writeln!(out, "Power: {}{basis}", show::load(plan.power))?;
+    let mut bases = Bases::default();
+    launches.iter().for_each(|launch| bases.add(launch.attempt.basis));
+    writeln!(out, "Power: {}{}", show::load(plan.power), bases.describe())?;
     if !launches.is_empty() {
         let rows = hosts.iter().filter_map(|host| Some(host_row(host, on_host.get_mut(&host.id)?)));
         writeln!(out, "\n{}", show::table(["HOST", "CORES", "RAM (MiB)", "WATTS", "STARTS"], rows))?;

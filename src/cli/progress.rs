@@ -109,5 +109,5 @@ impl Drop for Progress {
 
 fn describe(status: &RunStatus) -> String {
     let held_back = status.held_back_by.as_ref().map(|cause| format!("; held back: {cause}")).unwrap_or_default();
-    format!("{}; {}{held_back}", show::counts(status.counts), show::draw(status.power.total(), status.power.budget))
+    format!("{}; {}{held_back}", status.counts, show::draw(status.power.total(), status.power.budget))
 }

@@ -9,6 +9,7 @@ use super::progress::say;
 use super::{retry, show, summary};
 use crate::cluster::{Cluster, Identity};
 use crate::driver::Clock;
+use crate::history::Outcomes;
 use crate::input::Source;
 use crate::scheduler::Scheduler;
 use crate::store::{NewRun, RunInfo, Store};
@@ -178,13 +179,16 @@ async fn see_through(context: &Context, mut attached: Attached, workload: &Workl
     }
     let (scheduler, cluster, run) = attached.into_parts().await;
     let waited = waited.map_err(|error| Failure::from(error).with_advice(how_to_go_on(context, &run)))?;
-    let all_finished = summary::print(context, &scheduler, &*cluster, &run, workload).await?;
-    Ok(match waited {
-        Waited::Done if all_finished => Exit::Success,
-        Waited::Done => Exit::Incomplete,
-        Waited::Interrupted => {
-            say(format_args!("Interrupted. {}", how_to_go_on(context, &run)));
-            Exit::Interrupted
-        }
-    })
+    let history = summary::stored_history(&scheduler.store, &run, workload, Outcomes::of(&scheduler.engine, run.id))?;
+    summary::print(context, &history, Some(&*cluster)).await?;
+    if waited == Waited::Interrupted {
+        say(format_args!("Interrupted. {}", how_to_go_on(context, &run)));
+        return Ok(Exit::Interrupted);
+    }
+    let exit = summary::exit_for(history.outcomes.counts);
+    if exit == Exit::Incomplete {
+        let (file, state) = (show::shell_word(&run.file), state_flag(context));
+        say(format_args!("\nTo run only what did not finish: wattpack run {file} --retry-failed{state}"));
+    }
+    Ok(exit)
 }

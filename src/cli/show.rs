@@ -6,7 +6,6 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use super::failure::Failure;
-use crate::engine::Counts;
 use crate::power::Load;
 use crate::units::Watts;
 
@@ -35,14 +34,6 @@ pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [St
     table.trim_fmt()
 }
 
-/// Such as "3 finished, 1 running". It leaves out what is zero, but for the finished.
-pub fn counts(counts: Counts) -> String {
-    let Counts { waiting, running, finished, failed, not_run } = counts;
-    let rest = [(running, "running"), (waiting, "waiting"), (failed, "failed"), (not_run, "not run")];
-    let rest = rest.into_iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}"));
-    format!("{finished} of {} finished{}", counts.total(), rest.collect::<String>())
-}
-
 /// Such as "90 W of 100 W".
 pub fn draw(watts: Watts, budget: Option<Watts>) -> String {
     budget.map_or_else(|| watts.to_string(), |budget| format!("{watts} of {budget}"))
@@ -51,14 +42,6 @@ pub fn draw(watts: Watts, budget: Option<Watts>) -> String {
 pub fn load(load: Load) -> String {
     let others = if load.others > Watts::ZERO { format!(", {} other frameworks", load.others) } else { String::new() };
     format!("{} ({} idle, {} our tasks{others})", draw(load.total(), load.budget), load.idle, load.ours)
-}
-
-pub fn energy(joules: f64) -> String {
-    match joules {
-        ..1e3 => format!("{joules:.0} J"),
-        ..1e6 => format!("{:.2} kJ", joules / 1e3),
-        _ => format!("{:.2} kWh", joules / 3.6e6),
-    }
 }
 
 /// Where a stored run ran.

@@ -50,7 +50,7 @@ pub async fn cancel(context: &Context, task: Option<String>) -> Result<Exit, Fai
     let news = if run.ended.is_some() { "had already ended" } else { "is cancelled" };
     match context.json {
         true => show::json(&Cancelled { run: run.id, task, state, counts }),
-        false => show::print(|out| writeln!(out, "{subject} {news}: {}", show::counts(counts))),
+        false => show::print(|out| writeln!(out, "{subject} {news}: {}", counts)),
     }?;
     Ok(Exit::Success)
 }

@@ -1,24 +1,21 @@
 //! The closing summary of a run.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 
-use super::attach::state_flag;
-use super::failure::Failure;
+use super::failure::{Exit, Failure};
 use super::options::Context;
 use super::show;
-use crate::accounting::{Ledger, Totals};
 use crate::cluster::{Cluster, ClusterError, Stream};
 use crate::driver::Clock;
 use crate::engine::{Attempt, Counts, State};
-use crate::scheduler::Scheduler;
-use crate::store::{RunInfo, Store, StoreError};
+use crate::history::{Attempts, FailureGroup, History, NotRun, Outcomes, Totals};
+use crate::store::{RunInfo, Store};
 use crate::text::{abridged, printable, quoted};
-use crate::units::{Span, Time, Watts};
+use crate::units::{Span, Time, Watts, energy};
 use crate::workload::{Basis, Workload};
 
 /// Kinds of failure, and tasks that were not run, that the text lists.
@@ -30,14 +27,14 @@ const OUTPUT_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
 struct Summary<'a> {
-    run: u32,
+    run: Option<u32>,
     #[serde(flatten)]
     counts: Counts,
     #[serde(flatten)]
     totals: Totals,
     failures: Vec<Failed<'a>>,
-    not_run_tasks: Vec<NotRun>,
-    attempts: Attempts<'a>,
+    not_run_tasks: &'a [NotRun],
+    attempts: AttemptList<'a>,
 }
 
 /// The instances of one task that failed with one message, and the first of them.
@@ -49,15 +46,6 @@ struct Failed<'a> {
     host: String,
     message: String,
     last_lines: Vec<String>,
-    #[serde(skip)]
-    attempt: Attempt,
-}
-
-#[derive(Serialize)]
-struct NotRun {
-    task: String,
-    count: u32,
-    reason: String,
 }
 
 /// An attempt as `--json` has it.
@@ -92,91 +80,67 @@ impl<'a> AttemptView<'a> {
     }
 }
 
-/// Written straight from the store, since there may be millions.
-struct Attempts<'a> {
-    store: &'a Store,
-    run: &'a RunInfo,
-    workload: &'a Workload,
-}
+/// Written one at a time, since there may be millions.
+struct AttemptList<'a>(&'a History<'a>);
 
-impl Serialize for Attempts<'_> {
+impl Serialize for AttemptList<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (mut list, mut written) = (serializer.serialize_seq(None)?, Ok(()));
-        let read = self.store.each_attempt(self.run.id, |attempt| {
+        let read = self.0.each_attempt(|attempt| {
             if written.is_ok() {
-                written = list.serialize_element(&AttemptView::new(
-                    &attempt,
-                    name(self.workload, &attempt),
-                    self.run.started,
-                ));
+                written = list.serialize_element(&AttemptView::new(attempt, self.0.task_of(attempt), self.0.started));
             }
         });
         read.map_err(S::Error::custom).and(written).and_then(|()| list.end())
     }
 }
 
-fn name<'a>(workload: &'a Workload, attempt: &Attempt) -> &'a str {
-    workload.tasks.get(attempt.task.index as usize).map_or("", |task| &task.name)
-}
-
-pub fn totals(store: &Store, run: &RunInfo) -> Result<Totals, StoreError> {
-    let mut ledger = Ledger::new(run.started);
-    store.each_attempt(run.id, |attempt| ledger.add(&attempt))?;
-    let end = run.ended.map_or_else(|| Clock::start().now(), |ended| ended.min(ledger.last()));
-    Ok(ledger.close(&store.loads(run.id)?, end))
-}
-
-/// Says whether every instance has finished.
-pub async fn print(
-    context: &Context,
-    Scheduler { engine, store, .. }: &Scheduler,
-    cluster: &dyn Cluster,
+pub fn stored_history<'a>(
+    store: &'a Store,
     run: &RunInfo,
-    workload: &Workload,
-) -> Result<bool, Failure> {
-    let counts = engine.status(run.id).map(|status| status.counts).unwrap_or_default();
-    let mut failures = failures(store, run, workload)?;
-    let deadline = tokio::time::Instant::now() + OUTPUT_PATIENCE;
-    for failed in failures.iter_mut().take(MOST_LISTED) {
-        failed.last_lines = match tokio::time::timeout_at(deadline, last_lines(cluster, &failed.attempt)).await {
-            Ok(Ok(lines)) => lines,
-            Ok(Err(error)) => vec![format!("(its output cannot be read: {error})")],
-            Err(_) => vec!["(its output did not come in time)".into()],
-        };
-    }
-    let not_run = engine.tasks(run.id, |_, counts| counts.not_run > 0).flat_map(|status| {
-        status.reasons.into_iter().map(move |why| NotRun {
-            task: status.task.clone(),
-            count: why.count,
-            reason: why.reason,
-        })
-    });
-    let (totals, attempts) = (totals(store, run)?, Attempts { store, run, workload });
-    let summary = Summary { run: run.id, counts, totals, failures, not_run_tasks: not_run.collect(), attempts };
-    if context.json { show::json(&summary) } else { show::print(|out| write_summary(out, &summary, context)) }?;
-    Ok(counts.finished == counts.total())
+    workload: &'a Workload,
+    outcomes: Outcomes,
+) -> Result<History<'a>, Failure> {
+    let (until, levels) = (run.ended.unwrap_or_else(|| Clock::start().now()), store.levels(run.id)?);
+    Ok(History {
+        run: run.id,
+        workload,
+        outcomes,
+        started: run.started,
+        until,
+        levels,
+        attempts: Attempts::Stored(store),
+    })
 }
 
-fn failures<'a>(store: &Store, run: &RunInfo, workload: &'a Workload) -> Result<Vec<Failed<'a>>, StoreError> {
-    let (mut failures, mut positions) = (Vec::new(), HashMap::new());
-    store.each_failure(run.id, |attempt| {
-        let position = *positions.entry((attempt.task, attempt.message.clone())).or_insert_with(|| {
-            let (task, host, message) =
-                (name(workload, &attempt), attempt.host_name.to_string(), attempt.message.clone());
-            failures.push(Failed {
-                task,
-                count: 0,
-                instance: attempt.instance,
-                host,
-                message,
-                last_lines: Vec::new(),
-                attempt,
-            });
-            failures.len() - 1
-        });
-        failures[position].count += 1;
-    })?;
-    Ok(failures)
+pub fn exit_for(counts: Counts) -> Exit {
+    if counts.finished == counts.total() { Exit::Success } else { Exit::Incomplete }
+}
+
+/// Without a `cluster` to fetch failures' output from, the run is a simulated one.
+pub async fn print(context: &Context, history: &History<'_>, cluster: Option<&dyn Cluster>) -> Result<(), Failure> {
+    let (mut failures, deadline) = (Vec::new(), tokio::time::Instant::now() + OUTPUT_PATIENCE);
+    for FailureGroup { first, count } in history.failures()? {
+        let last_lines = match cluster.filter(|_| failures.len() < MOST_LISTED) {
+            None => Vec::new(),
+            Some(cluster) => match tokio::time::timeout_at(deadline, last_lines(cluster, &first)).await {
+                Ok(Ok(lines)) => lines,
+                Ok(Err(error)) => vec![format!("(its output cannot be read: {error})")],
+                Err(_) => vec!["(its output did not come in time)".into()],
+            },
+        };
+        let (task, host) = (history.task_of(&first), first.host_name.to_string());
+        failures.push(Failed { task, count, instance: first.instance, host, message: first.message, last_lines });
+    }
+    let summary = Summary {
+        run: cluster.map(|_| history.run),
+        counts: history.outcomes.counts,
+        totals: history.totals()?,
+        failures,
+        not_run_tasks: &history.outcomes.not_run,
+        attempts: AttemptList(history),
+    };
+    if context.json { show::json(&summary) } else { show::print(|out| write_summary(out, &summary)) }
 }
 
 async fn last_lines(cluster: &dyn Cluster, attempt: &Attempt) -> Result<Vec<String>, ClusterError> {
@@ -193,25 +157,15 @@ async fn last_lines(cluster: &dyn Cluster, attempt: &Attempt) -> Result<Vec<Stri
     Ok(lines)
 }
 
-/// Where tasks' watts come from, to follow a figure.
-pub fn basis(declared: u64, assumed: u64) -> String {
-    match (declared, assumed) {
-        (0, 0) => String::new(),
-        (_, 0) => ", by declared watts".into(),
-        (0, _) => ", by an assumed 10 W a core".into(),
-        _ => format!(", by declared watts, and an assumed 10 W a core for {assumed} of {}", declared + assumed),
-    }
-}
-
 pub fn write_totals(out: &mut dyn Write, totals: &Totals) -> io::Result<()> {
-    let basis = basis(totals.attempts_with_declared_watts, totals.attempts_with_assumed_watts);
+    let basis = totals.bases.describe();
     writeln!(out, "Time:   {}", totals.makespan)?;
     writeln!(out, "Peak:   {}{basis}", show::draw(totals.peak_watts, totals.budget))?;
-    writeln!(out, "Energy: {}, of which {} idle", show::energy(totals.energy_j), show::energy(totals.idle_energy_j))
+    writeln!(out, "Energy: {}, of which {} idle", energy(totals.energy_j), energy(totals.idle_energy_j))
 }
 
-fn write_summary(out: &mut dyn Write, summary: &Summary<'_>, context: &Context) -> io::Result<()> {
-    writeln!(out, "Run {}:  {}", summary.run, show::counts(summary.counts))?;
+fn write_summary(out: &mut dyn Write, summary: &Summary<'_>) -> io::Result<()> {
+    writeln!(out, "Tasks:  {}{}", summary.counts, if summary.run.is_none() { ", in simulation" } else { "" })?;
     write_totals(out, &summary.totals)?;
     for Failed { task, count, instance, host, message, last_lines, .. } in summary.failures.iter().take(MOST_LISTED) {
         let more = if *count > 1 { format!(" (and {} more like it)", count - 1) } else { String::new() };
@@ -227,16 +181,8 @@ fn write_summary(out: &mut dyn Write, summary: &Summary<'_>, context: &Context) 
     for (position, NotRun { task, count, reason }) in summary.not_run_tasks.iter().take(MOST_LISTED).enumerate() {
         writeln!(out, "{}Not run: {count} × {}: {reason}", if position == 0 { "\n" } else { "" }, quoted(task))?;
     }
-    let (run, state) = (summary.attempts.run, state_flag(context));
     if summary.failures.len().max(summary.not_run_tasks.len()) > MOST_LISTED {
-        writeln!(out, "\nThere is more: see `wattpack status{state}`")?;
-    }
-    if run.ended.is_some() && summary.counts.finished < summary.counts.total() {
-        writeln!(
-            out,
-            "\nTo run only what did not finish: wattpack run {} --retry-failed{state}",
-            show::shell_word(&run.file)
-        )?;
+        writeln!(out, "\nThere are more, which --json lists")?;
     }
     Ok(())
 }

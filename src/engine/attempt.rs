@@ -32,6 +32,8 @@ pub struct Attempt {
     pub basis: Basis,
     pub state: State,
     pub stop: Option<Stop>,
+    /// Its framework was removed: the master is killing it, and its updates are lost.
+    pub orphaned: bool,
     pub message: String,
     pub launched: Time,
     pub started: Option<Time>,
@@ -79,6 +81,4 @@ pub enum Stop {
     Interrupted,
     /// Another attempt has taken over its instance.
     Superseded,
-    /// Its framework was removed. The master is killing it, and its updates are lost.
-    Retired,
 }

@@ -7,48 +7,67 @@ use super::timers::Timer;
 use super::{Attempt, Engine, State};
 use crate::host::HostId;
 use crate::placement::{Earmark, Entry, Site, TaskKey};
-use crate::power::Load;
+use crate::power::{Level, Load};
 use crate::resources::Resources;
-use crate::units::{Span, Watts};
+use crate::units::{Span, Time, Watts};
 
 /// Starved tasks that are looked at in one search, before it is put off.
 const CANDIDATES: usize = 32;
 
+/// Draining a host and jumping the queue both cost throughput. For each second past the patience that an earmark has
+/// cost, the next of its priority waits this many. Without that, a long queue would be served by size alone.
+const PAYBACK: i64 = 50;
+
+#[derive(Debug, Default)]
+pub(super) struct Earmarks {
+    pub current: Option<Earmark>,
+    /// Since when one has been in force without a break.
+    since: Option<Time>,
+    /// Until this time, only a priority above this one gets an earmark.
+    payback: Option<(Time, i32)>,
+}
+
 impl Engine {
     /// One task has the earmark at a time, so two can never block each other.
     pub(super) fn review_earmark(&mut self) {
-        if self.earmark.as_ref().is_some_and(|earmark| self.queue.waiting(earmark.task).is_none()) {
+        if self.earmarks.current.as_ref().is_some_and(|earmark| self.queue.waiting(earmark.task).is_none()) {
             self.release_earmark();
         }
-        if self.earmark.is_some() || self.timers.is_set(&Timer::Earmark) || !self.fleet.is_surveyed() {
+        if self.earmarks.current.is_some() || self.timers.is_set(&Timer::Earmark) || !self.fleet.is_surveyed() {
             return;
         }
         let patience = self.settings.starvation;
-        self.earmark = self.choose_earmark();
-        // An earmark is chosen anew now and then, because its host may turn out to be a poor choice.
-        let lasts = if self.earmark.is_some() { patience } else { fraction(patience, 10) };
-        self.timers.set(Timer::Earmark, self.now + lasts);
-        if self.earmark.is_some() {
-            self.timers.set(Timer::EarmarkHold, self.now + fraction(patience, 5));
+        self.earmarks.current = self.choose_earmark();
+        if self.earmarks.current.is_none() {
+            self.earmarks.since = None;
+            return self.timers.set(Timer::Earmark, self.now + fraction(patience, 10));
         }
+        self.earmarks.since.get_or_insert(self.now);
+        // It is chosen anew now and then, because its host may turn out to be a poor choice.
+        self.timers.set(Timer::Earmark, self.now + patience.max(Span::whole(1)));
+        self.timers.set(Timer::EarmarkHold, self.now + fraction(patience, 5));
     }
 
     pub(super) fn drop_earmark(&mut self) {
-        if self.earmark.take().is_some() {
+        if self.earmarks.current.take().is_some() {
             self.offers.reconsider();
         }
     }
 
-    /// The pause before the next earmark lets the policy, not seniority, place most tasks of a long queue.
     fn release_earmark(&mut self) {
         self.drop_earmark();
+        self.earmarks.since = None;
         self.timers.set(Timer::Earmark, self.now + fraction(self.settings.starvation, 10));
     }
 
     pub(super) fn note_start(&mut self, task: TaskKey) {
         self.refresh(task);
         self.restart_wait(task);
-        if self.earmark.as_ref().is_some_and(|earmark| earmark.task == task) {
+        let served = self.earmarks.current.as_ref().filter(|earmark| earmark.task == task).and(self.earmarks.since);
+        if let Some((since, position)) = served.zip(self.queue.position(task)) {
+            let entry = &self.queue[position];
+            let cost = (self.now - since) + entry.runtime.unwrap_or_default() - self.settings.starvation;
+            self.earmarks.payback = Some((self.now + cost.times(PAYBACK), entry.task.priority));
             self.release_earmark();
         }
     }
@@ -65,16 +84,21 @@ impl Engine {
             |earmark: &Earmark| !earmark.need.fits_in(&self.fleet.members[host].host.room(offered, Watts::ZERO));
         self.settings.shared
             && self.timers.is_set(&Timer::EarmarkHold)
-            && self.earmark.as_ref().is_some_and(|earmark| earmark.host == *host && too_small(earmark))
+            && self.earmarks.current.as_ref().is_some_and(|earmark| earmark.host == *host && too_small(earmark))
     }
 
     fn choose_earmark(&mut self) -> Option<Earmark> {
-        let urgency = |entry: &&Entry| {
-            let need = entry.task.need;
-            (Reverse(entry.task.priority), entry.since, Reverse((need.watts, need.cpu, need.ram)), entry.key)
-        };
-        let starved = self.queue.iter_waiting().filter(|entry| self.now - entry.since >= self.settings.starvation);
-        let mut starved: Vec<_> = starved.collect();
+        let floor = self.earmarks.payback.filter(|(until, _)| self.now < *until).map(|(_, priority)| priority);
+        let entitled = self.queue.iter_waiting().take_while(|entry| Some(entry.task.priority) > floor);
+        let mut starved: Vec<_> = entitled.filter(|entry| self.now - entry.since >= self.settings.starvation).collect();
+        if starved.is_empty() {
+            return None;
+        }
+        let Level { capacity, load, .. } = self.level();
+        let capacity = capacity.with_watts(capacity.watts.min(load.for_tasks()));
+        // The bits of a float that is not negative sort as the float does.
+        let size = |entry: &Entry| entry.task.need.shares_of(&capacity).into_iter().fold(0.0, f64::max).to_bits();
+        let urgency = |entry: &&Entry| (Reverse(entry.task.priority), Reverse(size(entry)), entry.since, entry.key);
         if starved.len() > CANDIDATES {
             starved.select_nth_unstable_by_key(CANDIDATES, urgency);
             starved.truncate(CANDIDATES);
@@ -83,7 +107,7 @@ impl Engine {
 
         let mut on_host: HashMap<&HostId, Vec<(Span, Resources)>> = HashMap::new();
         let mut stuck = Watts::ZERO;
-        for attempt in self.live.values().filter(|_| !starved.is_empty()) {
+        for attempt in self.live.values() {
             match attempt.state {
                 State::Unreachable => stuck += attempt.need.watts,
                 _ => on_host.entry(&attempt.host).or_default().push((self.time_to_go(attempt), attempt.need)),
@@ -117,7 +141,11 @@ impl Engine {
     /// With no better figure, an attempt is expected to run as long again as it has.
     fn time_to_go(&self, attempt: &Attempt) -> Span {
         let elapsed = self.now - attempt.launched;
-        let runtime = self.task(attempt.task).and_then(|task| task.runtime).filter(|&runtime| runtime > elapsed);
+        let runtime = self
+            .queue
+            .position(attempt.task)
+            .and_then(|position| self.queue[position].runtime)
+            .filter(|&runtime| runtime > elapsed);
         runtime.map_or(elapsed, |runtime| runtime - elapsed)
     }
 }

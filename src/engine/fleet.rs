@@ -8,7 +8,7 @@ use super::timers::Timer;
 use super::{Attempt, Call, Engine, Notice, Record, Survey};
 use crate::host::{Host, HostId, Limit};
 use crate::placement::Site;
-use crate::power::Load;
+use crate::power::{Level, Load};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 use crate::workload::Task;
@@ -64,7 +64,8 @@ impl Member {
 
     /// The host as placement sees it when `offered` is on offer.
     pub fn site(&self, offered: Resources, now: Time) -> Site<'_> {
-        Site { host: &self.host, room: self.host.room(offered, self.ours.watts), time_left: self.host.time_left(now) }
+        let (host, busy) = (&self.host, self.ours + self.host.others != Resources::default());
+        Site { host, room: host.room(offered, self.ours.watts), time_left: host.time_left(now), busy }
     }
 
     /// What is free by our books, whether or not it is on offer.
@@ -142,7 +143,7 @@ impl Fleet {
     }
 
     pub fn could_ever_take(&self, task: &Task, load: Load) -> impl Iterator<Item = &Host> {
-        let headroom = Load { ours: Watts::ZERO, others: Watts::ZERO, ..load }.headroom();
+        let headroom = load.for_tasks();
         self.expected().filter(move |host| {
             let need = task.need_on(host);
             task.selector.admits(host) && need.fits_in(&host.total) && need.watts <= headroom
@@ -281,12 +282,18 @@ impl Engine {
         self.request_survey();
     }
 
+    pub(super) fn level(&self) -> Level {
+        let capacity = self.fleet.expected().map(|host| host.total).sum::<Resources>().each_min(Resources::UNLIMITED);
+        Level { at: self.now, load: self.load(), capacity }
+    }
+
     fn recount(&mut self, afresh: bool, reshaped: bool) {
         let before = self.load();
         self.fleet.add_up();
         let load = self.load();
-        if afresh || load != before {
-            self.out.records.extend(self.runs.keys().map(|&run| Record::Load { run, at: self.now, load }));
+        if afresh || reshaped || load != before {
+            let level = self.level();
+            self.out.records.extend(self.runs.keys().map(|&run| Record::Level(run, level)));
             self.offers.reconsider();
         }
         let over = load.budget.is_some_and(|budget| load.total() > budget && load.idle <= budget);

@@ -3,23 +3,24 @@
 use super::timers::Timer;
 use super::{Closure, Engine, Instance, Record, Run, Standing, Stop};
 use crate::host::HostId;
-use crate::placement::{Entry, Queue, RunId, TaskKey};
+use crate::placement::{Entry, RunId, TaskKey};
 
 impl Engine {
     /// Takes in a run, new or restored.
     pub(super) fn admit(&mut self, run: Run) {
-        let mut entries = std::mem::take(&mut self.queue).into_entries();
+        let mut entries = Vec::with_capacity(run.tasks.len());
         let mut backoffs = Vec::new();
         for (index, progress) in (0..).zip(&run.tasks) {
             let key = TaskKey { run: run.id, index };
-            let (task, waiting) = (progress.task.clone(), progress.next_batch().0);
-            entries.push(Entry { key, task, waiting, shunned: Vec::new(), since: self.now });
+            entries
+                .push(Entry { waiting: progress.next_batch().0, ..Entry::new(key, progress.task.clone(), self.now) });
             backoffs.extend(progress.open.iter().filter_map(|(&index, instance)| match instance.standing {
                 Standing::Waiting { until } => Some((Timer::Backoff(key, index), until)),
                 _ => None,
             }));
         }
-        self.queue = Queue::new(entries, &*self.policy);
+        self.queue.add_run(run.id, entries);
+        self.estimates.invalidate_order();
         for (timer, until) in backoffs {
             self.timers.set(timer, until);
         }
@@ -27,7 +28,7 @@ impl Engine {
         let id = run.id;
         self.runs.insert(id, run);
         if self.fleet.is_surveyed() {
-            self.out.records.push(Record::Load { run: id, at: self.now, load: self.load() });
+            self.out.records.push(Record::Level(id, self.level()));
             self.review_fit();
         }
     }

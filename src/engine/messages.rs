@@ -6,10 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, AttemptId, Closure, Instance, KnownHost, Run};
+use super::{Attempt, AttemptId, Closure, Instance, KnownHost, Run, Runtime};
 use crate::host::{Host, HostId, Window};
 use crate::placement::{RunId, TaskKey};
-use crate::power::Load;
+use crate::power::Level;
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 use crate::workload::Task;
@@ -181,20 +181,9 @@ impl Launch {
 pub enum Record {
     Framework(Option<String>),
     Attempt(Attempt),
-    Instance {
-        task: TaskKey,
-        index: u32,
-        instance: Instance,
-    },
-    Closed {
-        task: TaskKey,
-        closure: Closure,
-    },
+    Instance { task: TaskKey, index: u32, instance: Instance },
+    Closed { task: TaskKey, closure: Closure },
     Host(HostId, Option<KnownHost>),
-    /// The budget, the idle draw or other frameworks' draw has changed.
-    Load {
-        run: RunId,
-        at: Time,
-        load: Load,
-    },
+    Level(RunId, Level),
+    Runtime(Runtime),
 }

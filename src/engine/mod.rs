@@ -2,6 +2,7 @@
 
 mod attempt;
 mod earmark;
+mod estimates;
 mod fleet;
 mod inspect;
 mod instances;
@@ -18,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use attempt::{Attempt, AttemptId, NO_ATTEMPT, State, Stop};
+pub use estimates::Runtime;
 pub use fleet::KnownHost;
 pub use inspect::{RunStatus, TaskStatus, Waiting};
 pub use messages::{Call, Ending, Event, Launch, Offer, OfferId, Record, Report, Survey, Update};
@@ -28,7 +30,7 @@ pub use run::{Closure, Counts, Instance, Run, Standing};
 use self::run::Progress;
 use self::timers::{Timer, Timers};
 use crate::host::HostId;
-use crate::placement::{Earmark, Policy, Queue, Reason, RunId, TaskKey};
+use crate::placement::{Policy, Queue, Reason, RunId, TaskKey};
 use crate::power::{HostFigures, Load, UnknownIdle};
 use crate::units::{Span, Time, Watts};
 use crate::workload::Task;
@@ -82,9 +84,10 @@ pub struct Engine {
 
     runs: BTreeMap<RunId, Run>,
     queue: Queue,
+    estimates: estimates::Estimates,
     /// Tasks that no known host could ever take. They stay out of the queue.
     unfit: BTreeMap<TaskKey, Reason>,
-    earmark: Option<Earmark>,
+    earmarks: earmark::Earmarks,
 
     /// Every attempt that may be running.
     live: BTreeMap<AttemptId, Attempt>,
@@ -109,8 +112,9 @@ impl Engine {
             out: Output::default(),
             runs: BTreeMap::new(),
             queue: Queue::default(),
+            estimates: estimates::Estimates::default(),
             unfit: BTreeMap::new(),
-            earmark: None,
+            earmarks: earmark::Earmarks::default(),
             live: BTreeMap::new(),
             next_attempt: saved.last_attempt + 1,
             slots: HashMap::new(),
@@ -155,6 +159,7 @@ impl Engine {
             self.fire(timer);
         }
         if self.link.connected {
+            self.review_order();
             self.review_earmark();
             self.answer_offers();
             self.ask_for_offers();

@@ -95,7 +95,7 @@ impl Engine {
     }
 
     fn limits(&self) -> Limits<'_> {
-        Limits { headroom: self.load().headroom(), earmark: self.earmark.as_ref() }
+        Limits { headroom: self.load().headroom(), earmark: self.earmarks.current.as_ref() }
     }
 
     fn could_use(&self, host: &HostId, offered: Resources) -> bool {
@@ -148,7 +148,7 @@ impl Engine {
         if self.pause().is_some() {
             return Vec::new();
         }
-        let limits = Limits { headroom: self.load().headroom(), earmark: self.earmark.as_ref() };
+        let limits = Limits { headroom: self.load().headroom(), earmark: self.earmarks.current.as_ref() };
         let (positions, sites): (Vec<_>, Vec<_>) = (held.iter().enumerate())
             .map(|(position, (host, held))| (position, &self.fleet.members[host], held.resources()))
             .filter(|(_, member, _)| member.is_usable())

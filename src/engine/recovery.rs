@@ -4,7 +4,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::timers::{Timer, backoff};
-use super::{Attempt, AttemptId, Call, Ending, Engine, KnownHost, NO_ATTEMPT, Record, Run, State, Stop};
+use super::{Attempt, AttemptId, Call, Ending, Engine, KnownHost, NO_ATTEMPT, Record, Run, Runtime, State};
 use crate::host::HostId;
 use crate::units::{Span, Time};
 
@@ -21,6 +21,7 @@ pub struct Saved {
     /// Those that have not ended.
     pub attempts: Vec<Attempt>,
     pub hosts: Vec<KnownHost>,
+    pub runtimes: Vec<Runtime>,
     pub last_attempt: AttemptId,
 }
 
@@ -40,6 +41,7 @@ pub(super) struct Link {
 impl Engine {
     pub(super) fn restore(&mut self, saved: Saved) {
         self.fleet.restore(saved.hosts);
+        self.estimates.restore(saved.runtimes);
         for run in saved.runs {
             self.admit(run);
         }
@@ -49,7 +51,7 @@ impl Engine {
             }
             self.track(attempt);
         }
-        if self.live.values().any(|attempt| attempt.stop == Some(Stop::Retired)) {
+        if self.live.values().any(|attempt| attempt.orphaned) {
             self.outwait_retired();
         }
     }
@@ -86,7 +88,9 @@ impl Engine {
     pub(super) fn on_retired(&mut self) {
         self.on_disconnected();
         self.out.records.push(Record::Framework(None));
-        self.stop_all(Stop::Retired, |_| true);
+        for id in self.live.keys().copied().collect::<Vec<_>>() {
+            self.amend(id, |attempt| attempt.orphaned = true);
+        }
         self.outwait_retired();
     }
 

@@ -1,8 +1,9 @@
 //! Where each instance of a run stands. Only instances that have been tried, and are not done, take memory.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ use super::AttemptId;
 use crate::host::HostId;
 use crate::placement::RunId;
 use crate::units::Time;
-use crate::workload::{Task, Workload};
+use crate::workload::{Fingerprint, Task, Workload};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
@@ -86,6 +87,16 @@ impl Counts {
     }
 }
 
+/// Such as "3 of 4 finished, 1 running".
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} finished", self.finished, self.total())?;
+        let rest =
+            [(self.running, "running"), (self.waiting, "waiting"), (self.failed, "failed"), (self.not_run, "not run")];
+        rest.into_iter().filter(|(count, _)| *count > 0).try_for_each(|(count, word)| write!(f, ", {count} {word}"))
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Run {
     pub id: RunId,
@@ -97,6 +108,7 @@ pub struct Run {
 #[derive(Debug, Clone)]
 pub(super) struct Progress {
     pub task: Arc<Task>,
+    pub fingerprint: OnceLock<Fingerprint>,
     pub dependents: Vec<u32>,
     /// Tasks in `after` that have not finished.
     pub unmet: u32,
@@ -113,6 +125,7 @@ impl Run {
     pub fn new(id: RunId, workload: &Workload) -> Self {
         let progress = |(task, dependents): (&Arc<Task>, _)| Progress {
             task: task.clone(),
+            fingerprint: OnceLock::new(),
             dependents,
             unmet: task.after.len() as u32,
             counts: Counts { waiting: task.instances, ..Counts::default() },
@@ -177,6 +190,10 @@ impl Run {
 }
 
 impl Progress {
+    pub fn fingerprint(&self) -> Fingerprint {
+        *self.fingerprint.get_or_init(|| self.task.fingerprint())
+    }
+
     pub fn is_finished(&self) -> bool {
         self.counts.finished == self.task.instances
     }

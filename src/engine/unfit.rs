@@ -11,8 +11,8 @@ use crate::units::Span;
 impl Engine {
     /// After the hosts, the budget or the tasks have changed.
     pub(super) fn review_fit(&mut self) {
-        let empty = |host| Site { host, room: host.total, time_left: Span::UNLIMITED };
-        let mut explainer = Explainer::new(self.fleet.expected().map(empty).collect());
+        self.estimates.invalidate_order();
+        let mut explainer = Explainer::new(self.fleet.expected().map(Site::empty).collect());
         let load = self.load();
         let (mut changes, mut shunning) = (Vec::new(), Vec::new());
         for run in self.runs.values_mut() {

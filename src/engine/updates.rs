@@ -40,6 +40,7 @@ impl Engine {
             basis: task.watts_on(host.class()).1,
             state: State::Staging,
             stop: None,
+            orphaned: false,
             message: String::new(),
             launched: self.now,
             started: None,
@@ -119,7 +120,7 @@ impl Engine {
             Report::Absent if !predates_link => self.resubscribe(),
             Report::Absent if self.timers.is_set(&Timer::Quiet) => drop(self.link.unconfirmed.insert(id)),
             // Had it reached its host, there would be an update that we had either stored or not acknowledged.
-            Report::Absent if attempt.state == State::Staging && attempt.stop != Some(Stop::Retired) => {
+            Report::Absent if attempt.state == State::Staging && !attempt.orphaned => {
                 self.end(id, Ending::Dropped, message, at)
             }
             Report::Absent => self.end(id, Ending::Lost, message, at),
@@ -218,7 +219,7 @@ impl Engine {
             (Ending::Killed, Some(Stop::Cancelled)) => (State::Killed, "cancelled".into()),
             (Ending::Killed, Some(Stop::Superseded)) => (State::Killed, "replaced by another attempt".into()),
             (Ending::Killed | Ending::Failed, Some(Stop::Interrupted)) => (State::Killed, "interrupted".into()),
-            (Ending::Killed, None | Some(Stop::Retired)) => (State::Killed, message),
+            (Ending::Killed, None) => (State::Killed, message),
             (Ending::Failed | Ending::Invalid, _) => (State::Failed, message),
             (Ending::LaunchFailed, _) => (State::LaunchFailed, message),
             (Ending::Dropped, _) => (State::Dropped, message),
@@ -227,6 +228,7 @@ impl Engine {
         attempt.ended = Some(at);
         self.out.records.push(Record::Attempt(attempt.clone()));
         if ending == Ending::Finished {
+            self.learn_from(&attempt);
             self.finish(&attempt);
         } else if let Some(instance) = self.instance_run_by(&attempt) {
             self.after_setback(attempt, ending, instance);

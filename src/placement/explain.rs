@@ -86,6 +86,7 @@ impl Reason {
 fn watts_text(watts: Watts, basis: Basis) -> String {
     match basis {
         Basis::Declared => format!("{watts} (declared)"),
+        Basis::Actual => watts.to_string(),
         Basis::Assumed => format!("{watts} (assumed, at 10 W a core)"),
     }
 }
@@ -223,7 +224,7 @@ impl<'a> Explainer<'a> {
             Some(site) => Reason::Maintenance {
                 host: site.host.name.clone(),
                 starts_in: site.time_left,
-                needed: task.time_needed(),
+                needed: entry.time_needed(),
             },
             None => nearest(task, sites).map_or(Reason::HostsUnavailable, Reason::NoRoom),
         }

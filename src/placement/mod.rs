@@ -16,7 +16,6 @@ pub use round::{Round, SiteIndex};
 use crate::host::{Host, HostId};
 use crate::resources::Resources;
 use crate::units::{Span, Watts};
-use crate::workload::Task;
 
 pub type RunId = u32;
 
@@ -29,11 +28,22 @@ pub struct TaskKey {
 
 /// A rule for choosing among the placements that are allowed.
 pub trait Policy: Send {
-    /// Orders the queue within one priority: lower ranks come first, and equal ranks keep their file order.
-    fn rank(&self, task: &Task) -> i64;
+    /// A rank for each entry. Within one priority, lower ranks come first, and equal ranks keep their file order.
+    /// It is asked again when the tasks, the hosts or the estimates change.
+    fn rank(&self, outlook: &Outlook<'_>) -> Vec<f64>;
 
     /// Places tasks of one priority. A round calls this for each priority that has a task that fits, highest first.
     fn place(&mut self, round: &mut Round<'_, '_>);
+}
+
+/// All the work, and all that it can run on.
+#[derive(Debug, Clone, Copy)]
+pub struct Outlook<'a> {
+    /// Every task in file order, run after run.
+    pub entries: &'a [Entry],
+    pub hosts: &'a [&'a Host],
+    /// The budget, less idle draw.
+    pub power: Watts,
 }
 
 /// A host with all that is on offer there.
@@ -43,6 +53,8 @@ pub struct Site<'a> {
     pub room: Resources,
     /// Until the host goes down for maintenance.
     pub time_left: Span,
+    /// Whether it ran any task before this round.
+    pub busy: bool,
 }
 
 /// Budget and room that are kept for a task that has waited too long. They bind no task of higher priority.
@@ -65,6 +77,7 @@ pub struct Limits<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Placement {
     pub task: TaskKey,
+    pub position: Position,
     pub site: SiteIndex,
     pub need: Resources,
 }
@@ -78,7 +91,12 @@ pub fn decide(policy: &mut dyn Policy, queue: &mut Queue, sites: &[Site<'_>], li
     round.into_placements()
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
+    /// A host on which nothing runs and no maintenance is due.
+    pub fn empty(host: &'a Host) -> Self {
+        Self { host, room: host.total, time_left: Span::UNLIMITED, busy: false }
+    }
+
     /// What an instance of `entry` would take here, if it may start.
     pub fn admits(&self, entry: &Entry, headroom: Watts) -> Option<Resources> {
         let need = entry.task.need_on(self.host);
@@ -87,7 +105,7 @@ impl Site<'_> {
 
     /// Whether `entry` could start here, given room and budget.
     pub fn suits(&self, entry: &Entry) -> bool {
-        entry.task.time_needed() < self.time_left
+        entry.time_needed() < self.time_left
             && entry.task.selector.admits(self.host)
             && !entry.shunned.contains(&self.host.id)
     }

@@ -1,17 +1,16 @@
 //! Waiting tasks in policy order, indexed so that a search skips whole stretches that cannot fit.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
-use super::{Policy, RunId, Site, TaskKey};
+use super::{Outlook, Policy, RunId, Site, TaskKey};
 use crate::host::{Host, HostId};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 use crate::workload::{Selector, Task};
 
-/// A place in the queue. It holds until tasks are added or removed.
+/// A place in the queue. It holds until the queue is reordered.
 pub type Position = usize;
 
 /// Entries under one leaf of the tree.
@@ -27,6 +26,30 @@ pub struct Entry {
     pub shunned: Vec<HostId>,
     /// When the task became ready, or last started an instance.
     pub since: Time,
+    /// Instances that have yet to start, ready or not, as of the last reordering.
+    pub unstarted: u32,
+    /// What instances have taken or, failing that, what the task declares.
+    pub runtime: Option<Span>,
+}
+
+impl Entry {
+    /// A task with all its instances waiting.
+    pub fn new(key: TaskKey, task: Arc<Task>, since: Time) -> Self {
+        Self {
+            key,
+            waiting: task.instances,
+            unstarted: task.instances,
+            runtime: task.runtime,
+            shunned: Vec::new(),
+            since,
+            task,
+        }
+    }
+
+    /// How long a host must stay up for an instance. A task with no figure is allowed a day.
+    pub fn time_needed(&self) -> Span {
+        self.runtime.into_iter().chain(self.task.timeout).min().unwrap_or(Span::whole(24 * 3600))
+    }
 }
 
 /// The least that any waiting entry of a stretch needs.
@@ -51,57 +74,78 @@ impl Bound {
     }
 }
 
-/// Entries by falling priority, then rising rank, then file order.
+/// Positions run by falling priority, then rising rank, then file order.
 #[derive(Debug, Default)]
 pub struct Queue {
+    /// In file order, run after run.
     entries: Vec<Entry>,
-    /// Of each entry, whether or not it has instances waiting.
+    /// Where each run starts in `entries`.
+    runs: BTreeMap<RunId, Range<usize>>,
+    /// From position to entry, and back.
+    order: Vec<u32>,
+    positions: Vec<u32>,
+    /// By position, whether or not the entry has instances waiting.
     bounds: Vec<Bound>,
-    /// A binary tree over blocks of entries: node 1 is the root, and node `n` has children `2n` and `2n + 1`.
+    waits: Vec<bool>,
+    /// A binary tree over blocks of positions: node 1 is the root, and node `n` has children `2n` and `2n + 1`.
+    /// It is empty until the queue is ordered.
     tree: Vec<Bound>,
-    positions: BTreeMap<RunId, Vec<u32>>,
     selectors: Vec<Arc<Selector>>,
 }
 
 impl Queue {
-    /// Within a run, `entries` must have every task.
-    pub fn new(entries: Vec<Entry>, policy: &dyn Policy) -> Self {
-        let sort_key = |entry: &Entry| (Reverse(entry.task.priority), policy.rank(&entry.task), entry.key);
-        let mut order: Vec<_> = entries.iter().zip(0u32..).map(|(entry, given)| (sort_key(entry), given)).collect();
-        order.sort_unstable();
+    /// Takes every task of a run, in file order. No search finds any task until the next `reorder`.
+    pub fn add_run(&mut self, run: RunId, entries: impl IntoIterator<Item = Entry>) {
+        let start = self.entries.len();
+        self.entries.extend(entries);
+        self.runs.insert(run, start..self.entries.len());
+        self.order.extend(start as u32..self.entries.len() as u32);
+        self.positions.extend(start as u32..self.entries.len() as u32);
+        self.tree.clear();
+    }
 
-        let mut queue = Self::default();
-        let mut numbers = HashMap::new();
-        let mut latest = (std::ptr::null(), 0);
-        let mut unsorted = Vec::with_capacity(entries.len());
-        for entry in entries {
+    /// Lets `estimate` bring each entry's figures up to date, and sorts and indexes the queue by `policy`.
+    pub fn reorder(&mut self, policy: &dyn Policy, hosts: &[&Host], power: Watts, estimate: impl FnMut(&mut Entry)) {
+        self.entries.iter_mut().for_each(estimate);
+        let ranks = policy.rank(&Outlook { entries: &self.entries, hosts, power });
+        assert_eq!(ranks.len(), self.entries.len(), "a policy must rank every entry");
+        // One integer sorts faster than a tuple. Flipping bits makes a float's order that of its bits.
+        let sort_key = |((entry, rank), number): ((&Entry, f64), u128)| {
+            let rank = if rank.is_sign_negative() { !rank.to_bits() } else { rank.to_bits() | 1 << 63 };
+            u128::from(i32::MAX.abs_diff(entry.task.priority)) << 96 | u128::from(rank) << 32 | number
+        };
+        let mut sorted: Vec<_> = self.entries.iter().zip(ranks).zip(0..).map(sort_key).collect();
+        sorted.sort_unstable();
+        self.order = sorted.into_iter().map(|key| key as u32).collect();
+        for (position, &number) in (0..).zip(&self.order) {
+            self.positions[number as usize] = position;
+        }
+        self.index();
+    }
+
+    fn index(&mut self) {
+        self.bounds = vec![Bound::EMPTY; self.entries.len()];
+        self.waits = vec![false; self.entries.len()];
+        self.selectors.clear();
+        let (mut numbers, mut latest) = (HashMap::new(), (std::ptr::null(), 0));
+        for (entry, &position) in self.entries.iter().zip(&self.positions) {
             let address = Arc::as_ptr(&entry.task.selector);
             if address != latest.0 {
                 let number = *numbers.entry(address).or_insert_with(|| {
-                    queue.selectors.push(entry.task.selector.clone());
-                    queue.selectors.len() - 1
+                    self.selectors.push(entry.task.selector.clone());
+                    self.selectors.len() - 1
                 });
                 latest = (address, number);
             }
-            queue.positions.entry(entry.key.run).or_default().push(0);
-            let (need, time) = (entry.task.least_need(), entry.task.time_needed());
-            unsorted.push(Some((entry, Bound { need, time, selectors: 1 << (latest.1 % 64) })));
+            let (need, time) = (entry.task.least_need(), entry.time_needed());
+            self.bounds[position as usize] = Bound { need, time, selectors: 1 << (latest.1 % 64) };
+            self.waits[position as usize] = entry.waiting > 0;
         }
-        (queue.entries, queue.bounds) = order.iter().filter_map(|&(_, given)| unsorted[given as usize].take()).unzip();
-        for (position, entry) in queue.entries.iter().enumerate() {
-            queue.positions.entry(entry.key.run).or_default()[entry.key.index as usize] = position as u32;
-        }
-
-        let leaves = queue.entries.len().div_ceil(BLOCK).next_power_of_two();
-        queue.tree = vec![Bound::EMPTY; 2 * leaves];
+        let leaves = self.entries.len().div_ceil(BLOCK).next_power_of_two();
+        self.tree = vec![Bound::EMPTY; 2 * leaves];
         for node in (1..2 * leaves).rev() {
-            queue.tree[node] = queue.summarize(node);
+            self.tree[node] = self.summarize(node);
         }
-        queue
-    }
-
-    pub fn into_entries(self) -> Vec<Entry> {
-        self.entries
     }
 
     pub fn all(&self) -> Range<Position> {
@@ -109,7 +153,8 @@ impl Queue {
     }
 
     pub fn position(&self, key: TaskKey) -> Option<Position> {
-        self.positions.get(&key.run)?.get(key.index as usize).map(|&position| position as usize)
+        let number = self.runs.get(&key.run)?.clone().nth(key.index as usize)?;
+        Some(self.positions[number] as usize)
     }
 
     /// The entry of a task, if it has instances waiting.
@@ -117,22 +162,30 @@ impl Queue {
         self.position(key).map(|position| &self[position]).filter(|entry| entry.waiting > 0)
     }
 
+    /// In queue order, once there is one.
     pub fn iter_waiting(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| entry.waiting > 0)
+        let from = |start| self.first_waiting(start..self.entries.len());
+        std::iter::successors(from(0), move |&position| from(position + 1)).map(|position| &self[position])
     }
 
     /// The stretch that has the priority of the entry at `position`.
     pub fn priority_of(&self, position: Position) -> Range<Position> {
+        let priority_at = |number: &u32| self.entries[*number as usize].task.priority;
         let priority = self[position].task.priority;
-        let start = self.entries.partition_point(|entry| entry.task.priority > priority);
-        start..self.entries.partition_point(|entry| entry.task.priority >= priority)
+        if [self.order.first(), self.order.last()].into_iter().flatten().all(|end| priority_at(end) == priority) {
+            return self.all();
+        }
+        let start = self.order.partition_point(|number| priority_at(number) > priority);
+        start..self.order.partition_point(|number| priority_at(number) >= priority)
     }
 
     /// Changes an entry's `waiting`, `shunned` or `since`.
     pub fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
-        let was_waiting = self.entries[position].waiting > 0;
-        change(&mut self.entries[position]);
-        if was_waiting == (self.entries[position].waiting > 0) {
+        let entry = &mut self.entries[self.order[position] as usize];
+        change(entry);
+        if self.tree.is_empty()
+            || std::mem::replace(&mut self.waits[position], entry.waiting > 0) == (entry.waiting > 0)
+        {
             return;
         }
         let mut node = self.tree.len() / 2 + position / BLOCK;
@@ -143,6 +196,11 @@ impl Queue {
             }
             node /= 2;
         }
+    }
+
+    /// The first entry of a stretch that has instances waiting.
+    pub fn first_waiting(&self, within: Range<Position>) -> Option<Position> {
+        self.search(within, false, &Bound { selectors: u64::MAX, ..Bound::EMPTY }, |_| true)
     }
 
     pub fn first_fit(&self, within: Range<Position>, site: &Site<'_>, headroom: Watts) -> Option<Position> {
@@ -178,17 +236,33 @@ impl Queue {
             return None;
         }
         room.selectors = self.selectors_of(site.host);
+        self.search(within, from_back, &room, |entry| site.admits(entry, headroom).is_some())
+    }
+
+    fn search(
+        &self,
+        within: Range<Position>,
+        from_back: bool,
+        room: &Bound,
+        suits: impl Fn(&Entry) -> bool,
+    ) -> Option<Position> {
+        if within.is_empty() || self.tree.is_empty() {
+            return None;
+        }
         let fits = |&position: &Position| {
-            let entry = &self.entries[position];
-            self.bounds[position].may_fit(&room) && entry.waiting > 0 && site.admits(entry, headroom).is_some()
+            self.waits[position] && self.bounds[position].may_fit(room) && suits(&self[position])
         };
         let leaves = self.tree.len() / 2;
-        let mut node: usize = 1;
+        // What fits is often near where the last search stopped, so start at that leaf and not at the root.
+        let mut node = leaves + if from_back { within.end - 1 } else { within.start } / BLOCK;
         loop {
             let height = leaves.ilog2() - node.ilog2();
             let start = ((node << height) - leaves) * BLOCK;
             let mut stretch = start.max(within.start)..(start + (BLOCK << height)).min(within.end);
-            if !stretch.is_empty() && self.tree[node].may_fit(&room) {
+            if stretch.is_empty() {
+                return None;
+            }
+            if self.tree[node].may_fit(room) {
                 if height > 0 {
                     node = 2 * node + usize::from(from_back);
                     continue;
@@ -225,7 +299,7 @@ impl Queue {
     }
 
     fn join_entries(&self, positions: Range<Position>) -> Bound {
-        let waiting = positions.filter(|&position| self.entries[position].waiting > 0);
+        let waiting = positions.filter(|&position| self.waits[position]);
         waiting.fold(Bound::EMPTY, |bound, position| bound.join(self.bounds[position]))
     }
 }
@@ -233,6 +307,6 @@ impl Queue {
 impl Index<Position> for Queue {
     type Output = Entry;
     fn index(&self, position: Position) -> &Entry {
-        &self.entries[position]
+        &self.entries[self.order[position] as usize]
     }
 }

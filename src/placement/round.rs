@@ -17,11 +17,13 @@ pub struct Round<'q, 'a> {
     earmark: Option<&'a Earmark>,
     priority: Range<Position>,
     placements: Vec<Placement>,
+    /// How many of them belong to higher priorities, or to the earmark.
+    settled: usize,
 }
 
 struct OpenSite<'a> {
     site: Site<'a>,
-    /// Room only shrinks in a round, so entries outside this stretch need no second look.
+    /// Room only shrinks as tasks are placed, so entries outside this stretch need no second look.
     may_fit: Range<Position>,
 }
 
@@ -29,7 +31,7 @@ impl<'q, 'a> Round<'q, 'a> {
     pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], limits: Limits<'a>) -> Self {
         let sites = sites.iter().map(|&site| OpenSite { site, may_fit: queue.all() }).collect();
         let Limits { headroom, earmark } = limits;
-        Self { queue, sites, headroom, earmark, priority: 0..0, placements: Vec::new() }
+        Self { queue, sites, headroom, earmark, priority: 0..0, placements: Vec::new(), settled: 0 }
     }
 
     /// In the order that their offers came.
@@ -47,8 +49,9 @@ impl<'q, 'a> Round<'q, 'a> {
     }
 
     /// The entries of this priority that have instances waiting, in queue order.
-    pub fn waiting(&self) -> impl DoubleEndedIterator<Item = Position> {
-        self.priority.clone().filter(|&position| self.queue[position].waiting > 0)
+    pub fn waiting(&self) -> impl Iterator<Item = Position> {
+        let from = |start| self.queue.first_waiting(start..self.priority.end);
+        std::iter::successors(from(self.priority.start), move |&position| from(position + 1))
     }
 
     pub fn entry(&self, position: Position) -> &Entry {
@@ -84,14 +87,26 @@ impl<'q, 'a> Round<'q, 'a> {
     pub fn place_together(&mut self, group: &[(Position, SiteIndex)]) -> bool {
         let placed = group.iter().take_while(|&&(position, site)| self.place(position, site)).count();
         if placed < group.len() {
-            let undone = self.placements.split_off(self.placements.len() - placed);
-            for (&(position, site), placement) in group.iter().zip(undone) {
-                self.queue.update(position, |entry| entry.waiting += 1);
-                self.sites[site].site.room += placement.need;
-                self.headroom += placement.need.watts;
-            }
+            self.take_back(placed);
         }
         placed == group.len()
+    }
+
+    /// What has been placed at this priority.
+    pub fn placed(&self) -> &[Placement] {
+        &self.placements[self.settled..]
+    }
+
+    /// Undoes the latest of this priority's placements.
+    pub fn take_back(&mut self, count: usize) {
+        for placement in self.placements.split_off(self.placements.len() - count.min(self.placed().len())) {
+            self.queue.update(placement.position, |entry| entry.waiting += 1);
+            self.sites[placement.site].site.room += placement.need;
+            self.headroom += placement.need.watts;
+        }
+        for open in &mut self.sites {
+            open.may_fit.start = open.may_fit.start.min(self.priority.start);
+        }
     }
 
     /// Keeps any further task off `site` in this round, at every priority.
@@ -108,7 +123,7 @@ impl<'q, 'a> Round<'q, 'a> {
         self.queue.update(position, |entry| entry.waiting -= 1);
         self.sites[site].site.room -= need;
         self.headroom -= need.watts;
-        self.placements.push(Placement { task: self.queue[position].key, site, need });
+        self.placements.push(Placement { task: self.queue[position].key, position, site, need });
     }
 
     /// Moves on to the highest remaining priority at which a task fits, if there is one.
@@ -130,7 +145,7 @@ impl<'q, 'a> Round<'q, 'a> {
             self.earmark = None;
             self.honour(earmark, position);
         }
-        self.priority = next;
+        (self.priority, self.settled) = (next, self.placements.len());
         true
     }
 

@@ -12,10 +12,10 @@ pub use open::{Durability, FORMAT_VERSION};
 
 use self::rows::Json;
 use crate::cluster::Identity;
-use crate::engine::{Attempt, AttemptId, Instance, Record, Run, Saved, Standing};
+use crate::engine::{Attempt, AttemptId, Instance, Record, Run, Runtime, Saved, Standing};
 use crate::input::Source;
 use crate::placement::RunId;
-use crate::power::Load;
+use crate::power::Level;
 use crate::units::Time;
 use crate::workload::Workload;
 
@@ -188,7 +188,13 @@ impl Store {
         let attempts = self.live_attempts(id)?;
         let hosts = self.all("SELECT host FROM hosts", [], |row| Ok(row.get::<_, Json<_>>(0)?.0))?;
         let last_attempt: Option<i64> = snapshot.query_row("SELECT max(id) FROM attempts", [], |row| row.get(0))?;
-        Ok(Saved { runs: vec![run], attempts, hosts, last_attempt: last_attempt.unwrap_or(0) as AttemptId })
+        Ok(Saved {
+            runs: vec![run],
+            attempts,
+            hosts,
+            runtimes: self.runtimes()?,
+            last_attempt: last_attempt.unwrap_or(0) as AttemptId,
+        })
     }
 
     /// The attempts that may still run on a run's cluster.
@@ -223,9 +229,13 @@ impl Store {
         self.each(select, [run], |row| Ok(rows::attempt(row).map(&mut visit)?))
     }
 
-    pub fn loads(&self, run: RunId) -> Result<Vec<(Time, Load)>> {
-        let select = "SELECT at, load FROM loads WHERE run = ? ORDER BY at";
-        self.all(select, [run], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
+    pub fn levels(&self, run: RunId) -> Result<Vec<Level>> {
+        self.all("SELECT level FROM levels WHERE run = ? ORDER BY at", [run], |row| Ok(row.get::<_, Json<_>>(0)?.0))
+    }
+
+    /// What all runs have learned.
+    pub fn runtimes(&self) -> Result<Vec<Runtime>> {
+        self.all("SELECT * FROM runtimes", [], rows::runtime)
     }
 
     fn all<T>(

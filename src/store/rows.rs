@@ -5,10 +5,11 @@ use rusqlite::{Connection, Result, Row, ToSql, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::engine::{Attempt, Instance, Record};
+use crate::engine::{Attempt, Instance, Record, Runtime};
 use crate::placement::TaskKey;
 use crate::resources::Resources;
-use crate::units::{Cores, Mib, Time, Watts};
+use crate::units::{Cores, Mib, Span, Time, Watts};
+use crate::workload::Fingerprint;
 
 /// A column that holds JSON.
 pub(super) struct Json<T>(pub T);
@@ -44,9 +45,10 @@ pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
     match record {
         Record::Framework(id) => execute("UPDATE identity SET framework = ?", params![id]),
         Record::Attempt(attempt) => execute(
-            "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+            "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
              ON CONFLICT DO UPDATE SET state = excluded.state, stop = excluded.stop, message = excluded.message,
-                started = excluded.started, unreachable_since = excluded.unreachable_since, ended = excluded.ended",
+                started = excluded.started, unreachable_since = excluded.unreachable_since, ended = excluded.ended,
+                orphaned = excluded.orphaned",
             params![
                 attempt.id as i64,
                 attempt.task.run,
@@ -71,6 +73,7 @@ pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
                 attempt.started,
                 attempt.unreachable_since,
                 attempt.ended,
+                attempt.orphaned,
             ],
         ),
         Record::Instance { task, index, instance: Instance { standing, attempts, failures, launch_failures } } => {
@@ -84,9 +87,13 @@ pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
         }
         Record::Host(id, Some(host)) => execute("INSERT OR REPLACE INTO hosts VALUES (?, ?)", params![id, Json(host)]),
         Record::Host(id, None) => execute("DELETE FROM hosts WHERE id = ?", params![id]),
-        Record::Load { run, at, load } => {
-            execute("INSERT OR REPLACE INTO loads VALUES (?, ?, ?)", params![run, at, Json(load)])
+        Record::Level(run, level) => {
+            execute("INSERT OR REPLACE INTO levels VALUES (?, ?, ?)", params![run, level.at, Json(level)])
         }
+        Record::Runtime(Runtime { fingerprint, class, mean, count }) => execute(
+            "INSERT OR REPLACE INTO runtimes VALUES (?, ?, ?, ?)",
+            params![fingerprint.0.cast_signed(), class, mean.thousandths(), count],
+        ),
     }
 }
 
@@ -117,6 +124,7 @@ pub(super) fn attempt(row: &Row<'_>) -> Result<Attempt> {
         started: row.get(20)?,
         unreachable_since: row.get(21)?,
         ended: row.get(22)?,
+        orphaned: row.get(23)?,
     })
 }
 
@@ -124,4 +132,10 @@ pub(super) fn attempt(row: &Row<'_>) -> Result<Attempt> {
 pub(super) fn instance(row: &Row<'_>) -> Result<Instance> {
     let (standing, launch_failures) = (row.get::<_, Json<_>>(3)?.0, row.get::<_, Json<_>>(6)?.0);
     Ok(Instance { standing, attempts: row.get(4)?, failures: row.get(5)?, launch_failures })
+}
+
+/// From all columns of `runtimes`.
+pub(super) fn runtime(row: &Row<'_>) -> Result<Runtime> {
+    let (fingerprint, mean) = (Fingerprint(row.get::<_, i64>(0)?.cast_unsigned()), Span::from_thousandths(row.get(2)?));
+    Ok(Runtime { fingerprint, class: row.get(1)?, mean, count: row.get(3)? })
 }

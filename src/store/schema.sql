@@ -64,7 +64,8 @@ CREATE TABLE attempts (
     launched INTEGER NOT NULL,
     started INTEGER,
     unreachable_since INTEGER,
-    ended INTEGER
+    ended INTEGER,
+    orphaned INTEGER NOT NULL
 ) STRICT;
 
 CREATE INDEX attempts_by_task ON attempts (run, task);
@@ -74,9 +75,18 @@ CREATE TABLE hosts (
     host TEXT NOT NULL
 ) STRICT;
 
-CREATE TABLE loads (
+CREATE TABLE levels (
     run INTEGER NOT NULL REFERENCES runs,
     at INTEGER NOT NULL,
-    load TEXT NOT NULL,
+    level TEXT NOT NULL,
     PRIMARY KEY (run, at)
+) STRICT, WITHOUT ROWID;
+
+-- What instances have taken, by what they ran and on which class of host.
+CREATE TABLE runtimes (
+    fingerprint INTEGER NOT NULL,
+    class TEXT NOT NULL,
+    mean INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    PRIMARY KEY (fingerprint, class)
 ) STRICT, WITHOUT ROWID;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{
-    Basis, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TEXT_BYTES, Program, Selector, Task, Volume, assumed_watts, schema,
+    Actual, Basis, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TEXT_BYTES, Program, Selector, Task, Volume, assumed_watts,
+    schema,
 };
 use crate::input::{Fault, Node};
 use crate::resources::Resources;
@@ -48,6 +49,7 @@ impl<'a> Draft<'a> {
             at_most_once: false,
             priority: 0,
             after: Vec::new(),
+            actual: Actual::default(),
         };
         Self { task, after: Arc::default() }
     }
@@ -89,6 +91,7 @@ impl<'a> Draft<'a> {
             "at_most_once" => task.at_most_once = value.flag()?,
             "priority" => task.priority = value.whole(i32::MIN.into(), i32::MAX.into())? as i32,
             "after" => self.after = value.one_or_many(|name| Ok((name.text()?, name)))?.into(),
+            "actual" => task.actual = actual(value, task.actual)?,
             "cmd" => task.program.cmd = unless_blank(limited(value, MAX_TEXT_BYTES)?),
             "image" => task.program.image = word(value)?,
             "network" => task.program.network = word(value)?,
@@ -152,6 +155,17 @@ fn word(value: Node<'_>) -> Result<Option<Arc<str>>, Fault> {
     }
     let lower = text.to_lowercase();
     Ok(unless_blank(if ["host", "bridge", "none"].contains(&lower.as_str()) { lower } else { text.to_owned() }))
+}
+
+fn actual(value: Node<'_>, mut actual: Actual) -> Result<Actual, Fault> {
+    value.fields(&["runtime", "watts"], |key, figure| {
+        match key {
+            "runtime" => actual.runtime = Some(figure.quantity()?),
+            _ => actual.watts = Some(figure.quantity()?),
+        }
+        Ok(())
+    })?;
+    Ok(actual)
 }
 
 fn class_watts(value: Node<'_>) -> Result<BTreeMap<String, Watts>, Fault> {

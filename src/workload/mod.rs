@@ -70,6 +70,15 @@ pub struct Task {
     pub priority: i32,
     /// Positions in the workload of the tasks that must finish first.
     pub after: Vec<u32>,
+    /// Only a simulated cluster reads this. The engine must find it out.
+    pub actual: Actual,
+}
+
+/// What a task really does, where that is not what it declares.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Actual {
+    pub runtime: Option<Span>,
+    pub watts: Option<Watts>,
 }
 
 /// Where a figure for watts comes from.
@@ -78,6 +87,8 @@ pub struct Task {
 pub enum Basis {
     Declared,
     Assumed,
+    /// In a simulation, the truth.
+    Actual,
 }
 
 impl Task {
@@ -96,11 +107,6 @@ impl Task {
     pub fn least_need(&self) -> Resources {
         self.need.with_watts(self.class_watts.values().copied().fold(self.need.watts, Watts::min))
     }
-
-    /// How long a host must stay up for an instance. A task that gives no figure is allowed a day.
-    pub fn time_needed(&self) -> Span {
-        self.runtime.into_iter().chain(self.timeout).min().unwrap_or(Span::whole(24 * 3600))
-    }
 }
 
 /// Which hosts a task may run on.
@@ -112,6 +118,10 @@ pub struct Selector {
 }
 
 impl Selector {
+    pub fn admits_all(&self) -> bool {
+        self.host_prefix.is_empty() && self.constraints.is_empty()
+    }
+
     pub fn admits(&self, host: &Host) -> bool {
         host.name.starts_with(&self.host_prefix)
             && self.constraints.iter().all(|(name, allowed)| allowed.iter().any(|value| host.has(name, value)))

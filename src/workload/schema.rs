@@ -15,11 +15,12 @@ enum Shape {
     Amount,
     PositiveAmount,
     MapOf(&'static Shape),
+    Truth,
 }
 
 use Shape::*;
 
-const KEYS: [(&str, Shape, &str); 26] = [
+const KEYS: [(&str, Shape, &str); 27] = [
     ("name", Text, "Unique in the file. task-N if absent."),
     ("cpu", PositiveAmount, "Cores of each instance. Required, here or in defaults."),
     ("ram", PositiveAmount, "MiB of each instance, or a string such as \"4GiB\". Required, here or in defaults."),
@@ -46,6 +47,7 @@ const KEYS: [(&str, Shape, &str); 26] = [
     ("at_most_once", Flag, "Never replace an attempt whose fate is unknown."),
     ("priority", Whole { least: i32::MIN as i64, most: i32::MAX as i64 }, "Higher goes first. Default 0."),
     ("after", Texts, "Names of tasks that must all have finished first."),
+    ("actual", Truth, "Only for simulation: the true runtime and watts."),
 ];
 
 pub(super) static TASK_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| KEYS.iter().map(|(key, ..)| *key).collect());
@@ -60,6 +62,10 @@ impl Shape {
             Whole { least, most } => json!({"type": ["integer", "string", "null"], "minimum": least, "maximum": most}),
             Amount => json!({"type": ["number", "string", "null"], "minimum": 0}),
             PositiveAmount => json!({"type": ["number", "string", "null"], "exclusiveMinimum": 0}),
+            Truth => {
+                let properties = json!({"runtime": Amount.schema(), "watts": Amount.schema()});
+                json!({"type": ["object", "null"], "properties": properties, "additionalProperties": false})
+            }
             MapOf(values) => json!({"type": ["object", "null"], "additionalProperties": values.schema()}),
         }
     }

@@ -317,5 +317,10 @@ impl World {
 }
 
 fn restore(store: &Store, scenario: &Scenario, now: Time) -> Engine {
-    Engine::new(scenario.settings.clone(), scenario.policy.build(None), store.load(1, &scenario.workload).unwrap(), now)
+    Engine::new(
+        scenario.settings.clone(),
+        scenario.policy.build(None, Default::default()),
+        store.load(1, &scenario.workload).unwrap(),
+        now,
+    )
 }

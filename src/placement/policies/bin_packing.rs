@@ -1,13 +1,12 @@
 use super::Sort;
-use crate::placement::{Policy, Round, SiteIndex};
-use crate::workload::Task;
+use crate::placement::{Outlook, Policy, Round, SiteIndex};
 
 /// Fills each offer in turn, lightest tasks first.
 pub struct BinPacking(pub Sort);
 
 impl Policy for BinPacking {
-    fn rank(&self, task: &Task) -> i64 {
-        self.0.weight(task)
+    fn rank(&self, outlook: &Outlook<'_>) -> Vec<f64> {
+        self.0.rank(outlook)
     }
 
     fn place(&mut self, round: &mut Round<'_, '_>) {

@@ -1,13 +1,12 @@
 use super::Sort;
-use crate::placement::{Policy, Round};
-use crate::workload::Task;
+use crate::placement::{Outlook, Policy, Round};
 
 /// Starts one task per offer: the first that fits, in file order unless a sort is given.
 pub struct FirstFit(pub Option<Sort>);
 
 impl Policy for FirstFit {
-    fn rank(&self, task: &Task) -> i64 {
-        self.0.map_or(0, |sort| sort.weight(task))
+    fn rank(&self, outlook: &Outlook<'_>) -> Vec<f64> {
+        self.0.map_or_else(|| vec![0.0; outlook.entries.len()], |sort| sort.rank(outlook))
     }
 
     fn place(&mut self, round: &mut Round<'_, '_>) {

@@ -1,13 +1,12 @@
 use super::Sort;
-use crate::placement::{Policy, Round};
-use crate::workload::Task;
+use crate::placement::{Outlook, Policy, Round};
 
 /// Fills each offer with the heaviest and the lightest task that fit, in turn.
 pub struct MaxMin(pub Sort);
 
 impl Policy for MaxMin {
-    fn rank(&self, task: &Task) -> i64 {
-        self.0.weight(task)
+    fn rank(&self, outlook: &Outlook<'_>) -> Vec<f64> {
+        self.0.rank(outlook)
     }
 
     fn place(&mut self, round: &mut Round<'_, '_>) {

@@ -1,0 +1,101 @@
+//! Runtimes that finished attempts have shown, and keeping the queue's order in step with what is known.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::{Attempt, Engine, Record};
+use crate::host::Host;
+use crate::units::Span;
+use crate::workload::Fingerprint;
+
+/// A new runtime weighs at least this part of the mean, so that the mean follows a program that changes.
+const MEMORY: u32 = 10;
+/// Entries that may be sorted anew for each attempt that finishes.
+const SORTING_PER_ATTEMPT: usize = 32;
+
+/// What instances have taken, by what they ran and on which class of host.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Runtime {
+    pub fingerprint: Fingerprint,
+    /// Empty for hosts that have none.
+    pub class: Arc<str>,
+    pub mean: Span,
+    pub count: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Estimates {
+    learned: HashMap<Fingerprint, Vec<Runtime>>,
+    order_is_valid: bool,
+    /// Since the queue was ordered.
+    surprised: bool,
+    finished: usize,
+}
+
+impl Estimates {
+    pub fn restore(&mut self, runtimes: Vec<Runtime>) {
+        runtimes.into_iter().for_each(|runtime| self.learned.entry(runtime.fingerprint).or_default().push(runtime));
+    }
+
+    pub fn invalidate_order(&mut self) {
+        self.order_is_valid = false;
+    }
+
+    fn observe(&mut self, fingerprint: Fingerprint, class: &str, took: Span) -> Runtime {
+        let by_class = self.learned.entry(fingerprint).or_default();
+        let position = by_class.iter().position(|runtime| *runtime.class == *class).unwrap_or_else(|| {
+            by_class.push(Runtime { fingerprint, class: class.into(), mean: took, count: 0 });
+            by_class.len() - 1
+        });
+        let runtime = &mut by_class[position];
+        runtime.count = runtime.count.saturating_add(1);
+        let step = (took.thousandths() - runtime.mean.thousandths()) / i64::from(runtime.count.min(MEMORY));
+        runtime.mean = Span::from_thousandths(runtime.mean.thousandths() + step);
+        runtime.clone()
+    }
+
+    /// On the slowest of `classes` that it has run on, since an instance may be placed there.
+    fn expect(&self, fingerprint: Fingerprint, classes: &HashSet<&str>) -> Option<Span> {
+        let here = self.learned.get(&fingerprint)?.iter().filter(|runtime| classes.contains(&*runtime.class));
+        here.map(|runtime| runtime.mean).max()
+    }
+}
+
+impl Engine {
+    pub(super) fn learn_from(&mut self, attempt: &Attempt) {
+        let (Some(progress), Some(started), Some(ended)) =
+            (self.progress(attempt.task), attempt.started, attempt.ended)
+        else {
+            return;
+        };
+        let class = self.fleet.members.get(&attempt.host).and_then(|member| member.host.class()).unwrap_or_default();
+        let learned = self.estimates.observe(progress.fingerprint(), class, ended - started);
+        let expected = self.queue.position(attempt.task).and_then(|position| self.queue[position].runtime);
+        let is_near = |expected: Span| (expected - learned.mean).max(learned.mean - expected).times(10) <= expected;
+        self.estimates.surprised |= !expected.is_some_and(is_near);
+        self.estimates.finished += 1;
+        self.out.records.push(Record::Runtime(learned));
+    }
+
+    /// New estimates wait until enough attempts have finished to pay for the sorting.
+    pub(super) fn review_order(&mut self) {
+        let Estimates { order_is_valid, surprised, finished, .. } = self.estimates;
+        let worth_sorting = surprised && finished * SORTING_PER_ATTEMPT >= self.queue.all().len();
+        if !self.fleet.is_surveyed() || order_is_valid && !worth_sorting {
+            return;
+        }
+        let hosts: Vec<&Host> = self.fleet.expected().collect();
+        let classes = hosts.iter().map(|host| host.class().unwrap_or_default()).collect();
+        let power = self.load().for_tasks();
+        self.queue.reorder(&*self.policy, &hosts, power, |entry| {
+            let progress = &self.runs[&entry.key.run].tasks[entry.key.index as usize];
+            entry.unstarted = if self.unfit.contains_key(&entry.key) { 0 } else { progress.counts.waiting };
+            if !self.estimates.learned.is_empty() {
+                entry.runtime = self.estimates.expect(progress.fingerprint(), &classes).or(entry.task.runtime);
+            }
+        });
+        (self.estimates.order_is_valid, self.estimates.surprised, self.estimates.finished) = (true, false, 0);
+        // A shorter estimate may fit before a host's maintenance.
+        self.offers.reconsider();
+    }
+}

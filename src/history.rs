@@ -1,0 +1,200 @@
+//! What happened in a run, stored or simulated, and the time, power and energy that it adds up to.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::engine::{Attempt, Counts, Engine, State};
+use crate::placement::RunId;
+use crate::power::Level;
+use crate::store::{Store, StoreError};
+use crate::units::{Span, Time, Watts};
+use crate::workload::{Basis, Workload};
+
+pub struct History<'a> {
+    pub run: RunId,
+    pub workload: &'a Workload,
+    pub outcomes: Outcomes,
+    pub started: Time,
+    /// When the run ended or, if it has not, the present.
+    pub until: Time,
+    pub levels: Vec<Level>,
+    pub attempts: Attempts<'a>,
+}
+
+/// What only an engine can say of a run.
+#[derive(Debug, Clone, Default)]
+pub struct Outcomes {
+    pub counts: Counts,
+    pub not_run: Vec<NotRun>,
+}
+
+impl Outcomes {
+    pub fn of(engine: &Engine, run: RunId) -> Self {
+        let not_run = engine.tasks(run, |_, counts| counts.not_run > 0).flat_map(|status| {
+            status.reasons.into_iter().map(move |why| NotRun {
+                task: status.task.clone(),
+                count: why.count,
+                reason: why.reason,
+            })
+        });
+        Self { counts: engine.status(run).map(|status| status.counts).unwrap_or_default(), not_run: not_run.collect() }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Attempts<'a> {
+    Stored(&'a Store),
+    /// All of them, and the positions of those that decided a failure.
+    Kept(&'a [Attempt], &'a [usize]),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Totals {
+    #[serde(rename = "makespan_s")]
+    pub makespan: Span,
+    /// Of the instances that finished, from the run's start.
+    #[serde(rename = "mean_completion_s")]
+    pub mean_completion: Span,
+    /// With idle draw, and without other frameworks' tasks. So is the peak.
+    pub energy_j: f64,
+    pub idle_energy_j: f64,
+    pub peak_watts: Watts,
+    #[serde(rename = "budget_watts")]
+    pub budget: Option<Watts>,
+    #[serde(rename = "attempts_by_watts_basis")]
+    pub bases: Bases,
+}
+
+/// Attempts by where their watts come from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Bases {
+    pub declared: u64,
+    pub assumed: u64,
+    pub actual: u64,
+}
+
+impl Bases {
+    pub fn add(&mut self, basis: Basis) {
+        *match basis {
+            Basis::Declared => &mut self.declared,
+            Basis::Assumed => &mut self.assumed,
+            Basis::Actual => &mut self.actual,
+        } += 1;
+    }
+
+    /// Words to follow a figure, such as ", by declared watts".
+    pub fn describe(self) -> String {
+        let Self { declared, assumed, actual } = self;
+        let kinds = [(declared, "declared watts"), (assumed, "an assumed 10 W a core"), (actual, "`actual` watts")];
+        let is_mixed = kinds.iter().filter(|(count, _)| *count > 0).count() > 1;
+        let used = kinds.into_iter().filter(|(count, _)| *count > 0);
+        let used = used.map(|(count, kind)| if is_mixed { format!("{kind} for {count}") } else { kind.into() });
+        used.reduce(|all, next| format!("{all} and {next}")).map(|all| format!(", by {all}")).unwrap_or_default()
+    }
+}
+
+/// The draw from one moment to the next.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Draw {
+    /// From the run's start.
+    pub from: Span,
+    pub tasks: Watts,
+    pub idle: Watts,
+    pub others: Watts,
+    pub budget: Option<Watts>,
+}
+
+/// The instances of one task that failed with one message.
+#[derive(Debug, Clone)]
+pub struct FailureGroup {
+    pub first: Attempt,
+    pub count: u32,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct NotRun {
+    pub task: String,
+    pub count: u32,
+    pub reason: String,
+}
+
+impl<'a> History<'a> {
+    /// In the order of their launch.
+    pub fn each_attempt(&self, mut visit: impl FnMut(&Attempt)) -> Result<(), StoreError> {
+        match self.attempts {
+            Attempts::Stored(store) => store.each_attempt(self.run, |attempt| visit(&attempt))?,
+            Attempts::Kept(attempts, _) => attempts.iter().for_each(visit),
+        }
+        Ok(())
+    }
+
+    pub fn task_of(&self, attempt: &Attempt) -> &'a str {
+        self.workload.tasks.get(attempt.task.index as usize).map_or("", |task| &task.name)
+    }
+
+    /// When an attempt drew power, from the run's start.
+    pub fn span_of(&self, attempt: &Attempt) -> (Span, Span) {
+        let start = attempt.launched - self.started;
+        let end = attempt.ended.map_or(self.until, |ended| ended.min(self.until)) - self.started;
+        (start, if attempt.state == State::Dropped { start } else { end.max(start) })
+    }
+
+    pub fn failures(&self) -> Result<Vec<FailureGroup>, StoreError> {
+        let (mut groups, mut positions) = (Vec::new(), HashMap::new());
+        let mut add = |first: Attempt| {
+            let position = *positions.entry((first.task, first.message.clone())).or_insert(groups.len());
+            match groups.get_mut(position) {
+                Some(FailureGroup { count, .. }) => *count += 1,
+                None => groups.push(FailureGroup { first, count: 1 }),
+            }
+        };
+        match self.attempts {
+            Attempts::Stored(store) => store.each_failure(self.run, add)?,
+            Attempts::Kept(attempts, failed) => failed.iter().for_each(|&position| add(attempts[position].clone())),
+        }
+        Ok(groups)
+    }
+
+    pub fn totals(&self) -> Result<Totals, StoreError> {
+        self.totals_with(|_| {})
+    }
+
+    /// Also visits the draw at each change, up to the end of the last attempt.
+    pub fn totals_with(&self, mut visit: impl FnMut(Draw)) -> Result<Totals, StoreError> {
+        let (mut totals, mut steps, mut finished) = (Totals::default(), vec![(Span::ZERO, 0)], (0i128, 0));
+        self.each_attempt(|attempt| {
+            let ((start, end), milliwatts) = (self.span_of(attempt), attempt.need.watts.thousandths());
+            steps.extend([(start, milliwatts), (end, -milliwatts)]);
+            totals.makespan = totals.makespan.max(end);
+            totals.bases.add(attempt.basis);
+            if attempt.state == State::Finished {
+                finished = (finished.0 + i128::from(end.thousandths()), finished.1 + 1);
+            }
+        })?;
+        totals.mean_completion = Span::from_thousandths((finished.0 / finished.1.max(1)) as i64);
+        totals.budget = self.levels.last().and_then(|level| level.load.budget);
+        steps.extend(
+            self.levels.iter().map(|level| (level.at - self.started, 0)).filter(|(at, _)| *at <= totals.makespan),
+        );
+        steps.sort_unstable_by_key(|(at, _)| *at);
+
+        let (mut draw, mut milliwatts, mut level, mut microjoules) = (Draw::default(), 0, 0, [0i128; 2]);
+        for moment in steps.chunk_by(|a, b| a.0 == b.0) {
+            let from = moment[0].0;
+            for (sum, watts) in microjoules.iter_mut().zip([draw.tasks + draw.idle, draw.idle]) {
+                *sum += i128::from(watts.thousandths()) * i128::from((from - draw.from).thousandths());
+            }
+            milliwatts += moment.iter().map(|(_, change)| change).sum::<i64>();
+            // The first level is taken to hold from the start.
+            level += self.levels.iter().skip(level + 1).take_while(|next| next.at - self.started <= from).count();
+            let load = self.levels.get(level).map(|level| level.load).unwrap_or_default();
+            let tasks = Watts::from_thousandths(milliwatts);
+            draw = Draw { from, tasks, idle: load.idle, others: load.others, budget: load.budget };
+            totals.peak_watts = totals.peak_watts.max(draw.tasks + draw.idle);
+            visit(draw);
+        }
+        [totals.energy_j, totals.idle_energy_j] = microjoules.map(|sum| (sum / 1000) as f64 / 1000.0);
+        Ok(totals)
+    }
+}

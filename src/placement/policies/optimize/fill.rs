@@ -1,0 +1,117 @@
+//! Giving tasks, in queue order, to the sites where they draw least.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+
+use super::Goal;
+use crate::placement::{Position, Round, SiteIndex};
+use crate::units::Watts;
+
+/// Sites of one class that compete for each task. With all of them, a round would cost sites times placements.
+const WINDOW: usize = 32;
+
+/// Within a class, the sites to fill first come first.
+pub(super) fn sites_by_class(round: &Round<'_, '_>, goal: Goal) -> Vec<Vec<SiteIndex>> {
+    let mut classes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    round.sites().for_each(|site| classes.entry(round.site(site).host.class()).or_default().push(site));
+    let preference = |&site: &SiteIndex| {
+        let site = round.site(site);
+        // Small gaps go first, which keeps large ones and GPUs for the tasks that need them. To use few hosts,
+        // though, an idle one that must be woken should be large.
+        let wakes = goal == Goal::Energy && !site.busy;
+        let cpu = site.room.cpu.thousandths();
+        (wakes, site.room.gpus, if wakes { -cpu } else { cpu }, site.host.idle)
+    };
+    classes.values_mut().for_each(|sites| sites.sort_by_cached_key(preference));
+    classes.into_values().collect()
+}
+
+pub(super) fn fill(round: &mut Round<'_, '_>, classes: &[Vec<SiteIndex>]) {
+    // Where sites share no budget and differ in no draw, filling one after another comes to the same.
+    let offered: Watts = round.sites().map(|site| round.site(site).room.watts).sum();
+    let independent =
+        classes.len() == 1 && (round.headroom() > Watts::nearest(f64::MAX) || round.headroom() >= offered);
+    if independent {
+        return classes[0].iter().for_each(|&site| fill_site(round, site));
+    }
+    let mut filler =
+        Filler { round, bids: BinaryHeap::new(), windows: classes.iter().map(|sites| Window::new(sites)).collect() };
+    for class in 0..classes.len() {
+        (0..WINDOW / 2).for_each(|_| filler.admit(class));
+    }
+    while let Some(Reverse(bid)) = filler.bids.pop() {
+        filler.settle(bid);
+    }
+}
+
+pub(super) fn fill_site(round: &mut Round<'_, '_>, site: SiteIndex) {
+    while let Some(first) = round.first_fit(site) {
+        round.place(first, site);
+    }
+}
+
+/// A site's claim on the first task that fits it. The least wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Bid {
+    position: Position,
+    watts: Watts,
+    /// The site's place in its class.
+    turn: usize,
+    class: usize,
+    untouched: bool,
+}
+
+struct Window<'s> {
+    sites: &'s [SiteIndex],
+    admitted: usize,
+    /// Sites that have taken a task, oldest first.
+    touched: VecDeque<SiteIndex>,
+}
+
+impl<'s> Window<'s> {
+    fn new(sites: &'s [SiteIndex]) -> Self {
+        Self { sites, admitted: 0, touched: VecDeque::new() }
+    }
+}
+
+struct Filler<'r, 'q, 'a, 's> {
+    round: &'r mut Round<'q, 'a>,
+    bids: BinaryHeap<Reverse<Bid>>,
+    windows: Vec<Window<'s>>,
+}
+
+impl Filler<'_, '_, '_, '_> {
+    /// Says whether any task fits the site.
+    fn bid(&mut self, class: usize, turn: usize, untouched: bool) -> bool {
+        let site = self.windows[class].sites[turn];
+        let Some(position) = self.round.first_fit(site) else { return false };
+        let watts = self.round.entry(position).task.need_on(self.round.site(site).host).watts;
+        self.bids.push(Reverse(Bid { position, watts, turn, class, untouched }));
+        true
+    }
+
+    /// Brings in the next site of a class that any task fits.
+    fn admit(&mut self, class: usize) {
+        while self.windows[class].admitted < self.windows[class].sites.len() {
+            self.windows[class].admitted += 1;
+            if self.bid(class, self.windows[class].admitted - 1, true) {
+                return;
+            }
+        }
+    }
+
+    /// A bid is stale if another site has taken its task, or the budget for it.
+    fn settle(&mut self, Bid { position, turn, class, untouched, .. }: Bid) {
+        let site = self.windows[class].sites[turn];
+        let won = self.round.place(position, site);
+        let goes_on = self.bid(class, turn, untouched && !won);
+        if untouched && (won || !goes_on) {
+            self.admit(class);
+        }
+        let touched = &mut self.windows[class].touched;
+        touched.extend((untouched && won).then_some(site));
+        if let Some(oldest) = (touched.len() > WINDOW).then(|| touched.pop_front()).flatten() {
+            fill_site(self.round, oldest);
+        }
+    }
+}

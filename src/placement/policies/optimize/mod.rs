@@ -1,0 +1,49 @@
+//! wattpack's own policy: an order that looks at the whole batch, a greedy fill of all offers together, and a search
+//! for a tighter packing where that frees a host or starts the last tasks.
+
+mod fill;
+mod order;
+mod packer;
+mod repack;
+
+use serde::{Deserialize, Serialize};
+
+use crate::placement::{Outlook, Policy, Round};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Goal {
+    /// Finish the whole batch soonest
+    #[default]
+    Makespan,
+    /// Use the cheapest class, and the fewest hosts
+    Energy,
+    /// Finish the average task soonest
+    Turnaround,
+}
+
+pub struct Optimize(pub Goal);
+
+impl Policy for Optimize {
+    fn rank(&self, outlook: &Outlook<'_>) -> Vec<f64> {
+        match self.0 {
+            // Idle energy grows with the makespan.
+            Goal::Makespan | Goal::Energy => order::for_makespan(outlook),
+            Goal::Turnaround => order::for_turnaround(outlook),
+        }
+    }
+
+    fn place(&mut self, round: &mut Round<'_, '_>) {
+        let classes = fill::sites_by_class(round, self.0);
+        fill::fill(round, &classes);
+        if self.0 == Goal::Energy && classes.len() > 1 {
+            repack::trade_classes(round);
+        }
+        for sites in &classes {
+            repack::fit_in_the_rest(round, sites);
+            if self.0 == Goal::Energy {
+                repack::free_hosts(round, sites);
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The order of the queue. It is only an order, never a timetable, so wrong runtimes bend it and do not break it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::placement::{Entry, Outlook};
+use crate::resources::{Resource, Resources};
+
+/// A task is to start this many times its remaining path before the expected end, in case it is misjudged.
+const SAFETY: f64 = 2.0;
+/// Past this many kinds of constraint, each is not matched against every host.
+const MOST_SELECTORS: usize = 1024;
+
+/// The batch, weighed against the cluster.
+struct Weights {
+    /// Seconds of one instance.
+    runtimes: Vec<f64>,
+    /// One instance's largest share of the cluster, with each resource discounted by how much of it is to spare.
+    sizes: Vec<f64>,
+    /// The seconds that the scarcest resource needs for all the work.
+    horizon: f64,
+}
+
+impl Weights {
+    /// A missing runtime is taken from the known ones, at this `quantile`.
+    fn new(outlook: &Outlook<'_>, quantile: f64) -> Self {
+        let seconds = |entry: &Entry| entry.runtime.map(|runtime| runtime.as_f64().max(0.001));
+        let mut known: Vec<_> = outlook.entries.iter().filter_map(seconds).collect();
+        let place = (known.len() as f64 * quantile) as usize;
+        let guess = if known.is_empty() { 1.0 } else { *known.select_nth_unstable_by(place, f64::total_cmp).1 };
+        let guessed = |entry: &Entry| entry.task.timeout.map_or(guess, |timeout| guess.min(timeout.as_f64()));
+        let runtimes: Vec<_> =
+            outlook.entries.iter().map(|entry| seconds(entry).unwrap_or_else(|| guessed(entry))).collect();
+
+        let capacity: Resources = outlook.hosts.iter().map(|host| host.total).sum();
+        let capacity = capacity.with_watts(capacity.watts.min(outlook.power));
+        let mut loads = [0.0; Resource::ALL.len()];
+        for (entry, runtime) in outlook.entries.iter().zip(&runtimes) {
+            for (load, share) in loads.iter_mut().zip(entry.task.need.shares_of(&capacity)) {
+                *load += share * runtime * f64::from(entry.unstarted);
+            }
+        }
+        let horizon = loads.into_iter().fold(f64::MIN_POSITIVE, f64::max);
+        let size = |entry: &Entry| {
+            entry
+                .task
+                .need
+                .shares_of(&capacity)
+                .into_iter()
+                .zip(loads)
+                .map(|(share, load)| share * load / horizon)
+                .fold(0.0, f64::max)
+        };
+        Self { runtimes, sizes: outlook.entries.iter().map(size).collect(), horizon }
+    }
+}
+
+/// Least work first.
+pub(super) fn for_turnaround(outlook: &Outlook<'_>) -> Vec<f64> {
+    let Weights { runtimes, sizes, .. } = Weights::new(outlook, 0.5);
+    runtimes.into_iter().zip(sizes).map(|(runtime, size)| runtime * size).collect()
+}
+
+/// Each rank is the second at which the task should start.
+///
+/// Tasks that others wait for go first, by the length of their path. The rest go by runtime times size squared, since
+/// wide tasks pack worst and small ones can fill any gap later. A task that this would leave too late is moved up.
+pub(super) fn for_makespan(outlook: &Outlook<'_>) -> Vec<f64> {
+    // An unknown task is taken as long: it then starts early, and is known sooner.
+    let Weights { runtimes, sizes, horizon } = Weights::new(outlook, 0.9);
+    let entries = outlook.entries;
+    let work: Vec<_> =
+        (0..entries.len()).map(|at| runtimes[at] * sizes[at] * f64::from(entries[at].unstarted)).collect();
+    let own_path = |at: usize| if entries[at].unstarted == 0 { 0.0 } else { runtimes[at].max(work[at]) };
+    let behind = paths_behind(entries, own_path);
+
+    let urgency = |at: usize| {
+        if behind[at] > 0.0 { (true, behind[at] + own_path(at)) } else { (false, runtimes[at] * sizes[at].powi(2)) }
+    };
+    // The bits of a float that is not negative sort as the float does.
+    let mut order: Vec<_> = (0..entries.len())
+        .map(|at| (urgency(at), at))
+        .map(|((leads, key), at)| (!leads, !key.to_bits(), at as u32))
+        .collect();
+    order.sort_unstable();
+
+    let backlogs = backlogs(outlook, &runtimes);
+    let pace = horizon / work.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+    let (mut ranks, mut ahead) = (vec![0.0; entries.len()], 0.0);
+    for at in order.into_iter().map(|(_, _, at)| at as usize) {
+        let backlog = backlogs.get(&Arc::as_ptr(&entries[at].task.selector).addr()).copied().unwrap_or(0.0);
+        let path = runtimes[at].max(backlog) + behind[at];
+        ranks[at] = f64::min(ahead * pace, horizon - SAFETY * path);
+        ahead += work[at];
+    }
+    ranks
+}
+
+/// For each task, the longest chain of tasks that wait for it, in seconds.
+fn paths_behind(entries: &[Entry], own_path: impl Fn(usize) -> f64) -> Vec<f64> {
+    let needed_by = |at: usize| {
+        entries[at].task.after.iter().map(move |&index| at - entries[at].key.index as usize + index as usize)
+    };
+    let (mut behind, mut dependents) = (vec![0.0; entries.len()], vec![0u32; entries.len()]);
+    (0..entries.len()).flat_map(needed_by).for_each(|earlier| dependents[earlier] += 1);
+    let mut settled: Vec<_> = (0..entries.len()).filter(|&at| dependents[at] == 0).collect();
+    while let Some(at) = settled.pop() {
+        for earlier in needed_by(at) {
+            behind[earlier] = f64::max(behind[earlier], behind[at] + own_path(at));
+            dependents[earlier] -= 1;
+            settled.extend((dependents[earlier] == 0).then_some(earlier));
+        }
+    }
+    behind
+}
+
+/// By the address of a selector that rules some hosts out: the seconds that its tasks need of the rest.
+fn backlogs(outlook: &Outlook<'_>, runtimes: &[f64]) -> HashMap<usize, f64> {
+    let mut groups = HashMap::new();
+    for (entry, runtime) in outlook.entries.iter().zip(runtimes).filter(|(entry, _)| !entry.task.selector.admits_all())
+    {
+        let (selector, is_full) = (&entry.task.selector, groups.len() == MOST_SELECTORS);
+        if is_full && !groups.contains_key(&Arc::as_ptr(selector).addr()) {
+            continue;
+        }
+        let (capacity, loads) = groups.entry(Arc::as_ptr(selector).addr()).or_insert_with(|| {
+            let admitted: Vec<_> =
+                outlook.hosts.iter().filter(|host| selector.admits(host)).map(|host| host.total).collect();
+            ((admitted.len() < outlook.hosts.len()).then(|| admitted.into_iter().sum()), [0.0; Resource::ALL.len()])
+        });
+        for (load, share) in
+            loads.iter_mut().zip(capacity.iter().flat_map(|&capacity| entry.task.need.shares_of(&capacity)))
+        {
+            *load += share * runtime * f64::from(entry.unstarted);
+        }
+    }
+    groups.into_iter().map(|(selector, (_, loads))| (selector, loads.into_iter().fold(0.0, f64::max))).collect()
+}

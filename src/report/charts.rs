@@ -1,0 +1,143 @@
+//! Charts over time. Shapes are SVG that stretches, and labels are HTML, so that they stay legible at any width.
+
+use std::fmt::Write;
+
+use maud::{Markup, html};
+
+use super::digest::{Power, Series, Usage};
+use crate::resources::Resource;
+use crate::units::Span;
+
+/// The height of a chart, in its own units.
+const TOP: f64 = 1000.0;
+
+/// A step of 1, 2 or 5 times a power of ten that gives at most `most` ticks.
+fn tick_step(range: f64, most: f64) -> f64 {
+    let least = range.max(1e-3) / most;
+    let power = 10f64.powf(least.log10().floor());
+    [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power).find(|&step| step >= least).unwrap_or(10.0 * power)
+}
+
+fn ticks(range: f64, most: f64) -> impl Iterator<Item = f64> {
+    let step = tick_step(range, most);
+    (0..=(range / step + 1e-9) as u32).map(move |tick| (f64::from(tick) * step * 1e6).round() / 1e6)
+}
+
+pub(super) fn percent(part: f64, whole: f64) -> String {
+    format!("{:.2}%", 100.0 * part / whole.max(1e-9))
+}
+
+pub(super) fn time_axis(length: Span) -> Markup {
+    let units = [(86_400.0, "d"), (3600.0, "h"), (60.0, "min")];
+    let (size, unit) = units.into_iter().find(|(size, _)| length.as_f64() >= 4.0 * size).unwrap_or((1.0, "s"));
+    let range = length.as_f64() / size;
+    html! { .xs { @for tick in ticks(range, 6.0) { span style={"left:" (percent(tick, range))} { (tick) " " (unit) } } } }
+}
+
+/// The outline of a series as steps, from left to right.
+fn outline(series: &Series, most: f64, width: f64) -> String {
+    let (mut path, mut last) = (String::new(), None);
+    let slice = width / series.values.len() as f64;
+    for (number, value) in series.values.iter().enumerate() {
+        let y = (TOP - TOP * value / most).round();
+        let _ = match last.replace(y) {
+            None => write!(path, "M0 {y}"),
+            Some(before) if before != y => write!(path, "H{:.1}V{y}", number as f64 * slice),
+            Some(_) => Ok(()),
+        };
+    }
+    format!("{path}H{width:.1}")
+}
+
+/// The extent of a chart.
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    pub length: Span,
+    pub most: f64,
+}
+
+enum Mark<'a> {
+    Area(&'static str, &'a Series),
+    Line(&'static str, &'a Series),
+}
+
+/// The marks cover `length`, which may be less than the frame does.
+fn chart(label: &str, frame: Frame, length: Span, marks: &[Mark<'_>], tick_label: impl Fn(f64) -> String) -> Markup {
+    let (most, width) = (frame.most.max(1e-3), TOP * length.as_f64() / frame.length.as_f64().max(1e-3));
+    html! {
+        .chart {
+            .plot {
+                @for tick in ticks(most, 4.0) { .y style={"bottom:" (percent(tick, most))} { span { (tick_label(tick)) } } }
+                svg viewBox="0 0 1000 1000" preserveAspectRatio="none" role="img" aria-label=(label) {
+                    @for mark in marks {
+                        @match mark {
+                            Mark::Area(class, series) => path class={"area " (class)} d={(outline(series, most, width)) "V1000H0Z"} {},
+                            Mark::Line(class, series) => path class={"line " (class)} d=(outline(series, most, width)) {},
+                        }
+                    }
+                }
+            }
+            (time_axis(frame.length))
+        }
+    }
+}
+
+impl Power {
+    /// The top of a chart that has room for it.
+    pub fn ceiling(&self) -> f64 {
+        1.08 * self.peak.most().max(self.budget.most())
+    }
+
+    fn has_others(&self) -> bool {
+        self.with_others.values.iter().zip(&self.ours.values).any(|(all, ours)| all - ours > 1e-3)
+    }
+
+    pub fn chart(&self, frame: Frame, length: Span) -> Markup {
+        let mut marks = vec![Mark::Area("peak", &self.peak)];
+        marks.extend(self.has_others().then_some(Mark::Area("others", &self.with_others)));
+        marks.extend([Mark::Area("ours", &self.ours), Mark::Area("idle", &self.idle)]);
+        marks.extend((self.budget.most() > 0.0).then_some(Mark::Line("budget", &self.budget)));
+        let (size, unit) =
+            [(1e6, "MW"), (1e3, "kW")].into_iter().find(|(size, _)| frame.most >= 2.0 * size).unwrap_or((1.0, "W"));
+        chart("Power over time", frame, length, &marks, |watts| format!("{} {unit}", watts / size))
+    }
+
+    pub fn legend(&self) -> Markup {
+        let entries = [
+            ("ours", "tasks", true),
+            ("idle", "idle", self.idle.most() > 0.0),
+            ("others", "other frameworks", self.has_others()),
+            ("peak", "brief peaks", true),
+            ("budget", "budget", self.budget.most() > 0.0),
+        ];
+        html! { p.legend { @for (class, label, _) in entries.into_iter().filter(|entry| entry.2) { span { i class=(class) {} (label) } } } }
+    }
+}
+
+impl Usage {
+    fn capacity(&self) -> f64 {
+        self.capacity.thousandths(self.resource) as f64
+    }
+
+    pub fn mean_share(&self) -> f64 {
+        self.used.values.iter().sum::<f64>() / self.used.values.len() as f64 / self.capacity().max(1.0)
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.resource {
+            Resource::Cpu => "CPU",
+            Resource::Ram => "RAM",
+            Resource::Gpus => "GPUs",
+            Resource::Disk => "Disk",
+            Resource::Ports => "Ports",
+            Resource::Watts => "Host power limits",
+        }
+    }
+
+    pub fn chart(&self, length: Span) -> Markup {
+        let mut share = self.used.clone();
+        share.values.iter_mut().for_each(|value| *value *= 100.0 / self.capacity().max(1.0));
+        let frame = Frame { length, most: share.most().max(100.0) };
+        chart(self.name(), frame, length, &[Mark::Area("ours", &share)], |share| format!("{share}%"))
+    }
+}

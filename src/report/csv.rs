@@ -1,0 +1,106 @@
+//! The attempts and the power series, as one table.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::engine::State;
+use crate::history::History;
+use crate::units::{Cores, Mib, Span, Watts};
+use crate::workload::Basis;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Table {
+    Attempts,
+    Power,
+}
+
+#[derive(Serialize, Default)]
+struct Row<'a> {
+    record: &'static str,
+    start_s: Span,
+    end_s: Option<Span>,
+    /// For power, with idle draw.
+    watts: Watts,
+    energy_j: f64,
+    task: Cow<'a, str>,
+    instance: Option<u32>,
+    attempt: Option<u32>,
+    host: Cow<'a, str>,
+    state: Option<State>,
+    cpu: Option<Cores>,
+    ram_mib: Option<Mib>,
+    gpus: Option<u32>,
+    watts_basis: Option<Basis>,
+    message: Cow<'a, str>,
+    idle_watts: Option<Watts>,
+    other_frameworks_watts: Option<Watts>,
+    budget_watts: Option<Watts>,
+}
+
+/// A spreadsheet would take some texts for formulas, unless an apostrophe comes first.
+fn inert(text: &str) -> Cow<'_, str> {
+    let is_formula = text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula { format!("'{text}").into() } else { text.into() }
+}
+
+fn joules(watts: Watts, span: Span) -> f64 {
+    (watts.as_f64() * span.thousandths() as f64).round() / 1000.0
+}
+
+pub fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option<Table>) -> io::Result<()> {
+    let (mut writer, mut written) = (csv::Writer::from_writer(out), Ok(()));
+    let mut write = |row: Row<'_>| {
+        if written.is_ok() {
+            written = writer.serialize(row);
+        }
+    };
+    if only != Some(Table::Power) {
+        let read = history.each_attempt(|attempt| {
+            let (start_s, end) = history.span_of(attempt);
+            write(Row {
+                record: "attempt",
+                start_s,
+                end_s: attempt.ended.map(|_| end),
+                watts: attempt.need.watts,
+                energy_j: joules(attempt.need.watts, end - start_s),
+                task: inert(history.task_of(attempt)),
+                instance: Some(attempt.instance),
+                attempt: Some(attempt.number),
+                host: inert(&attempt.host_name),
+                state: Some(attempt.state),
+                cpu: Some(attempt.need.cpu),
+                ram_mib: Some(attempt.need.ram),
+                gpus: Some(attempt.need.gpus),
+                watts_basis: Some(attempt.basis),
+                message: inert(&attempt.message),
+                ..Row::default()
+            });
+        });
+        read.map_err(io::Error::other)?;
+    }
+    if only != Some(Table::Attempts) {
+        let mut previous = None;
+        let read = history.totals_with(|next| {
+            let Some(draw) = previous.replace(next) else { return };
+            write(Row {
+                record: "power",
+                start_s: draw.from,
+                end_s: Some(next.from),
+                watts: draw.tasks + draw.idle,
+                energy_j: joules(draw.tasks + draw.idle, next.from - draw.from),
+                idle_watts: Some(draw.idle),
+                other_frameworks_watts: Some(draw.others),
+                budget_watts: draw.budget,
+                ..Row::default()
+            });
+        });
+        read.map_err(io::Error::other)?;
+    }
+    written.map_err(|error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    })?;
+    writer.flush()
+}

@@ -1,0 +1,161 @@
+//! The two pages. maud escapes every text that it is given.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::charts::{Frame, percent};
+use super::digest::{Digest, MOST_FAILURES, TaskEnergy};
+use super::over_best;
+use super::timeline::COLOURS;
+use crate::history::Totals;
+use crate::text::abridged;
+use crate::units::{Span, energy};
+
+fn page(title: &str, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (title) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body { h1 { (title) } (body) }
+        }
+    };
+    page.into_string()
+}
+
+pub fn run_page(title: &str, digest: &Digest) -> String {
+    let Digest { totals, outcomes, power, usage, timeline, tasks, .. } = digest;
+    let budget = totals.budget.map_or_else(|| "with no budget".into(), |budget| format!("of a budget of {budget}"));
+    let counts = outcomes.counts;
+    let figures = [
+        (
+            "Finished",
+            format!("{} of {}", counts.finished, counts.total()),
+            format!("{} failed, {} not run", counts.failed, counts.not_run),
+        ),
+        ("Makespan", totals.makespan.to_string(), format!("mean completion {}", totals.mean_completion)),
+        ("Peak", totals.peak_watts.to_string(), budget),
+        ("Energy", energy(totals.energy_j), format!("of which {} idle", energy(totals.idle_energy_j))),
+    ];
+    let body = html! {
+        @if counts.open() > 0 { p.note { "This run has not ended: " (counts) "." } }
+        .figures { @for (name, figure, detail) in figures { div { small { (name) } b { (figure) } small { (detail) } } } }
+        @if !tasks.is_empty() {
+            h2 { "Power" }
+            p.note { "Computed" (totals.bases.describe().trim_start_matches(',')) ", not measured." }
+            (power.legend())
+            (power.chart(Frame { length: totals.makespan, most: power.ceiling() }, totals.makespan))
+            h2 { "Hosts" }
+            (timeline.draw(tasks))
+            h2 { "Resources" }
+            .multiples {
+                @for usage in usage {
+                    div {
+                        h3 { (usage.name()) small { (format!(" {:.0}% of ", 100.0 * usage.mean_share())) (usage.resource.describe(&usage.capacity)) " on average" } }
+                        (usage.chart(totals.makespan))
+                    }
+                }
+            }
+            h2 { "Energy by task" }
+            (energy_table(digest))
+        }
+        h2 { "Failures" }
+        (failure_table(digest))
+    };
+    page(title, body)
+}
+
+fn energy_table(Digest { tasks, other_tasks: (others, rest), .. }: &Digest) -> Markup {
+    let all = tasks.iter().map(|task| task.joules).sum::<f64>() + rest.joules;
+    let most = tasks.first().map_or(0.0, |task| task.joules);
+    let row = |name: String, task: &TaskEnergy, class: Option<String>| {
+        html! {
+            tr {
+                td { (name) }
+                td.number { (task.attempts) }
+                td.number { (Span::nearest(task.seconds / task.attempts.max(1) as f64)) }
+                td.number { (energy(task.joules)) }
+                td.number { (format!("{:.1}%", 100.0 * task.joules / all.max(1e-9))) }
+                td.bar { @if let Some(class) = class { i class=(class) style={"width:" (percent(task.joules, most))} {} } }
+            }
+        }
+    };
+    html! {
+        .scroll { table {
+            tr { th { "Task" } th.number { "Attempts" } th.number { "Mean time" } th.number { "Energy above idle" } th.number { "Share" } th {} }
+            @for (rank, task) in tasks.iter().enumerate() {
+                (row(abridged(&task.name, 80), task, Some(if rank < COLOURS { format!("c{rank}") } else { "rest".into() })))
+            }
+            @if *others > 0 { (row(format!("{others} other tasks"), rest, None)) }
+        } }
+    }
+}
+
+fn failure_table(Digest { failures, outcomes, .. }: &Digest) -> Markup {
+    let not_run = &outcomes.not_run[..outcomes.not_run.len().min(MOST_FAILURES)];
+    let listed: u32 = failures.iter().map(|failed| failed.count).chain(not_run.iter().map(|task| task.count)).sum();
+    let unlisted = (outcomes.counts.failed + outcomes.counts.not_run).saturating_sub(listed);
+    html! {
+        @if listed == 0 { p.note { "None." } } @else {
+            .scroll { table {
+                tr { th { "Task" } th.number { "Instances" } th { "Outcome" } th { "Cause" } }
+                @for failed in failures {
+                    tr { td { (abridged(&failed.task, 80)) } td.number { (failed.count) } td { "failed, first on " (abridged(&failed.host, 60)) } td { (abridged(&failed.message, 400)) } }
+                }
+                @for task in not_run {
+                    tr { td { (abridged(&task.task, 80)) } td.number { (task.count) } td { "not run" } td { (abridged(&task.reason, 400)) } }
+                }
+            } }
+        }
+        @if unlisted > 0 { p.note { (unlisted) " more instances are not listed." } }
+    }
+}
+
+type Measure = (&'static str, fn(&Totals) -> f64, fn(f64) -> String);
+
+pub fn comparison_page(title: &str, runs: &[(String, Digest)]) -> String {
+    let time = |seconds| Span::nearest(seconds).to_string();
+    let measures: [Measure; 3] = [
+        ("Makespan", |totals| totals.makespan.as_f64(), time),
+        ("Mean completion", |totals| totals.mean_completion.as_f64(), time),
+        ("Energy", |totals| totals.energy_j, energy),
+    ];
+    let digests = || runs.iter().map(|(_, digest)| digest);
+    let length = digests().map(|digest| digest.totals.makespan).max().unwrap_or_default();
+    let frame = Frame { length, most: digests().map(|digest| digest.power.ceiling()).fold(0.0, f64::max) };
+    let body = html! {
+        .scroll { table.comparison {
+            tr { th { "Policy" } @for (name, ..) in measures { th { (name) } } th.number { "Peak" } th.number { "Finished" } }
+            @for (label, Digest { totals, outcomes, .. }) in runs {
+                tr {
+                    td { (label) }
+                    @for (_, measure, text) in measures {
+                        @let all = || digests().map(|digest| measure(&digest.totals));
+                        @let verdict = over_best(measure(totals), all());
+                        td.bar.best[verdict == "best"] {
+                            (text(measure(totals))) " " small { (verdict) }
+                            i style={"width:" (percent(measure(totals), all().fold(0.0, f64::max)))} {}
+                        }
+                    }
+                    td.number { (totals.peak_watts) }
+                    td.number { (outcomes.counts.finished) " of " (outcomes.counts.total()) }
+                }
+            }
+        } }
+        h2 { "Power, on the same scales" }
+        @if let Some(first) = digests().next() { (first.power.legend()) }
+        .multiples { @for (label, digest) in runs { div { h3 { (label) } (digest.power.chart(frame, digest.totals.makespan)) } } }
+        @for (label, digest) in runs {
+            details {
+                summary { "Hosts and failures under " (label) }
+                (digest.timeline.draw(&digest.tasks))
+                @if digest.outcomes.counts.finished < digest.outcomes.counts.total() { (failure_table(digest)) }
+            }
+        }
+    };
+    page(title, body)
+}

@@ -1,0 +1,152 @@
+//! What ran on each host over time: a bar for each attempt while those can be told apart, and shading beyond that.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use maud::{Markup, html};
+
+use super::charts::time_axis;
+use super::digest::{Series, TaskEnergy};
+use crate::engine::State;
+use crate::history::{History, Totals};
+use crate::store::StoreError;
+use crate::text::abridged;
+use crate::units::Span;
+
+const MOST_BARS: u64 = 3000;
+const MOST_ROWS: usize = 48;
+const SHADED_SLICES: usize = 240;
+const SHADES: f64 = 8.0;
+/// Tasks with a colour of their own.
+pub(super) const COLOURS: usize = 8;
+
+pub(super) struct Timeline {
+    length: Span,
+    rows: Vec<(String, Row)>,
+}
+
+enum Row {
+    /// The bars, and when each lane is free again.
+    Bars(Vec<Bar>, Vec<Span>),
+    /// Cores in use, for each host of the row on average.
+    Shaded(Series),
+}
+
+struct Bar {
+    span: (Span, Span),
+    lane: usize,
+    class: String,
+    tip: String,
+}
+
+/// Orders `node-9` before `node-10`.
+fn natural(name: &str) -> Vec<(usize, &[u8])> {
+    let parts = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    parts.map(|part| (if part[0].is_ascii_digit() { part.len() } else { 0 }, part)).collect()
+}
+
+impl Timeline {
+    /// The first of `tasks` get colours.
+    pub fn of(history: &History<'_>, totals: &Totals, tasks: &[TaskEnergy]) -> Result<Self, StoreError> {
+        let (mut row_of, mut attempts) = (HashMap::<Arc<str>, (usize, usize)>::new(), 0);
+        history.each_attempt(|attempt| {
+            row_of.entry(attempt.host_name.clone()).or_default();
+            attempts += 1;
+        })?;
+        let mut hosts: Vec<_> = row_of.keys().cloned().collect();
+        hosts.sort_by(|a, b| natural(a).cmp(&natural(b)));
+        let has_bars = attempts <= MOST_BARS && hosts.len() <= MOST_ROWS;
+        let mut rows = Vec::new();
+        for group in hosts.chunks(hosts.len().div_ceil(MOST_ROWS).max(1)) {
+            row_of.extend(group.iter().map(|host| (host.clone(), (rows.len(), group.len()))));
+            let more = if group.len() > 1 { format!(" +{}", group.len() - 1) } else { String::new() };
+            let row = if has_bars {
+                Row::Bars(Vec::new(), Vec::new())
+            } else {
+                Row::Shaded(Series::new(SHADED_SLICES, totals.makespan))
+            };
+            rows.push((abridged(&group[0], 60) + &more, row));
+        }
+
+        history.each_attempt(|attempt| {
+            // A live run may have launched more since the first pass.
+            let Some(&(row, hosts)) = row_of.get(&attempt.host_name) else { return };
+            let span = history.span_of(attempt);
+            match &mut rows[row].1 {
+                Row::Shaded(cores) => cores.add(span, attempt.need.cpu.as_f64() / hosts as f64),
+                Row::Bars(bars, lanes) => {
+                    let lane = lanes.iter().position(|&free| free <= span.0).unwrap_or(lanes.len());
+                    lanes.resize(lanes.len().max(lane + 1), Span::ZERO);
+                    lanes[lane] = span.1;
+                    let class = match tasks.iter().take(COLOURS).position(|task| task.position == attempt.task.index) {
+                        _ if attempt.ended.is_some() && attempt.state != State::Finished => "bad".into(),
+                        Some(colour) => format!("c{colour}"),
+                        None => "rest".into(),
+                    };
+                    let (task, state, watts) =
+                        (abridged(history.task_of(attempt), 60), attempt.state.name(), attempt.need.watts);
+                    let tip = format!("{task}, instance {}: {state}, {} at {watts}", attempt.instance, span.1 - span.0);
+                    bars.push(Bar { span, lane, class, tip });
+                }
+            }
+        })?;
+        Ok(Self { length: totals.makespan, rows })
+    }
+
+    pub fn draw(&self, tasks: &[TaskEnergy]) -> Markup {
+        let shaded = self
+            .rows
+            .iter()
+            .filter_map(|(_, row)| if let Row::Shaded(cores) = row { Some(cores.most()) } else { None });
+        let busiest = shaded.reduce(f64::max);
+        let has_bar = |class| {
+            self.rows
+                .iter()
+                .any(|(_, row)| matches!(row, Row::Bars(bars, _) if bars.iter().any(|bar| bar.class == class)))
+        };
+        html! {
+            p.legend {
+                @if let Some(busiest) = busiest {
+                    span { "Cores in use on a host: 0 " i.ramp {} (format!("{busiest:.1}")) }
+                    @if self.rows.iter().any(|(label, _)| label.contains(" +")) { span { "A row is the mean of several hosts." } }
+                } @else {
+                    @for (colour, task) in tasks.iter().take(COLOURS).enumerate() { span { i class={"c" (colour)} {} (abridged(&task.name, 30)) } }
+                    @if has_bar("rest") { span { i.rest {} "other tasks" } }
+                    @if has_bar("bad") { span { i.bad {} "did not finish" } }
+                }
+            }
+            .timeline {
+                @for (label, row) in &self.rows { .host title=(label) { (label) } (self.draw_row(label, row, busiest.unwrap_or(1.0))) }
+                div {} (time_axis(self.length))
+            }
+        }
+    }
+
+    fn draw_row(&self, label: &str, row: &Row, busiest: f64) -> Markup {
+        let x = |span: Span| 1000.0 * span.as_f64() / self.length.as_f64().max(1e-3);
+        match row {
+            Row::Bars(bars, lanes) => html! {
+                svg viewBox={"0 0 1000 " (lanes.len())} preserveAspectRatio="none" height=((lanes.len() * 9).clamp(16, 120)) role="img" aria-label=(label) {
+                    @for Bar { span, lane, class, tip } in bars {
+                        @let width = format!("{:.1}", (x(span.1 - span.0) - 0.8).max(0.8));
+                        rect class=(class) x=(format!("{:.1}", x(span.0))) y=(lane) width=(width) height="0.88" { title { (tip) } }
+                    }
+                }
+            },
+            Row::Shaded(cores) => {
+                let shades: Vec<_> =
+                    cores.values.iter().map(|cores| (SHADES * cores / busiest - 0.01).ceil()).collect();
+                let stretches = shades
+                    .chunk_by(|a, b| a == b)
+                    .scan(0, |start, same| Some((std::mem::replace(start, *start + same.len()), same)));
+                html! {
+                    svg.shaded viewBox={"0 0 " (SHADED_SLICES) " 1"} preserveAspectRatio="none" height="14" role="img" aria-label=(label) {
+                        @for (start, same) in stretches.filter(|(_, same)| same[0] > 0.0) {
+                            rect x=(start) width=(same.len()) height="1" opacity=(same[0] / SHADES) {}
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
