@@ -19,7 +19,7 @@ pub struct History<'a> {
     /// When the run ended or, if it has not, the present.
     pub until: Time,
     pub levels: Vec<Level>,
-    pub attempts: Attempts<'a>,
+    pub attempts: &'a dyn Attempts,
 }
 
 /// What only an engine can say of a run.
@@ -42,11 +42,23 @@ impl Outcomes {
     }
 }
 
-#[derive(Clone, Copy)]
-pub enum Attempts<'a> {
-    Stored(&'a Store),
-    /// All of them, and the positions of those that decided a failure.
-    Kept(&'a [Attempt], &'a [usize]),
+/// Where a run's attempts are kept. They are visited one at a time, since there may be millions.
+pub trait Attempts {
+    /// In the order of their launch.
+    fn each(&self, run: RunId, visit: &mut dyn FnMut(&Attempt)) -> Result<(), StoreError>;
+
+    /// The attempt that decided each failed instance.
+    fn each_failed(&self, run: RunId, visit: &mut dyn FnMut(&Attempt)) -> Result<(), StoreError>;
+}
+
+impl Attempts for Store {
+    fn each(&self, run: RunId, visit: &mut dyn FnMut(&Attempt)) -> Result<(), StoreError> {
+        self.each_attempt(run, |attempt| visit(&attempt))
+    }
+
+    fn each_failed(&self, run: RunId, visit: &mut dyn FnMut(&Attempt)) -> Result<(), StoreError> {
+        self.each_failure(run, |attempt| visit(&attempt))
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -122,11 +134,7 @@ pub struct NotRun {
 impl<'a> History<'a> {
     /// In the order of their launch.
     pub fn each_attempt(&self, mut visit: impl FnMut(&Attempt)) -> Result<(), StoreError> {
-        match self.attempts {
-            Attempts::Stored(store) => store.each_attempt(self.run, |attempt| visit(&attempt))?,
-            Attempts::Kept(attempts, _) => attempts.iter().for_each(visit),
-        }
-        Ok(())
+        self.attempts.each(self.run, &mut visit)
     }
 
     pub fn task_of(&self, attempt: &Attempt) -> &'a str {
@@ -142,17 +150,14 @@ impl<'a> History<'a> {
 
     pub fn failures(&self) -> Result<Vec<FailureGroup>, StoreError> {
         let (mut groups, mut positions) = (Vec::new(), HashMap::new());
-        let mut add = |first: Attempt| {
-            let position = *positions.entry((first.task, first.message.clone())).or_insert(groups.len());
+        let mut add = |attempt: &Attempt| {
+            let position = *positions.entry((attempt.task, attempt.message.clone())).or_insert(groups.len());
             match groups.get_mut(position) {
                 Some(FailureGroup { count, .. }) => *count += 1,
-                None => groups.push(FailureGroup { first, count: 1 }),
+                None => groups.push(FailureGroup { first: attempt.clone(), count: 1 }),
             }
         };
-        match self.attempts {
-            Attempts::Stored(store) => store.each_failure(self.run, add)?,
-            Attempts::Kept(attempts, failed) => failed.iter().for_each(|&position| add(attempts[position].clone())),
-        }
+        self.attempts.each_failed(self.run, &mut add)?;
         Ok(groups)
     }
 

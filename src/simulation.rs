@@ -1,12 +1,19 @@
 //! A whole run in virtual time: the production engine against the model master.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use crate::cluster::model::{Fate, Master};
-use crate::engine::{Attempt, Ending, Engine, Launch, Notice, Record, Run, Runtime, Saved, Settings, Standing};
+use crate::engine::{
+    Attempt, AttemptId, Ending, Engine, Instance, Launch, Notice, Record, Run, Runtime, Saved, Settings, Standing,
+    State,
+};
 use crate::history::{Attempts, History, Outcomes};
-use crate::host::Host;
-use crate::placement::{Policy, RunId};
+use crate::host::{Host, HostId};
+use crate::placement::{Policy, RunId, TaskKey};
 use crate::power::Level;
-use crate::units::{Span, Time};
+use crate::store::StoreError;
+use crate::units::{Span, Time, Watts};
 use crate::workload::{Basis, Task, Workload};
 
 const RUN: RunId = 1;
@@ -14,10 +21,26 @@ const RUN: RunId = 1;
 pub struct Simulation<'a> {
     workload: &'a Workload,
     engine: Engine,
-    /// By id, from 1.
-    attempts: Vec<Attempt>,
-    failed: Vec<usize>,
+    traces: Vec<Trace>,
+    messages: BTreeMap<AttemptId, String>,
+    /// The attempts that decided a failure.
+    failed: BTreeSet<AttemptId>,
     levels: Vec<Level>,
+    ended: Time,
+}
+
+/// An attempt that has ended, in a third of the memory.
+struct Trace {
+    id: AttemptId,
+    task: u32,
+    instance: u32,
+    number: u32,
+    slot: u32,
+    host: HostId,
+    watts: Watts,
+    basis: Basis,
+    state: State,
+    launched: Time,
     ended: Time,
 }
 
@@ -49,8 +72,16 @@ impl<'a> Simulation<'a> {
         let (mut master, mut now) = (Master::new(hosts, fate), Time::default());
         let saved = Saved { runs: vec![Run::new(RUN, workload)], runtimes, ..Saved::default() };
         let engine = Engine::new(settings, policy, saved, now);
-        let attempts = Vec::with_capacity(workload.instances().min(1 << 20) as usize);
-        let mut simulation = Self { workload, engine, attempts, failed: Vec::new(), levels: Vec::new(), ended: now };
+        let traces = Vec::with_capacity(workload.instances().min(1 << 20) as usize);
+        let mut simulation = Self {
+            workload,
+            engine,
+            traces,
+            messages: BTreeMap::new(),
+            failed: BTreeSet::new(),
+            levels: Vec::new(),
+            ended: now,
+        };
         master.subscribe();
         loop {
             master.advance(now);
@@ -65,29 +96,65 @@ impl<'a> Simulation<'a> {
             }
             match simulation.engine.deadline().into_iter().chain(master.deadline()).min() {
                 Some(next) if !simulation.engine.is_complete(RUN) => now = now.max(next),
-                _ => return Self { ended: now, ..simulation },
+                _ => break,
             }
         }
+        simulation.traces.sort_unstable_by_key(|trace| trace.id);
+        Self { ended: now, ..simulation }
     }
 
     fn keep(&mut self, record: Record) {
         match record {
-            Record::Attempt(mut attempt) => {
-                if let Some(watts) = self.workload.tasks[attempt.task.index as usize].actual.watts {
-                    (attempt.need.watts, attempt.basis) = (watts, Basis::Actual);
-                }
-                match self.attempts.get_mut(attempt.id as usize - 1) {
-                    Some(kept) => *kept = attempt,
-                    None => self.attempts.push(attempt),
-                }
+            Record::Attempt(attempt @ Attempt { ended: Some(ended), .. }) => {
+                let Attempt { id, task, instance, number, host, slot, need, basis, state, launched, message, .. } =
+                    attempt;
+                let actual = self.workload.tasks[task.index as usize].actual.watts;
+                let (watts, basis) = actual.map_or((need.watts, basis), |watts| (watts, Basis::Actual));
+                self.messages.extend((!message.is_empty()).then_some((id, message)));
+                self.traces.push(Trace {
+                    id,
+                    task: task.index,
+                    instance,
+                    number,
+                    slot,
+                    host,
+                    watts,
+                    basis,
+                    state,
+                    launched,
+                    ended,
+                });
             }
-            Record::Instance { instance, .. } => {
-                if let Standing::Failed(id) = instance.standing {
-                    self.failed.push(id as usize - 1);
-                }
+            Record::Instance { instance: Instance { standing: Standing::Failed(id), .. }, .. } => {
+                self.failed.insert(id);
             }
             Record::Level(_, level) => self.levels.push(level),
             _ => {}
+        }
+    }
+
+    /// A simulated host's id is its name, and an attempt runs from the moment of its launch.
+    fn attempt(&self, trace: &Trace) -> Attempt {
+        let Trace { id, task, instance, number, slot, watts, basis, state, launched, ended, .. } = *trace;
+        Attempt {
+            id,
+            task: TaskKey { run: RUN, index: task },
+            instance,
+            number,
+            host: trace.host.clone(),
+            host_name: trace.host.clone(),
+            locator: Arc::default(),
+            slot,
+            need: self.workload.tasks[task as usize].need.with_watts(watts),
+            basis,
+            state,
+            stop: None,
+            orphaned: false,
+            message: self.messages.get(&id).cloned().unwrap_or_default(),
+            launched,
+            started: Some(launched),
+            unreachable_since: None,
+            ended: Some(ended),
         }
     }
 
@@ -99,7 +166,22 @@ impl<'a> Simulation<'a> {
             started: Time::default(),
             until: self.ended,
             levels: self.levels.clone(),
-            attempts: Attempts::Kept(&self.attempts, &self.failed),
+            attempts: self,
         }
+    }
+}
+
+impl Attempts for Simulation<'_> {
+    fn each(&self, _: RunId, visit: &mut dyn FnMut(&Attempt)) -> Result<(), StoreError> {
+        self.traces.iter().for_each(|trace| visit(&self.attempt(trace)));
+        Ok(())
+    }
+
+    fn each_failed(&self, _: RunId, visit: &mut dyn FnMut(&Attempt)) -> Result<(), StoreError> {
+        self.traces
+            .iter()
+            .filter(|trace| self.failed.contains(&trace.id))
+            .for_each(|trace| visit(&self.attempt(trace)));
+        Ok(())
     }
 }

@@ -8,29 +8,30 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use wattpack::host::Host;
 use wattpack::placement::policies::{PolicyName, Sort};
-use wattpack::placement::{Earmark, Entry, Limits, Policy, Queue, Round, Site, TaskKey, decide};
+use wattpack::placement::{Earmark, Entry, Limits, Outlook, Policy, Queue, Round, Site, TaskKey, decide};
 use wattpack::resources::Resources;
-use wattpack::units::{Span, Time, Watts};
+use wattpack::units::{Time, Watts};
 use wattpack::workload::{Task, Workload};
 
-fn queue(workload: &Workload, policy: &dyn Policy) -> Queue {
-    let entries = workload.tasks.iter().zip(0..).map(|(task, index)| Entry {
-        key: TaskKey { run: 1, index },
-        task: task.clone(),
-        waiting: task.instances,
-        shunned: Vec::new(),
-        since: Time(0),
-    });
-    Queue::new(entries.collect(), policy)
+fn queue(workload: &Workload, hosts: &[Host], policy: &dyn Policy) -> Queue {
+    let entries = workload
+        .tasks
+        .iter()
+        .zip(0..)
+        .map(|(task, index)| Entry::new(TaskKey { run: 1, index }, task.clone(), Time(0)));
+    let mut queue = Queue::default();
+    queue.add_run(1, entries);
+    queue.reorder(policy, &hosts.iter().collect::<Vec<_>>(), Watts::UNLIMITED);
+    queue
 }
 
 fn sites(hosts: &[Host]) -> Vec<Site<'_>> {
-    hosts.iter().map(|host| Site { host, room: host.total, time_left: Span::UNLIMITED }).collect()
+    hosts.iter().map(Site::empty).collect()
 }
 
 /// Positions of task and host, in the order decided.
 fn round(policy: &mut dyn Policy, workload: &Workload, hosts: &[Host], limits: Limits<'_>) -> Vec<(usize, usize)> {
-    let mut queue = queue(workload, policy);
+    let mut queue = queue(workload, hosts, policy);
     decide(policy, &mut queue, &sites(hosts), limits)
         .iter()
         .map(|placed| (placed.task.index as usize, placed.site))
@@ -94,8 +95,8 @@ fn an_earmark_binds_equal_priority_and_not_higher() {
 struct Greedy(usize);
 
 impl Policy for Greedy {
-    fn rank(&self, _: &Task) -> i64 {
-        0
+    fn rank(&self, outlook: &Outlook<'_>) -> Vec<f64> {
+        vec![0.0; outlook.entries.len()]
     }
 
     fn place(&mut self, round: &mut Round<'_, '_>) {
@@ -216,10 +217,10 @@ proptest! {
     }
 
     #[test]
-    fn the_least_draw_of_a_stretch_is_found(workload in workloads(), start in 0..150usize, length in 0..150usize) {
-        let queue = queue(&workload, &Greedy(1));
+    fn a_task_within_a_draw_is_found_in_any_stretch(workload in workloads(), watts in 0..20i64, start in 0..150usize, length in 0..150usize) {
+        let queue = queue(&workload, &[], &Greedy(1));
         let stretch = start.min(queue.all().end)..(start + length).min(queue.all().end);
         let least = stretch.clone().map(|position| queue[position].task.least_need().watts).min();
-        prop_assert_eq!(queue.least_watts(stretch), least);
+        prop_assert_eq!(queue.has_any_within(stretch, Watts::whole(watts)), least.is_some_and(|least| least <= Watts::whole(watts)));
     }
 }

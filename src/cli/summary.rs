@@ -12,7 +12,7 @@ use super::show;
 use crate::cluster::{Cluster, ClusterError, Stream};
 use crate::driver::Clock;
 use crate::engine::{Attempt, Counts, State};
-use crate::history::{Attempts, FailureGroup, History, NotRun, Outcomes, Totals};
+use crate::history::{FailureGroup, History, NotRun, Outcomes, Totals};
 use crate::store::{RunInfo, Store};
 use crate::text::{abridged, printable, quoted};
 use crate::units::{Span, Time, Watts, energy};
@@ -102,15 +102,7 @@ pub fn stored_history<'a>(
     outcomes: Outcomes,
 ) -> Result<History<'a>, Failure> {
     let (until, levels) = (run.ended.unwrap_or_else(|| Clock::start().now()), store.levels(run.id)?);
-    Ok(History {
-        run: run.id,
-        workload,
-        outcomes,
-        started: run.started,
-        until,
-        levels,
-        attempts: Attempts::Stored(store),
-    })
+    Ok(History { run: run.id, workload, outcomes, started: run.started, until, levels, attempts: store })
 }
 
 pub fn exit_for(counts: Counts) -> Exit {

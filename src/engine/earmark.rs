@@ -89,8 +89,11 @@ impl Engine {
 
     fn choose_earmark(&mut self) -> Option<Earmark> {
         let floor = self.earmarks.payback.filter(|(until, _)| self.now < *until).map(|(_, priority)| priority);
-        let entitled = self.queue.iter_waiting().take_while(|entry| Some(entry.task.priority) > floor);
-        let mut starved: Vec<_> = entitled.filter(|entry| self.now - entry.since >= self.settings.starvation).collect();
+        let is_entitled = |entry: &&Entry| Some(entry.task.priority) > floor;
+        // The first to wait has the highest priority.
+        self.queue.iter_waiting().next().filter(is_entitled)?;
+        let has_starved = |entry: &&Entry| entry.waiting > 0 && self.now - entry.since >= self.settings.starvation;
+        let mut starved: Vec<_> = self.queue.entries().iter().filter(has_starved).filter(is_entitled).collect();
         if starved.is_empty() {
             return None;
         }

@@ -1,10 +1,12 @@
 //! Runtimes that finished attempts have shown, and keeping the queue's order in step with what is known.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::{Attempt, Engine, Record};
 use crate::host::Host;
+use crate::placement::TaskKey;
 use crate::units::Span;
 use crate::workload::Fingerprint;
 
@@ -43,10 +45,11 @@ impl Estimates {
 
     fn observe(&mut self, fingerprint: Fingerprint, class: &str, took: Span) -> Runtime {
         let by_class = self.learned.entry(fingerprint).or_default();
-        let position = by_class.iter().position(|runtime| *runtime.class == *class).unwrap_or_else(|| {
-            by_class.push(Runtime { fingerprint, class: class.into(), mean: took, count: 0 });
-            by_class.len() - 1
-        });
+        let position =
+            by_class.iter().position(|runtime| runtime.class.bytes().eq(class.bytes())).unwrap_or_else(|| {
+                by_class.push(Runtime { fingerprint, class: class.into(), mean: took, count: 0 });
+                by_class.len() - 1
+            });
         let runtime = &mut by_class[position];
         runtime.count = runtime.count.saturating_add(1);
         let step = (took.thousandths() - runtime.mean.thousandths()) / i64::from(runtime.count.min(MEMORY));
@@ -87,13 +90,11 @@ impl Engine {
         let hosts: Vec<&Host> = self.fleet.expected().collect();
         let classes = hosts.iter().map(|host| host.class().unwrap_or_default()).collect();
         let power = self.load().for_tasks();
-        self.queue.reorder(&*self.policy, &hosts, power, |entry| {
-            let progress = &self.runs[&entry.key.run].tasks[entry.key.index as usize];
-            entry.unstarted = if self.unfit.contains_key(&entry.key) { 0 } else { progress.counts.waiting };
-            if !self.estimates.learned.is_empty() {
-                entry.runtime = self.estimates.expect(progress.fingerprint(), &classes).or(entry.task.runtime);
-            }
-        });
+        if !self.estimates.learned.is_empty() {
+            let fingerprint = |key: TaskKey| self.runs[&key.run].tasks[key.index as usize].fingerprint();
+            self.queue.estimate(|entry| self.estimates.expect(fingerprint(entry.key), &classes).or(entry.task.runtime));
+        }
+        self.queue.reorder(&*self.policy, &hosts, power);
         (self.estimates.order_is_valid, self.estimates.surprised, self.estimates.finished) = (true, false, 0);
         // A shorter estimate may fit before a host's maintenance.
         self.offers.reconsider();

@@ -1,13 +1,14 @@
 //! The hosts that the engine knows, what they draw, and how it keeps that knowledge fresh.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::timers::Timer;
-use super::{Attempt, Call, Engine, Notice, Record, Survey};
+use super::{Attempt, ByHost, Call, Engine, Notice, Record, Survey};
 use crate::host::{Host, HostId, Limit};
-use crate::placement::Site;
+use crate::placement::{Site, TaskKey};
 use crate::power::{Level, Load};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
@@ -31,6 +32,8 @@ pub(super) struct Member {
     /// It has been missing for so long that no task should wait for it.
     written_off: bool,
     pub ours: Resources,
+    /// Those of our live attempts, in order.
+    slots: Vec<(TaskKey, u32)>,
     strikes: u32,
     pub avoided: bool,
     unreachable: bool,
@@ -39,7 +42,16 @@ pub(super) struct Member {
 impl Member {
     fn new(KnownHost { host, missing_since }: KnownHost) -> Self {
         let ours = Resources::default();
-        Self { host, missing_since, written_off: false, ours, strikes: 0, avoided: false, unreachable: false }
+        Self {
+            host,
+            missing_since,
+            written_off: false,
+            ours,
+            slots: Vec::new(),
+            strikes: 0,
+            avoided: false,
+            unreachable: false,
+        }
     }
 
     fn known(&self) -> KnownHost {
@@ -51,7 +63,7 @@ impl Member {
     }
 
     fn draws_nothing(&self) -> bool {
-        self.ours == Resources::default() && self.host.idle.unwrap_or_default() + self.host.others_draw == Watts::ZERO
+        self.slots.is_empty() && self.host.idle.unwrap_or_default() + self.host.others_draw == Watts::ZERO
     }
 
     pub fn is_listed(&self) -> bool {
@@ -68,6 +80,12 @@ impl Member {
         Site { host, room: host.room(offered, self.ours.watts), time_left: host.time_left(now), busy }
     }
 
+    /// The lowest that no live attempt of `task` has here.
+    pub fn free_slot(&self, task: TaskKey) -> u32 {
+        let taken = &self.slots[self.slots.partition_point(|(of, _)| *of < task)..];
+        (0..).zip(taken).take_while(|(slot, taken)| **taken == (task, *slot)).count() as u32
+    }
+
     /// What is free by our books, whether or not it is on offer.
     pub fn free(&self) -> Resources {
         self.host.total - self.host.others - self.ours
@@ -76,7 +94,8 @@ impl Member {
 
 #[derive(Debug, Default)]
 pub(super) struct Fleet {
-    pub members: BTreeMap<HostId, Member>,
+    /// In the order that they joined.
+    pub members: ByHost<Member>,
     /// Without the budget.
     pub load: Load,
     elsewhere: Watts,
@@ -104,6 +123,8 @@ impl Fleet {
         self.load.ours += attempt.need.watts;
         if let Some(member) = self.members.get_mut(&attempt.host) {
             member.ours += attempt.need;
+            let slot = (attempt.task, attempt.slot);
+            member.slots.insert(member.slots.partition_point(|taken| *taken < slot), slot);
         }
     }
 
@@ -111,6 +132,9 @@ impl Fleet {
         self.load.ours -= attempt.need.watts;
         if let Some(member) = self.members.get_mut(&attempt.host) {
             member.ours -= attempt.need;
+            if let Ok(position) = member.slots.binary_search(&(attempt.task, attempt.slot)) {
+                member.slots.remove(position);
+            }
         }
     }
 
@@ -178,7 +202,7 @@ impl Engine {
     pub(super) fn schedule_survey(&mut self) {
         let Some(last) = self.fleet.surveyed.filter(|_| self.settings.shared && !self.fleet.surveying) else { return };
         // Nothing tells us when another framework's task ends, so look often while that could let one of ours start.
-        let waiting = self.queue.least_watts(self.queue.all()).is_some();
+        let waiting = self.queue.first_waiting(self.queue.all()).is_some();
         let eager = waiting && self.power_is_ours_to_keep() && self.fleet.load.others > Watts::ZERO;
         let steps = if eager || !self.unfit.is_empty() { 1 } else { 10 };
         self.timers.set(Timer::Survey, last + self.survey_step().times(steps));

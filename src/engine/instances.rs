@@ -12,8 +12,8 @@ impl Engine {
         let mut backoffs = Vec::new();
         for (index, progress) in (0..).zip(&run.tasks) {
             let key = TaskKey { run: run.id, index };
-            entries
-                .push(Entry { waiting: progress.next_batch().0, ..Entry::new(key, progress.task.clone(), self.now) });
+            let (waiting, unstarted) = (progress.next_batch().0, progress.counts.waiting);
+            entries.push(Entry { waiting, unstarted, ..Entry::new(key, progress.task.clone(), self.now) });
             backoffs.extend(progress.open.iter().filter_map(|(&index, instance)| match instance.standing {
                 Standing::Waiting { until } => Some((Timer::Backoff(key, index), until)),
                 _ => None,
@@ -68,6 +68,7 @@ impl Engine {
     pub(super) fn release(&mut self, key: TaskKey, index: u32) {
         let Some(instance) = self.open_instance(key, index) else { return };
         let shunned = self.hosts_to_shun(key, instance);
+        self.shunning.extend((!shunned.is_empty()).then_some(key));
         if let Some(progress) = self.progress_mut(key) {
             progress.make_ready(index, shunned);
         }
@@ -86,13 +87,19 @@ impl Engine {
     /// Makes a task's queue entry agree with its instances.
     pub(super) fn refresh(&mut self, key: TaskKey) {
         let (Some(progress), Some(position)) = (self.progress(key), self.queue.position(key)) else { return };
-        let (waiting, shunned) = if self.unfit.contains_key(&key) { (0, &[][..]) } else { progress.next_batch() };
+        let ((waiting, shunned), unstarted) = if self.unfit.contains_key(&key) {
+            ((0, &[][..]), 0)
+        } else {
+            (progress.next_batch(), progress.counts.waiting)
+        };
         let (shunned, entry) = (shunned.to_vec(), &self.queue[position]);
         let since = if entry.waiting == 0 { self.now } else { entry.since };
         if waiting > 0 && (entry.waiting == 0 || entry.shunned != shunned) {
             self.offers.reconsider();
         }
-        self.queue.update(position, |entry| (entry.waiting, entry.shunned, entry.since) = (waiting, shunned, since));
+        self.queue.update(position, |entry| {
+            (entry.waiting, entry.unstarted, entry.shunned, entry.since) = (waiting, unstarted, shunned, since)
+        });
     }
 
     pub(super) fn cancel(&mut self, run: RunId, task: Option<u32>) {

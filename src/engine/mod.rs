@@ -15,7 +15,7 @@ mod timers;
 mod unfit;
 mod updates;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use attempt::{Attempt, AttemptId, NO_ATTEMPT, State, Stop};
@@ -29,17 +29,22 @@ pub use run::{Closure, Counts, Instance, Run, Standing};
 
 use self::run::Progress;
 use self::timers::{Timer, Timers};
-use crate::host::HostId;
 use crate::placement::{Policy, Queue, Reason, RunId, TaskKey};
 use crate::power::{HostFigures, Load, UnknownIdle};
 use crate::units::{Span, Time, Watts};
 use crate::workload::Task;
 
+/// Keeps the order of insertion, so that no decision depends on a hash.
+type ByHost<T> = indexmap::IndexMap<crate::host::HostId, T, foldhash::fast::FixedState>;
+/// With a fixed seed, so that the same events give the same calls in the same order. Boxed values keep the
+/// table in cache, and let a new attempt reuse the memory of one that has just ended.
+pub(crate) type ById<T> = std::collections::HashMap<AttemptId, Box<T>, foldhash::fast::FixedState>;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
     pub budget: Option<Watts>,
     pub figures: HostFigures,
-    /// Whether other frameworks use the cluster and its hosts come and go, as on Mesos.
+    /// Whether other frameworks use the cluster, hosts come and go, and messages can be lost, as on Mesos.
     pub shared: bool,
     /// How long a task that fits no host waits for one to join.
     pub unfit_grace: Span,
@@ -87,12 +92,13 @@ pub struct Engine {
     estimates: estimates::Estimates,
     /// Tasks that no known host could ever take. They stay out of the queue.
     unfit: BTreeMap<TaskKey, Reason>,
+    /// Tasks that may have instances which avoid a host.
+    shunning: BTreeSet<TaskKey>,
     earmarks: earmark::Earmarks,
 
     /// Every attempt that may be running.
-    live: BTreeMap<AttemptId, Attempt>,
+    live: ById<Attempt>,
     next_attempt: AttemptId,
-    slots: HashMap<(TaskKey, HostId), BTreeSet<u32>>,
 
     fleet: fleet::Fleet,
     offers: offers::Offers,
@@ -114,10 +120,10 @@ impl Engine {
             queue: Queue::default(),
             estimates: estimates::Estimates::default(),
             unfit: BTreeMap::new(),
+            shunning: BTreeSet::new(),
             earmarks: earmark::Earmarks::default(),
-            live: BTreeMap::new(),
+            live: ById::default(),
             next_attempt: saved.last_attempt + 1,
-            slots: HashMap::new(),
             fleet: fleet::Fleet::default(),
             offers: offers::Offers::default(),
             link: recovery::Link::default(),

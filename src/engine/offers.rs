@@ -3,27 +3,32 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::fleet::Member;
 use super::timers::Timer;
-use super::{Call, Engine, Offer, OfferId};
-use crate::host::{HostId, Window};
+use super::{ByHost, Call, Engine, Offer, OfferId};
+use crate::host::{HostId, Limit, Window};
 use crate::placement::{self, Limits, Placement};
 use crate::resources::Resources;
-use crate::units::{Span, Time};
+use crate::units::{Span, Time, Watts};
 
 /// For what no waiting task can use. A REVIVE ends it as soon as one can.
 const LONG_REFUSAL: Span = Span::whole(600);
 const SHORT_REFUSAL: Span = Span::whole(1);
-/// A REVIVE makes the master allocate the whole cluster.
+/// A REVIVE makes the master allocate the whole cluster. Past this many hosts, they are sent less often.
+const SMALL_CLUSTER: usize = 100;
 const REVIVE_GAP: Span = Span::from_thousandths(200);
+const REVIVE_GAP_PER_HOST: Span = Span::from_thousandths(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Offers {
-    held: BTreeMap<HostId, Held>,
-    arrivals: u64,
+    /// In the order that they came.
+    held: ByHost<Held>,
     /// `None` after subscribing, when filters of an earlier subscription may still be in force.
     suppressed: Option<bool>,
     /// By host, the most that our filters may be hiding.
-    refused: BTreeMap<HostId, Resources>,
+    refused: ByHost<Resources>,
+    /// Whether any of that was refused only for want of budget.
+    refused_for_budget: bool,
     /// Something has changed that could make a refused offer useful.
     doubtful: bool,
     next_revive: Time,
@@ -32,7 +37,6 @@ pub(super) struct Offers {
 /// The offers of one host.
 #[derive(Debug)]
 struct Held {
-    arrival: u64,
     parts: Vec<(OfferId, Resources)>,
     locator: Arc<str>,
     maintenance: Option<Window>,
@@ -71,8 +75,7 @@ impl Engine {
                 Some(member) => (member.host.maintenance, member.host.online) = (maintenance, true),
                 None => self.request_survey(),
             }
-            self.offers.arrivals += 1;
-            let fresh = Held { arrival: self.offers.arrivals, parts: Vec::new(), locator, maintenance };
+            let fresh = Held { parts: Vec::new(), locator, maintenance };
             let held = self.offers.held.entry(host).or_insert(fresh);
             held.parts.push((id, resources));
             held.maintenance = maintenance;
@@ -99,8 +102,12 @@ impl Engine {
     }
 
     fn could_use(&self, host: &HostId, offered: Resources) -> bool {
+        self.could_use_within(self.limits(), host, offered)
+    }
+
+    fn could_use_within(&self, limits: Limits<'_>, host: &HostId, offered: Resources) -> bool {
         let member = self.fleet.members.get(host).filter(|member| member.is_usable() && self.pause().is_none());
-        member.is_some_and(|member| self.limits().allow_any_on(&self.queue, &member.site(offered, self.now)))
+        member.is_some_and(|member| limits.allow_any_on(&self.queue, &member.site(offered, self.now)))
     }
 
     pub(super) fn answer_offers(&mut self) {
@@ -113,14 +120,13 @@ impl Engine {
         {
             return self.request_survey();
         }
-        let mut held: Vec<_> = std::mem::take(&mut self.offers.held).into_iter().collect();
-        held.sort_by_key(|(_, held)| held.arrival);
+        let held: Vec<_> = self.offers.held.drain(..).collect();
         let placements = self.place_on(&held);
         let mut launches = vec![Vec::new(); held.len()];
+        self.out.records.reserve(2 * placements.len());
         for placement in &placements {
             let (host, offers) = &held[placement.site];
-            let host = self.fleet.members[host].host.clone();
-            launches[placement.site].extend(self.launch(placement, &host, &offers.locator));
+            launches[placement.site].extend(self.launch(placement, host, &offers.locator));
         }
         for placement in &placements {
             self.note_start(placement.task);
@@ -161,10 +167,23 @@ impl Engine {
 
     /// Notes that we turn down `left`, and says for how long.
     fn refuse(&mut self, host: &HostId, left: Resources) -> Span {
+        if self.settings.budget.is_some() && !self.offers.refused_for_budget {
+            let unbound = Limits { headroom: Watts::UNLIMITED, earmark: None };
+            self.offers.refused_for_budget = self.could_use_within(unbound, host, left);
+        }
         let refused = self.offers.refused.entry(host.clone()).or_default();
         *refused = refused.each_max(left);
         let back_up = self.fleet.members[host].host.maintenance.and_then(|window| window.end);
         back_up.filter(|&end| end > self.now).map_or(LONG_REFUSAL, |end| LONG_REFUSAL.min(end - self.now))
+    }
+
+    /// The end of an attempt brings an offer of its host by itself, unless that offer came first and was refused.
+    pub(super) fn note_freed_watts(&mut self, host: &HostId) {
+        let member = self.fleet.members.get(host).filter(|member| member.host.limit == Limit::Configured);
+        let is_hidden = |member: &Member| {
+            self.offers.refused.get(host).is_some_and(|refused| member.free().with_watts(Watts::ZERO).fits_in(refused))
+        };
+        self.offers.doubtful |= self.offers.refused_for_budget || member.is_some_and(is_hidden);
     }
 
     /// Filters know nothing of our reasons, so only a REVIVE brings back what has become useful.
@@ -172,7 +191,11 @@ impl Engine {
         if !self.fleet.is_surveyed() {
             return;
         }
-        if self.pause().is_some() || !self.limits().may_afford_any(&self.queue) {
+        // To a large cluster, suppressing and reviving for each bit of budget would cost more than it saves.
+        let hosts_past_small = self.fleet.members.len().saturating_sub(SMALL_CLUSTER);
+        let limits =
+            if hosts_past_small == 0 { self.limits() } else { Limits { headroom: Watts::UNLIMITED, earmark: None } };
+        if self.pause().is_some() || !limits.may_afford_any(&self.queue) {
             if self.offers.suppressed.replace(true) != Some(true) {
                 self.out.calls.push(Call::Suppress);
             }
@@ -185,11 +208,15 @@ impl Engine {
         if self.now < self.offers.next_revive {
             return self.timers.set(Timer::Revive, self.offers.next_revive);
         }
-        if self.offers.suppressed != Some(false) || regretted() {
+        let gap = REVIVE_GAP_PER_HOST.times(hosts_past_small as i64);
+        if self.offers.suppressed == Some(false) && !regretted() {
+            self.offers.next_revive = self.now + gap;
+        } else {
             self.out.calls.push(Call::Revive);
             self.offers.suppressed = Some(false);
             self.offers.refused.clear();
-            self.offers.next_revive = self.now + if self.settings.shared { REVIVE_GAP } else { Span::ZERO };
+            self.offers.refused_for_budget = false;
+            self.offers.next_revive = self.now + gap + if self.settings.shared { REVIVE_GAP } else { Span::ZERO };
         }
         self.offers.doubtful = false;
     }

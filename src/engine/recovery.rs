@@ -117,7 +117,8 @@ impl Engine {
             return;
         }
         if self.now >= self.link.next_full_round {
-            self.link.next_full_round = self.now + RECONCILE_EVERY;
+            // Only Mesos can lose an update while we are connected.
+            self.link.next_full_round = self.now + if self.settings.shared { RECONCILE_EVERY } else { Span::UNLIMITED };
             self.link.unconfirmed = self.live.keys().copied().collect();
             self.link.repeats = 0;
             self.out.calls.push(Call::Reconcile(Vec::new()));

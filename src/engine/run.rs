@@ -1,16 +1,18 @@
 //! Where each instance of a run stands. Only instances that have been tried, and are not done, take memory.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
 use super::AttemptId;
 use crate::host::HostId;
 use crate::placement::RunId;
-use crate::units::Time;
+use crate::resources::Resources;
+use crate::units::{Time, Watts};
 use crate::workload::{Fingerprint, Task, Workload};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -102,6 +104,8 @@ pub struct Run {
     pub id: RunId,
     pub(super) tasks: Vec<Progress>,
     pub(super) counts: Counts,
+    /// Room for any one of its tasks, if none is constrained. A host that has this spares a look at each.
+    pub(super) largest: Option<Resources>,
 }
 
 /// The instances of one task.
@@ -116,7 +120,7 @@ pub(super) struct Progress {
     pub closure: Option<Closure>,
     /// Instances that have never been tried.
     fresh: VecDeque<Range<u32>>,
-    pub open: BTreeMap<u32, Instance>,
+    pub open: HashMap<u32, Instance, FixedState>,
     /// Open instances that may start, by the hosts that they must avoid.
     again: BTreeMap<Vec<HostId>, BTreeSet<u32>>,
 }
@@ -131,11 +135,18 @@ impl Run {
             counts: Counts { waiting: task.instances, ..Counts::default() },
             closure: None,
             fresh: std::iter::once(0..task.instances).collect(),
-            open: BTreeMap::new(),
+            open: HashMap::default(),
             again: BTreeMap::new(),
         };
         let tasks = workload.tasks.iter().zip(workload.dependents()).map(progress).collect();
-        Self { id, tasks, counts: Counts { waiting: workload.instances() as u32, ..Counts::default() } }
+        let most = |task: &Arc<Task>| {
+            task.need.with_watts(task.class_watts.values().copied().fold(task.need.watts, Watts::max))
+        };
+        let largest = workload
+            .tasks
+            .iter()
+            .try_fold(Resources::default(), |all, task| task.selector.admits_all().then(|| all.each_max(most(task))));
+        Self { id, tasks, largest, counts: Counts { waiting: workload.instances() as u32, ..Counts::default() } }
     }
 
     /// Takes in a stored instance. Those of one task must come in rising order; says whether this one did.

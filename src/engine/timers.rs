@@ -1,6 +1,8 @@
 //! Every deadline that the engine keeps.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 use super::AttemptId;
 use crate::host::HostId;

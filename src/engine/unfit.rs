@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
+use super::run::Progress;
 use super::timers::Timer;
 use super::{Closure, Engine, Notice};
 use crate::host::Host;
 use crate::placement::{Explainer, Site, TaskKey};
+use crate::resources::Resources;
 use crate::units::Span;
 
 impl Engine {
@@ -14,18 +16,17 @@ impl Engine {
         self.estimates.invalidate_order();
         let mut explainer = Explainer::new(self.fleet.expected().map(Site::empty).collect());
         let load = self.load();
-        let (mut changes, mut shunning) = (Vec::new(), Vec::new());
-        for run in self.runs.values_mut() {
-            for (index, progress) in (0..).zip(&mut run.tasks) {
-                let key = TaskKey { run: run.id, index };
-                if progress.closure.is_some() || progress.counts.open() == 0 {
-                    continue;
-                }
-                shunning.extend(progress.take_shunning().into_iter().map(|instance| (key, instance)));
-                let reason = explainer.never(&progress.task, load);
-                if reason.as_ref() != self.unfit.get(&key) {
-                    changes.push((key, progress.task.name.clone(), reason));
-                }
+        let takes = |need: Resources| {
+            need.watts <= load.for_tasks() && self.fleet.expected().any(|host| need.fits_in(&host.total))
+        };
+        let in_doubt = self.runs.values().filter(|run| !self.unfit.is_empty() || !run.largest.is_some_and(takes));
+        let mut changes = Vec::new();
+        for (run, (index, progress)) in in_doubt.flat_map(|run| (0..).zip(&run.tasks).map(|task| (run.id, task))) {
+            let key = TaskKey { run, index };
+            let is_open = progress.closure.is_none() && progress.counts.open() > 0;
+            let reason = is_open.then(|| explainer.never(&progress.task, load)).flatten();
+            if reason.as_ref() != self.unfit.get(&key) {
+                changes.push((key, progress.task.name.clone(), reason));
             }
         }
         let grace = self.settings.unfit_grace;
@@ -44,8 +45,9 @@ impl Engine {
             self.refresh(key);
         }
         // The other host that an instance was waiting for may have gone.
-        for (key, instance) in shunning {
-            self.release(key, instance);
+        for key in std::mem::take(&mut self.shunning) {
+            let instances = self.progress_mut(key).map(Progress::take_shunning).unwrap_or_default();
+            instances.into_iter().for_each(|instance| self.release(key, instance));
         }
     }
 

@@ -7,8 +7,8 @@ use super::{
     Attempt, AttemptId, Call, Ending, Engine, Instance, Launch, NO_ATTEMPT, Notice, Record, Report, Standing, State,
     Stop, Update,
 };
-use crate::host::{Host, Limit};
-use crate::placement::Placement;
+use crate::host::{HostId, Limit};
+use crate::placement::{Placement, TaskKey};
 use crate::units::{Span, Time, Watts};
 
 const FIRST_BACKOFF: Span = Span::whole(1);
@@ -17,16 +17,15 @@ const LONGEST_BACKOFF: Span = Span::whole(300);
 const LAUNCH_TRIES: usize = 3;
 
 impl Engine {
-    pub(super) fn launch(&mut self, placement: &Placement, host: &Host, locator: &Arc<str>) -> Option<Launch> {
+    pub(super) fn launch(&mut self, placement: &Placement, host: &HostId, locator: &Arc<str>) -> Option<Launch> {
         let (key, id) = (placement.task, self.next_attempt);
         let progress = self.progress_mut(key)?;
         let (task, (index, mut instance)) = (progress.task.clone(), progress.take_next()?);
         self.next_attempt += 1;
         instance.attempts += 1;
         instance.standing = Standing::Running(id);
-        let taken = self.slots.entry((key, host.id.clone())).or_default();
-        let unbroken = taken.last().is_none_or(|&last| last as usize + 1 == taken.len());
-        let gap = if unbroken { None } else { (0..).zip(taken.iter()).find(|(free, slot)| free != *slot) };
+        let member = &self.fleet.members[host];
+        let (host, claims_watts) = (&member.host, member.host.limit == Limit::Advertised);
         let attempt = Attempt {
             id,
             task: key,
@@ -35,7 +34,7 @@ impl Engine {
             host: host.id.clone(),
             host_name: host.name.clone(),
             locator: locator.clone(),
-            slot: gap.map_or(taken.len() as u32, |(free, _)| free),
+            slot: member.free_slot(key),
             need: placement.need,
             basis: task.watts_on(host.class()).1,
             state: State::Staging,
@@ -51,50 +50,45 @@ impl Engine {
         self.record(key, index, instance);
         self.track(attempt.clone());
         self.expect_news_of(id);
-        let claim = if host.limit == Limit::Advertised { attempt.need } else { attempt.need.with_watts(Watts::ZERO) };
+        let claim = if claims_watts { attempt.need } else { attempt.need.with_watts(Watts::ZERO) };
         Some(Launch { attempt, task, claim })
     }
 
     /// Counts an attempt, new or restored, as one that may be running.
     pub(super) fn track(&mut self, attempt: Attempt) {
         self.fleet.add(&attempt);
-        self.slots.entry((attempt.task, attempt.host.clone())).or_default().insert(attempt.slot);
-        self.set_timeout(&attempt);
-        self.live.insert(attempt.id, attempt);
+        self.set_timeout(attempt.id, attempt.task, attempt.started);
+        self.live.insert(attempt.id, Box::new(attempt));
     }
 
     fn untrack(&mut self, id: AttemptId) -> Option<Attempt> {
-        let attempt = self.live.remove(&id)?;
+        let attempt = *self.live.remove(&id)?;
         self.fleet.remove(&attempt);
-        let place = (attempt.task, attempt.host.clone());
-        if self.slots.get_mut(&place).is_some_and(|taken| taken.remove(&attempt.slot) && taken.is_empty()) {
-            self.slots.remove(&place);
-        }
         self.timers.clear(Timer::Timeout(id));
         self.timers.clear(Timer::UnreachableGrace(id));
         self.call_off_kill(id);
-        if self.power_is_ours_to_keep() {
-            self.offers.reconsider();
-        }
+        self.note_freed_watts(&attempt.host);
         Some(attempt)
     }
 
-    fn set_timeout(&mut self, attempt: &Attempt) {
-        if let (Some(started), Some(timeout)) = (attempt.started, self.task(attempt.task).and_then(|task| task.timeout))
-        {
-            self.timers.set(Timer::Timeout(attempt.id), started + timeout);
+    fn set_timeout(&mut self, id: AttemptId, task: TaskKey, started: Option<Time>) {
+        if let (Some(started), Some(timeout)) = (started, self.task(task).and_then(|task| task.timeout)) {
+            self.timers.set(Timer::Timeout(id), started + timeout);
         }
     }
 
-    /// Changes a live attempt, stores it if that made a difference, and gives it back.
-    pub(super) fn amend(&mut self, id: AttemptId, change: impl FnOnce(&mut Attempt)) -> Option<Attempt> {
-        let attempt = self.live.get_mut(&id)?;
-        let before = attempt.clone();
+    /// Changes the course of a live attempt, and stores it if that made a difference.
+    pub(super) fn amend(&mut self, id: AttemptId, change: impl FnOnce(&mut Attempt)) -> Option<&Attempt> {
+        let course = |attempt: &Attempt| {
+            (attempt.state, attempt.stop, attempt.orphaned, attempt.started, attempt.unreachable_since)
+        };
+        let attempt = &mut **self.live.get_mut(&id)?;
+        let before = course(attempt);
         change(attempt);
-        if *attempt != before {
+        if course(attempt) != before {
             self.out.records.push(Record::Attempt(attempt.clone()));
         }
-        Some(attempt.clone())
+        Some(attempt)
     }
 
     pub(super) fn on_update(&mut self, update: Update) {
@@ -115,6 +109,7 @@ impl Engine {
         let at = at.filter(|_| predates_link).map_or(self.now, |at| at.min(self.now)).max(earliest);
         match report {
             Report::Pending => self.on_alive(id, from_host, None),
+            Report::Running if attempt.state == State::Running && attempt.started.is_some() => {}
             Report::Running => self.on_alive(id, true, Some(at)),
             Report::Unreachable | Report::HostUnknown => self.on_unreachable(id),
             Report::Absent if !predates_link => self.resubscribe(),
@@ -139,21 +134,23 @@ impl Engine {
         }) else {
             return;
         };
-        self.set_timeout(&attempt);
+        let (task, index, started, stop, host) =
+            (attempt.task, attempt.instance, attempt.started, attempt.stop, attempt.host.clone());
+        self.set_timeout(id, task, started);
         if running_at.is_some() {
-            self.pardon(&attempt.host);
+            self.pardon(&host);
         }
         if !was_unreachable {
             return;
         }
-        self.fleet.note_reachable(&attempt.host);
+        self.fleet.note_reachable(&host);
         self.timers.clear(Timer::UnreachableGrace(id));
-        match self.open_instance(attempt.task, attempt.instance).cloned() {
-            _ if attempt.stop.is_some() => self.kill(id, Some(attempt.host)),
+        match self.open_instance(task, index).cloned() {
+            _ if stop.is_some() => self.kill(id, Some(host)),
             Some(instance) if instance.standing == Standing::Running(id) => {}
             // It is back before its replacement has started, so its work need not be thrown away.
             Some(instance @ Instance { standing: Standing::Waiting { .. }, .. }) => {
-                self.settle(attempt.task, attempt.instance, Instance { standing: Standing::Running(id), ..instance });
+                self.settle(task, index, Instance { standing: Standing::Running(id), ..instance });
             }
             _ => self.stop(id, Stop::Superseded),
         }
@@ -162,10 +159,13 @@ impl Engine {
     /// Only a fresh report replaces an attempt: its host may have come back while we were away.
     fn on_unreachable(&mut self, id: AttemptId) {
         let now = self.now;
-        let Some(attempt) = self.amend(id, |attempt| {
-            attempt.state = State::Unreachable;
-            attempt.unreachable_since.get_or_insert(now);
-        }) else {
+        let Some(attempt) = self
+            .amend(id, |attempt| {
+                attempt.state = State::Unreachable;
+                attempt.unreachable_since.get_or_insert(now);
+            })
+            .cloned()
+        else {
             return;
         };
         self.call_off_kill(id);
@@ -198,7 +198,7 @@ impl Engine {
         if self.live.get(&id).is_some_and(|attempt| attempt.stop.is_some()) && !overrules {
             return;
         }
-        match self.amend(id, |attempt| attempt.stop = Some(why)) {
+        match self.amend(id, |attempt| attempt.stop = Some(why)).cloned() {
             Some(attempt) if attempt.state != State::Unreachable => self.kill(id, Some(attempt.host)),
             Some(_) if overrules => self.on_unreachable(id),
             _ => {}

@@ -1,8 +1,9 @@
 //! Why a task does not start, with the figures that decide it.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::{Entry, Site};
 use crate::power::Load;
@@ -170,7 +171,7 @@ pub struct Explainer<'a> {
 
 impl<'a> Explainer<'a> {
     pub fn new(sites: Vec<Site<'a>>) -> Self {
-        Self { sites, best: HashMap::new() }
+        Self { sites, best: HashMap::default() }
     }
 
     fn best_for(&mut self, selector: &Arc<Selector>) -> &[Site<'a>] {

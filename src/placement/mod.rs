@@ -127,7 +127,7 @@ impl Limits<'_> {
 
     /// False only if the budget leaves nothing for any waiting task, wherever it might run.
     pub fn may_afford_any(&self, queue: &Queue) -> bool {
-        let affords = |positions, watts| queue.least_watts(positions).is_some_and(|least| least <= watts);
+        let affords = |positions, watts| queue.has_any_within(positions, watts);
         match self.earmark.and_then(|earmark| Some((earmark, queue.position(earmark.task)?))) {
             None => affords(queue.all(), self.headroom),
             Some((earmark, starved)) => {

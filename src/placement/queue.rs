@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Outlook, Policy, RunId, Site, TaskKey};
 use crate::host::{Host, HostId};
-use crate::resources::Resources;
+use crate::resources::{Resource, Resources};
 use crate::units::{Span, Time, Watts};
 use crate::workload::{Selector, Task};
 
@@ -26,7 +26,7 @@ pub struct Entry {
     pub shunned: Vec<HostId>,
     /// When the task became ready, or last started an instance.
     pub since: Time,
-    /// Instances that have yet to start, ready or not, as of the last reordering.
+    /// Instances that have yet to start, ready or not.
     pub unstarted: u32,
     /// What instances have taken or, failing that, what the task declares.
     pub runtime: Option<Span>,
@@ -52,25 +52,37 @@ impl Entry {
     }
 }
 
-/// The least that any waiting entry of a stretch needs.
+/// The least that any waiting entry of a stretch needs, or the most that a site has.
+///
+/// Floats keep it to half a cache line. Rounding keeps order, so nothing that fits is ruled out, and what is not ruled
+/// out is then checked exactly.
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct Bound {
-    need: Resources,
-    time: Span,
-    /// A bit for each selector in the stretch. Selectors share the 64 bits, so a match is only a maybe.
-    selectors: u64,
+    /// Each of [`Resource::ALL`], then time.
+    amounts: [f32; 7],
+    /// A bit for each selector in the stretch. Selectors share the bits, so a match is only a maybe.
+    selectors: u32,
 }
 
 impl Bound {
-    const EMPTY: Self = Self { need: Resources::UNLIMITED, time: Span::UNLIMITED, selectors: 0 };
+    const EMPTY: Self = Self { amounts: [f32::INFINITY; 7], selectors: 0 };
+    const ANY_ROOM: Self = Self { selectors: u32::MAX, ..Self::EMPTY };
+
+    fn new(resources: Resources, time: Span, selectors: u32) -> Self {
+        let [cpu, ram, gpus, disk, ports, watts] = Resource::ALL.map(|resource| resources.thousandths(resource) as f32);
+        Self { amounts: [cpu, ram, gpus, disk, ports, watts, time.thousandths() as f32], selectors }
+    }
 
     fn join(self, other: Self) -> Self {
-        let (need, time) = (self.need.each_min(other.need), self.time.min(other.time));
-        Self { need, time, selectors: self.selectors | other.selectors }
+        let least = |lane: usize| {
+            if other.amounts[lane] < self.amounts[lane] { other.amounts[lane] } else { self.amounts[lane] }
+        };
+        Self { amounts: std::array::from_fn(least), selectors: self.selectors | other.selectors }
     }
 
     fn may_fit(&self, room: &Self) -> bool {
-        self.selectors & room.selectors != 0 && self.need.fits_in(&room.need) && self.time < room.time
+        (0..7)
+            .fold(self.selectors & room.selectors != 0, |fits, lane| fits & (self.amounts[lane] <= room.amounts[lane]))
     }
 }
 
@@ -104,9 +116,13 @@ impl Queue {
         self.tree.clear();
     }
 
-    /// Lets `estimate` bring each entry's figures up to date, and sorts and indexes the queue by `policy`.
-    pub fn reorder(&mut self, policy: &dyn Policy, hosts: &[&Host], power: Watts, estimate: impl FnMut(&mut Entry)) {
-        self.entries.iter_mut().for_each(estimate);
+    /// Sets each entry's `runtime`. It takes effect at the next `reorder`.
+    pub fn estimate(&mut self, runtime: impl Fn(&Entry) -> Option<Span>) {
+        self.entries.iter_mut().for_each(|entry| entry.runtime = runtime(entry));
+    }
+
+    /// Sorts and indexes the queue.
+    pub fn reorder(&mut self, policy: &dyn Policy, hosts: &[&Host], power: Watts) {
         let ranks = policy.rank(&Outlook { entries: &self.entries, hosts, power });
         assert_eq!(ranks.len(), self.entries.len(), "a policy must rank every entry");
         // One integer sorts faster than a tuple. Flipping bits makes a float's order that of its bits.
@@ -138,7 +154,7 @@ impl Queue {
                 latest = (address, number);
             }
             let (need, time) = (entry.task.least_need(), entry.time_needed());
-            self.bounds[position as usize] = Bound { need, time, selectors: 1 << (latest.1 % 64) };
+            self.bounds[position as usize] = Bound::new(need, time, 1 << (latest.1 % 32));
             self.waits[position as usize] = entry.waiting > 0;
         }
         let leaves = self.entries.len().div_ceil(BLOCK).next_power_of_two();
@@ -146,6 +162,11 @@ impl Queue {
         for node in (1..2 * leaves).rev() {
             self.tree[node] = self.summarize(node);
         }
+    }
+
+    /// In file order, run after run.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
     }
 
     pub fn all(&self) -> Range<Position> {
@@ -179,7 +200,7 @@ impl Queue {
         start..self.order.partition_point(|number| priority_at(number) >= priority)
     }
 
-    /// Changes an entry's `waiting`, `shunned` or `since`.
+    /// Changes an entry's `waiting`, `unstarted`, `shunned` or `since`.
     pub fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
         let entry = &mut self.entries[self.order[position] as usize];
         change(entry);
@@ -200,7 +221,7 @@ impl Queue {
 
     /// The first entry of a stretch that has instances waiting.
     pub fn first_waiting(&self, within: Range<Position>) -> Option<Position> {
-        self.search(within, false, &Bound { selectors: u64::MAX, ..Bound::EMPTY }, |_| true)
+        self.search(within, false, &Bound::ANY_ROOM, |_| true)
     }
 
     pub fn first_fit(&self, within: Range<Position>, site: &Site<'_>, headroom: Watts) -> Option<Position> {
@@ -211,27 +232,15 @@ impl Queue {
         self.fit(within, true, site, headroom)
     }
 
-    /// The least draw, on any host, of the entries that wait in a stretch.
-    pub fn least_watts(&self, within: Range<Position>) -> Option<Watts> {
-        let whole_blocks = within.start.div_ceil(BLOCK)..within.end / BLOCK;
-        let mut least = if whole_blocks.is_empty() {
-            self.join_entries(within)
-        } else {
-            let head = self.join_entries(within.start..whole_blocks.start * BLOCK);
-            head.join(self.join_entries(whole_blocks.end * BLOCK..within.end))
-        };
-        let leaves = self.tree.len() / 2;
-        let (mut left, mut right) = (leaves + whole_blocks.start, leaves + whole_blocks.end);
-        while left < right {
-            least = least.join(self.tree[left]).join(self.tree[right - 1]);
-            (left, right) = (left.div_ceil(2), right / 2);
-        }
-        (least.selectors != 0).then_some(least.need.watts)
+    /// Whether an entry that waits in a stretch draws at most `watts` on some class of host.
+    pub fn has_any_within(&self, within: Range<Position>, watts: Watts) -> bool {
+        let room = Bound::new(Resources::UNLIMITED.with_watts(watts), Span::UNLIMITED, u32::MAX);
+        self.search(within, false, &room, |entry| entry.task.least_need().watts <= watts).is_some()
     }
 
     fn fit(&self, within: Range<Position>, from_back: bool, site: &Site<'_>, headroom: Watts) -> Option<Position> {
         let need = site.room.with_watts(site.room.watts.min(headroom));
-        let mut room = Bound { need, time: site.time_left, selectors: u64::MAX };
+        let mut room = Bound::new(need, site.time_left, u32::MAX);
         if !self.tree.get(1)?.may_fit(&room) {
             return None;
         }
@@ -282,13 +291,13 @@ impl Queue {
         }
     }
 
-    fn selectors_of(&self, host: &Host) -> u64 {
+    fn selectors_of(&self, host: &Host) -> u32 {
         // With very many selectors, trying each would cost more than the pruning saves.
         if self.selectors.len() > 4096 {
-            return u64::MAX;
+            return u32::MAX;
         }
         let admitting = self.selectors.iter().enumerate().filter(|(_, selector)| selector.admits(host));
-        admitting.fold(0, |bits, (number, _)| bits | 1 << (number % 64))
+        admitting.fold(0, |bits, (number, _)| bits | 1 << (number % 32))
     }
 
     fn summarize(&self, node: usize) -> Bound {

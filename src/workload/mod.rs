@@ -123,7 +123,8 @@ impl Selector {
     }
 
     pub fn admits(&self, host: &Host) -> bool {
-        host.name.starts_with(&self.host_prefix)
+        // Comparing with an empty string is slow on some processors, and this runs for every task and host.
+        (self.host_prefix.is_empty() || host.name.starts_with(&self.host_prefix))
             && self.constraints.iter().all(|(name, allowed)| allowed.iter().any(|value| host.has(name, value)))
     }
 }

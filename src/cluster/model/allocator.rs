@@ -1,7 +1,9 @@
 //! Offers, filters, SUPPRESS and REVIVE. A cycle looks only at the agents where something has changed.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::{Agent, Contact};
 use crate::engine::{Offer, OfferId};
@@ -12,12 +14,9 @@ const INTERVAL: Span = Span::whole(1);
 
 #[derive(Default)]
 pub(super) struct Allocator {
-    /// By agent: what is neither used nor on offer.
-    free: Vec<Resources>,
-    /// By agent: what was refused, and until when.
-    filters: Vec<Vec<(Resources, Time)>>,
-    /// When the filter that hides an agent ends.
-    hidden: BTreeSet<(Time, usize)>,
+    stocks: Vec<Stock>,
+    /// Agents to look at again when a filter ends.
+    hidden: BTreeMap<Time, Vec<usize>>,
     changed: Vec<usize>,
     offers: HashMap<OfferId, (usize, Resources)>,
     offers_made: u64,
@@ -26,15 +25,23 @@ pub(super) struct Allocator {
     no_locator: Arc<str>,
 }
 
+struct Stock {
+    /// Neither used nor on offer.
+    free: Resources,
+    /// What was refused, and until when.
+    filters: Vec<(Resources, Time)>,
+    /// Its place in `hidden`. Any other place that it has there is stale.
+    hidden_until: Option<Time>,
+}
+
 impl Allocator {
     pub fn add(&mut self, free: Resources) {
-        self.changed.push(self.free.len());
-        self.free.push(free);
-        self.filters.push(Vec::new());
+        self.changed.push(self.stocks.len());
+        self.stocks.push(Stock { free, filters: Vec::new(), hidden_until: None });
     }
 
     pub fn free(&mut self, agent: usize, freed: Resources) {
-        self.free[agent] += freed;
+        self.stocks[agent].free += freed;
         self.changed.push(agent);
     }
 
@@ -43,8 +50,8 @@ impl Allocator {
     }
 
     pub fn revive(&mut self, now: Time) {
-        self.filters.iter_mut().for_each(Vec::clear);
-        self.changed.extend(std::mem::take(&mut self.hidden).into_iter().map(|(_, agent)| agent));
+        self.stocks.iter_mut().for_each(|stock| stock.filters.clear());
+        self.changed.extend(std::mem::take(&mut self.hidden).into_values().flatten());
         (self.suppressed, self.next_cycle) = (false, now);
     }
 
@@ -77,14 +84,23 @@ impl Allocator {
     }
 
     pub fn refuse(&mut self, agent: usize, refused: Resources, span: Span, now: Time) {
-        self.free(agent, refused);
-        if span > Span::ZERO {
-            self.filters[agent].push((refused, now + span.max(INTERVAL)));
+        if span == Span::ZERO {
+            return self.free(agent, refused);
         }
+        let (stock, until) = (&mut self.stocks[agent], now + span.max(INTERVAL));
+        stock.free += refused;
+        stock.filters.retain(|(earlier, end)| now < *end && !(*end <= until && earlier.fits_in(&refused)));
+        stock.filters.push((refused, until));
+        if stock.free == refused { self.hide(agent, until) } else { self.changed.push(agent) }
+    }
+
+    fn hide(&mut self, agent: usize, until: Time) {
+        self.stocks[agent].hidden_until = Some(until);
+        self.hidden.entry(until).or_default().push(agent);
     }
 
     pub fn deadline(&self, now: Time) -> Option<Time> {
-        let due = if self.changed.is_empty() { self.hidden.first()?.0 } else { now };
+        let due = if self.changed.is_empty() { *self.hidden.keys().next()? } else { now };
         (!self.suppressed).then(|| if self.next_cycle >= due { self.next_cycle } else { on_the_beat(due) })
     }
 
@@ -94,26 +110,30 @@ impl Allocator {
         }
         self.next_cycle = on_the_beat(Time(now.0 + 1));
         let mut changed = std::mem::take(&mut self.changed);
-        changed.extend(self.hidden.extract_if(..=(now, usize::MAX), |_| true).map(|(_, agent)| agent));
+        for (until, agents) in self.hidden.extract_if(..=now, |_, _| true) {
+            changed.extend(agents.into_iter().filter(|&agent| self.stocks[agent].hidden_until == Some(until)));
+        }
         changed.sort_unstable();
         changed.dedup();
+        // The first cycle offers every agent. A table of that size would miss the cache in all later ones.
+        self.offers.shrink_to(2 * changed.len());
         changed.into_iter().filter_map(|number| self.offer(number, &agents[number], now)).collect()
     }
 
     fn offer(&mut self, number: usize, Agent { host, contact }: &Agent, now: Time) -> Option<Offer> {
-        let resources = self.free[number];
+        let resources = self.stocks[number].free;
         let worth_offering = resources.cpu >= Cores::from_thousandths(10) || resources.ram >= Mib::whole(32);
         if !worth_offering || !matches!(contact, Contact::Up | Contact::Silent) {
             return None;
         }
-        self.filters[number].retain(|(_, until)| now < *until);
-        if let Some((_, until)) = self.filters[number].iter().rfind(|(refused, _)| resources.fits_in(refused)) {
-            self.hidden.insert((*until, number));
+        let hides = |&&(refused, until): &&(Resources, Time)| now < until && resources.fits_in(&refused);
+        if let Some(&(_, until)) = self.stocks[number].filters.iter().rfind(hides) {
+            self.hide(number, until);
             return None;
         }
         self.offers_made += 1;
         let id: OfferId = self.offers_made.to_string().into();
-        self.offers.insert(id.clone(), (number, std::mem::take(&mut self.free[number])));
+        self.offers.insert(id.clone(), (number, std::mem::take(&mut self.stocks[number].free)));
         Some(Offer {
             id,
             host: host.id.clone(),

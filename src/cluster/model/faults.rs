@@ -65,7 +65,7 @@ impl Master {
     pub fn shut_down(&mut self, agent: usize) {
         if self.agents[agent].contact == Contact::Up {
             self.lose(agent, Contact::Removed, Report::Ended(Ending::Lost));
-            let there = self.tasks.extract_if(.., |_, task| task.agent == agent);
+            let there = self.tasks.extract_if(|_, task| task.agent == agent);
             self.happenings.extend(
                 there.filter(|(_, task)| task.ends.is_some()).map(|(id, _)| Happening::Ended(id, Ending::Lost)),
             );

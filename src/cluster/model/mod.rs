@@ -6,13 +6,14 @@
 mod allocator;
 mod faults;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
+use arrayvec::ArrayVec;
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use self::allocator::Allocator;
-use crate::engine::{AttemptId, Call, Ending, Event, Launch, OfferId, Report, Survey, Update};
+use crate::engine::{AttemptId, ById, Call, Ending, Event, Launch, OfferId, Report, Survey, Update};
 use crate::host::{Host, HostId};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
@@ -56,8 +57,8 @@ struct Task {
     kill_grace: Span,
     /// When and how its process will end, while it has one.
     ends: Option<(Time, Ending)>,
-    /// The agent sends only the first, until it is acknowledged.
-    updates: VecDeque<(Report, Time)>,
+    /// Its start and its end. The agent sends only the first, until it is acknowledged.
+    updates: ArrayVec<(Report, Time), 2>,
     /// The last that the master passed on.
     forwarded: Report,
     /// Its framework was removed, so nobody is told of it.
@@ -69,8 +70,8 @@ pub struct Master {
     agents: Vec<Agent>,
     numbers: HashMap<HostId, usize>,
     allocator: Allocator,
-    tasks: BTreeMap<AttemptId, Task>,
-    ends: BinaryHeap<Reverse<(Time, AttemptId)>>,
+    tasks: ById<Task>,
+    ends: BTreeMap<Time, Vec<AttemptId>>,
     unacknowledged: BTreeSet<AttemptId>,
     next_resend: Time,
     fate: Box<dyn FnMut(&Launch) -> Fate>,
@@ -85,10 +86,10 @@ impl Master {
         let mut master = Self {
             now: Time::default(),
             agents: Vec::new(),
-            numbers: HashMap::new(),
+            numbers: HashMap::default(),
             allocator: Allocator::default(),
-            tasks: BTreeMap::new(),
-            ends: BinaryHeap::new(),
+            tasks: ById::default(),
+            ends: BTreeMap::new(),
             unacknowledged: BTreeSet::new(),
             next_resend: Time::default(),
             fate: Box::new(fate),
@@ -122,15 +123,15 @@ impl Master {
 
     /// When something next happens by itself.
     pub fn deadline(&self) -> Option<Time> {
-        let end = self.ends.peek().map(|Reverse((at, _))| *at);
+        let end = self.ends.keys().next().copied();
         let resend = (self.subscribed && !self.unacknowledged.is_empty()).then_some(self.next_resend);
         [end, resend, self.allocator.deadline(self.now).filter(|_| self.subscribed)].into_iter().flatten().min()
     }
 
     pub fn advance(&mut self, now: Time) {
         self.now = now;
-        while let Some(&Reverse((at, id))) = self.ends.peek().filter(|Reverse((at, _))| *at <= now) {
-            self.ends.pop();
+        let due: Vec<_> = self.ends.extract_if(..=now, |_, _| true).collect();
+        for (at, id) in due.iter().flat_map(|(at, ids)| ids.iter().map(|id| (*at, *id))) {
             if let Some((_, ending)) = self.tasks.get_mut(&id).and_then(|task| task.ends.take_if(|(end, _)| *end == at))
             {
                 self.happenings.push(Happening::Ended(id, ending));
@@ -199,8 +200,11 @@ impl Master {
             }
             left -= launch.claim;
             let (held, kill_grace) = (launch.claim, launch.task.program.kill_grace);
-            let (updates, forwarded) = (VecDeque::new(), Report::Pending);
-            self.tasks.insert(id, Task { agent, held, kill_grace, ends: None, updates, forwarded, orphaned: false });
+            let (updates, forwarded) = (ArrayVec::new(), Report::Pending);
+            self.tasks.insert(
+                id,
+                Box::new(Task { agent, held, kill_grace, ends: None, updates, forwarded, orphaned: false }),
+            );
             if self.agents[agent].contact == Contact::Up {
                 self.start(launch);
             }
@@ -221,14 +225,14 @@ impl Master {
     fn end_at(&mut self, id: AttemptId, at: Time, ending: Ending) {
         if let Some(task) = self.tasks.get_mut(&id) {
             task.ends = Some((at, ending));
-            self.ends.push(Reverse((at, id)));
+            self.ends.entry(at).or_default().push(id);
         }
     }
 
     /// The task, if the master has it on its books.
     fn known(&self, id: AttemptId) -> Option<&Task> {
         let registered = |task: &Task| matches!(self.agents[task.agent].contact, Contact::Up | Contact::Silent);
-        self.tasks.get(&id).filter(|task| !task.orphaned && registered(task))
+        self.tasks.get(&id).map(Box::as_ref).filter(|task| !task.orphaned && registered(task))
     }
 
     fn kill(&mut self, id: AttemptId, host: Option<HostId>) {
@@ -279,7 +283,7 @@ impl Master {
         if task.orphaned {
             return drop(self.tasks.remove(&id));
         }
-        task.updates.push_back((report, at));
+        task.updates.push((report, at));
         let is_first = task.updates.len() == 1;
         if self.agents[task.agent].contact == Contact::Up && task.ends.is_none() {
             self.allocator.free(task.agent, std::mem::take(&mut task.held));
@@ -291,7 +295,7 @@ impl Master {
 
     fn forward(&mut self, id: AttemptId) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
-        let (Some(&(report, at)), agent) = (task.updates.front(), &self.agents[task.agent]) else { return };
+        let (Some(&(report, at)), agent) = (task.updates.first(), &self.agents[task.agent]) else { return };
         self.unacknowledged.insert(id);
         if agent.contact == Contact::Up && self.subscribed {
             task.forwarded = report;
@@ -310,7 +314,10 @@ impl Master {
         let Some(task) = self.tasks.get_mut(&id).filter(|task| self.agents[task.agent].contact == Contact::Up) else {
             return;
         };
-        let Some((report, _)) = task.updates.pop_front_if(|(report, _)| given[8..] == [stage(*report)]) else { return };
+        let Some(&(report, _)) = task.updates.first().filter(|(report, _)| given[8..] == [stage(*report)]) else {
+            return;
+        };
+        task.updates.remove(0);
         self.unacknowledged.remove(&id);
         if matches!(report, Report::Ended(_)) {
             self.tasks.remove(&id);
