@@ -86,7 +86,7 @@ impl<'a> Simulation<'a> {
         loop {
             master.advance(now);
             master.take_happenings();
-            master.take_events().into_iter().for_each(|event| simulation.engine.handle(event, now));
+            simulation.engine.handle_all(master.take_events(), now);
             let output = simulation.engine.poll(now);
             output.records.into_iter().for_each(|record| simulation.keep(record));
             output.notices.into_iter().for_each(&mut tell);

@@ -34,6 +34,8 @@ pub(super) struct Member {
     pub ours: Resources,
     /// Those of our live attempts, in order.
     slots: Vec<(TaskKey, u32)>,
+    /// The most that our filters may be hiding.
+    pub refused: Option<Resources>,
     strikes: u32,
     pub avoided: bool,
     unreachable: bool,
@@ -48,6 +50,7 @@ impl Member {
             written_off: false,
             ours,
             slots: Vec::new(),
+            refused: None,
             strikes: 0,
             avoided: false,
             unreachable: false,

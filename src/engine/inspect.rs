@@ -52,7 +52,7 @@ impl Engine {
     }
 
     fn reachable(&self) -> impl Iterator<Item = &Attempt> {
-        self.live.values().map(Box::as_ref).filter(|attempt| attempt.state != State::Unreachable)
+        self.live.values().filter(|attempt| attempt.state != State::Unreachable)
     }
 
     pub fn is_connected(&self) -> bool {

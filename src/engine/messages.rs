@@ -128,7 +128,6 @@ pub enum Ending {
 pub enum Call {
     /// Uses offers of one host. What is left is not wanted for `refuse`, unless more comes free.
     Accept {
-        host: HostId,
         offers: Vec<OfferId>,
         launches: Vec<Launch>,
         refuse: Span,

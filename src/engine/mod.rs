@@ -1,6 +1,7 @@
 //! The scheduler's decisions, free of I/O and of clocks, so that tests run the very code that runs in production.
 
 mod attempt;
+mod by_id;
 mod earmark;
 mod estimates;
 mod fleet;
@@ -19,6 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use attempt::{Attempt, AttemptId, NO_ATTEMPT, State, Stop};
+pub(crate) use by_id::ById;
 pub use estimates::Runtime;
 pub use fleet::KnownHost;
 pub use inspect::{RunStatus, TaskStatus, Waiting};
@@ -36,9 +38,6 @@ use crate::workload::Task;
 
 /// Keeps the order of insertion, so that no decision depends on a hash.
 type ByHost<T> = indexmap::IndexMap<crate::host::HostId, T, foldhash::fast::FixedState>;
-/// With a fixed seed, so that the same events give the same calls in the same order. Boxed values keep the
-/// table in cache, and let a new attempt reuse the memory of one that has just ended.
-pub(crate) type ById<T> = std::collections::HashMap<AttemptId, Box<T>, foldhash::fast::FixedState>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -157,6 +156,11 @@ impl Engine {
             }
             Event::Storage { writable } => self.store_writable = writable,
         }
+    }
+
+    pub fn handle_all(&mut self, events: Vec<Event>, now: Time) {
+        self.prefetch(&events);
+        events.into_iter().for_each(|event| self.handle(event, now));
     }
 
     pub fn poll(&mut self, now: Time) -> Output {

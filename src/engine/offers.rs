@@ -25,9 +25,7 @@ pub(super) struct Offers {
     held: ByHost<Held>,
     /// `None` after subscribing, when filters of an earlier subscription may still be in force.
     suppressed: Option<bool>,
-    /// By host, the most that our filters may be hiding.
-    refused: ByHost<Resources>,
-    /// Whether any of that was refused only for want of budget.
+    /// Whether any offer since the last REVIVE was refused only for want of budget.
     refused_for_budget: bool,
     /// Something has changed that could make a refused offer useful.
     doubtful: bool,
@@ -120,7 +118,7 @@ impl Engine {
         {
             return self.request_survey();
         }
-        let held: Vec<_> = self.offers.held.drain(..).collect();
+        let held: Vec<_> = std::mem::take(&mut self.offers.held).into_iter().collect();
         let placements = self.place_on(&held);
         let mut launches = vec![Vec::new(); held.len()];
         self.out.records.reserve(2 * placements.len());
@@ -138,7 +136,7 @@ impl Engine {
             if !launches.is_empty() {
                 // A policy may leave room that it wants again at once, as first-fit does.
                 let refuse = if self.could_use(&host, left) { Span::ZERO } else { self.refuse(&host, left) };
-                self.out.calls.push(Call::Accept { host, offers: offers.into_ids(), launches, refuse });
+                self.out.calls.push(Call::Accept { offers: offers.into_ids(), launches, refuse });
             } else if self.pause().is_none() && self.gathers_for_earmark(&host, left) {
                 self.offers.held.insert(host, offers);
             } else {
@@ -171,9 +169,9 @@ impl Engine {
             let unbound = Limits { headroom: Watts::UNLIMITED, earmark: None };
             self.offers.refused_for_budget = self.could_use_within(unbound, host, left);
         }
-        let refused = self.offers.refused.entry(host.clone()).or_default();
-        *refused = refused.each_max(left);
-        let back_up = self.fleet.members[host].host.maintenance.and_then(|window| window.end);
+        let member = &mut self.fleet.members[host];
+        member.refused = Some(member.refused.unwrap_or_default().each_max(left));
+        let back_up = member.host.maintenance.and_then(|window| window.end);
         back_up.filter(|&end| end > self.now).map_or(LONG_REFUSAL, |end| LONG_REFUSAL.min(end - self.now))
     }
 
@@ -181,7 +179,7 @@ impl Engine {
     pub(super) fn note_freed_watts(&mut self, host: &HostId) {
         let member = self.fleet.members.get(host).filter(|member| member.host.limit == Limit::Configured);
         let is_hidden = |member: &Member| {
-            self.offers.refused.get(host).is_some_and(|refused| member.free().with_watts(Watts::ZERO).fits_in(refused))
+            member.refused.is_some_and(|refused| member.free().with_watts(Watts::ZERO).fits_in(&refused))
         };
         self.offers.doubtful |= self.offers.refused_for_budget || member.is_some_and(is_hidden);
     }
@@ -201,7 +199,12 @@ impl Engine {
             }
             return;
         }
-        let regretted = || self.offers.refused.iter().any(|(host, &refused)| self.could_use(host, refused));
+        let regretted = || {
+            self.fleet
+                .members
+                .iter()
+                .any(|(host, member)| member.refused.is_some_and(|refused| self.could_use(host, refused)))
+        };
         if self.offers.suppressed == Some(false) && !self.offers.doubtful {
             return;
         }
@@ -214,7 +217,7 @@ impl Engine {
         } else {
             self.out.calls.push(Call::Revive);
             self.offers.suppressed = Some(false);
-            self.offers.refused.clear();
+            self.fleet.members.values_mut().for_each(|member| member.refused = None);
             self.offers.refused_for_budget = false;
             self.offers.next_revive = self.now + gap + if self.settings.shared { REVIVE_GAP } else { Span::ZERO };
         }

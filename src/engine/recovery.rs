@@ -88,7 +88,7 @@ impl Engine {
     pub(super) fn on_retired(&mut self) {
         self.on_disconnected();
         self.out.records.push(Record::Framework(None));
-        for id in self.live.keys().copied().collect::<Vec<_>>() {
+        for id in self.live.ids_where(|_| true) {
             self.amend(id, |attempt| attempt.orphaned = true);
         }
         self.outwait_retired();
@@ -108,7 +108,7 @@ impl Engine {
     }
 
     pub(super) fn ask_after_host(&mut self, host: &HostId) {
-        self.ask_after(self.live.values().filter(|a| a.host == *host).map(|a| a.id).collect::<Vec<_>>());
+        self.ask_after(self.live.ids_where(|attempt| attempt.host == *host));
     }
 
     /// Asks after every attempt if that is due, and otherwise again after the silent ones.
@@ -119,7 +119,7 @@ impl Engine {
         if self.now >= self.link.next_full_round {
             // Only Mesos can lose an update while we are connected.
             self.link.next_full_round = self.now + if self.settings.shared { RECONCILE_EVERY } else { Span::UNLIMITED };
-            self.link.unconfirmed = self.live.keys().copied().collect();
+            self.link.unconfirmed = self.live.values().map(|attempt| attempt.id).collect();
             self.link.repeats = 0;
             self.out.calls.push(Call::Reconcile(Vec::new()));
             self.ask_if_gone(self.fleet.missing().map(|host| host.id.clone()).collect());
@@ -180,8 +180,7 @@ impl Engine {
 
     pub(super) fn forget(&mut self, name: &str) {
         let lost = self.lost_hosts_named(name);
-        let there = self.live.values().filter(|attempt| lost.contains(&attempt.host));
-        for id in there.map(|attempt| attempt.id).collect::<Vec<_>>() {
+        for id in self.live.ids_where(|attempt| lost.contains(&attempt.host)) {
             self.end(id, Ending::Lost, "its host was forgotten".into(), self.now);
         }
         self.drop_hosts(&lost);

@@ -1,11 +1,13 @@
 //! The life of an attempt: its launch, the cluster's reports on it, and what its end means for its instance.
 
+use std::hint::black_box;
+use std::ops::BitXor;
 use std::sync::Arc;
 
 use super::timers::{Timer, backoff};
 use super::{
-    Attempt, AttemptId, Call, Ending, Engine, Instance, Launch, NO_ATTEMPT, Notice, Record, Report, Standing, State,
-    Stop, Update,
+    Attempt, AttemptId, Call, Ending, Engine, Event, Instance, Launch, NO_ATTEMPT, Notice, Record, Report, Standing,
+    State, Stop, Update,
 };
 use crate::host::{HostId, Limit};
 use crate::placement::{Placement, TaskKey};
@@ -58,11 +60,11 @@ impl Engine {
     pub(super) fn track(&mut self, attempt: Attempt) {
         self.fleet.add(&attempt);
         self.set_timeout(attempt.id, attempt.task, attempt.started);
-        self.live.insert(attempt.id, Box::new(attempt));
+        self.live.insert(attempt.id, attempt);
     }
 
     fn untrack(&mut self, id: AttemptId) -> Option<Attempt> {
-        let attempt = *self.live.remove(&id)?;
+        let attempt = self.live.remove(&id)?;
         self.fleet.remove(&attempt);
         self.timers.clear(Timer::Timeout(id));
         self.timers.clear(Timer::UnreachableGrace(id));
@@ -82,13 +84,29 @@ impl Engine {
         let course = |attempt: &Attempt| {
             (attempt.state, attempt.stop, attempt.orphaned, attempt.started, attempt.unreachable_since)
         };
-        let attempt = &mut **self.live.get_mut(&id)?;
+        let attempt = self.live.get_mut(&id)?;
         let before = course(attempt);
         change(attempt);
         if course(attempt) != before {
             self.out.records.push(Record::Attempt(attempt.clone()));
         }
         Some(attempt)
+    }
+
+    /// On a large cluster, the books of an attempt that ends are out of cache. Reading those of a whole batch side by
+    /// side lets the processor wait for them all at once.
+    pub(super) fn prefetch(&self, events: &[Event]) {
+        let ending = events.iter().filter_map(|event| match event {
+            Event::Update(Update { attempt, report: Report::Ended(_), .. }) => self.live.get(attempt),
+            _ => None,
+        });
+        let ending: Vec<_> = ending.collect();
+        let members: Vec<_> = ending.iter().filter_map(|attempt| self.fleet.members.get(&attempt.host)).collect();
+        black_box(
+            members.iter().map(|member| member.free().ports ^ member.free_slot(ending[0].task)).fold(0, BitXor::bitxor),
+        );
+        let instances = ending.iter().filter_map(|attempt| self.open_instance(attempt.task, attempt.instance));
+        black_box(instances.map(|instance| instance.attempts).fold(0, BitXor::bitxor));
     }
 
     pub(super) fn on_update(&mut self, update: Update) {
@@ -188,7 +206,7 @@ impl Engine {
     }
 
     pub(super) fn stop_all(&mut self, why: Stop, chosen: impl Fn(&Attempt) -> bool) {
-        for id in self.live.values().filter(|attempt| chosen(attempt)).map(|attempt| attempt.id).collect::<Vec<_>>() {
+        for id in self.live.ids_where(chosen) {
             self.stop(id, why);
         }
     }

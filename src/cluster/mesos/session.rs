@@ -192,12 +192,10 @@ impl Session {
             agent: host.map(wire::Text::of),
         };
         let (kind, body) = match call {
-            Call::Accept { offers, launches, refuse, .. } => {
-                match self.accept(caller, &offers, &launches, refuse).await? {
-                    true => return Ok(()),
-                    false => (Kind::Decline, decline(&offers, Span::ZERO)),
-                }
-            }
+            Call::Accept { offers, launches, refuse } => match self.accept(caller, &offers, &launches, refuse).await? {
+                true => return Ok(()),
+                false => (Kind::Decline, decline(&offers, Span::ZERO)),
+            },
             Call::Decline { offers, refuse } => {
                 self.book.remove(&offers);
                 (Kind::Decline, decline(&offers, refuse))

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::{Agent, Contact};
 use crate::engine::{Offer, OfferId};
 use crate::resources::Resources;
@@ -18,7 +16,6 @@ pub(super) struct Allocator {
     /// Agents to look at again when a filter ends.
     hidden: BTreeMap<Time, Vec<usize>>,
     changed: Vec<usize>,
-    offers: HashMap<OfferId, (usize, Resources)>,
     offers_made: u64,
     suppressed: bool,
     next_cycle: Time,
@@ -28,6 +25,8 @@ pub(super) struct Allocator {
 struct Stock {
     /// Neither used nor on offer.
     free: Resources,
+    /// Each id starts with the agent's number.
+    offered: Vec<(OfferId, Resources)>,
     /// What was refused, and until when.
     filters: Vec<(Resources, Time)>,
     /// Its place in `hidden`. Any other place that it has there is stale.
@@ -37,12 +36,18 @@ struct Stock {
 impl Allocator {
     pub fn add(&mut self, free: Resources) {
         self.changed.push(self.stocks.len());
-        self.stocks.push(Stock { free, filters: Vec::new(), hidden_until: None });
+        self.stocks.push(Stock { free, offered: Vec::new(), filters: Vec::new(), hidden_until: None });
     }
 
     pub fn free(&mut self, agent: usize, freed: Resources) {
         self.stocks[agent].free += freed;
         self.changed.push(agent);
+    }
+
+    /// Reads what a cycle will read of an agent.
+    pub fn prefetch(&self, agent: usize) -> usize {
+        let stock = &self.stocks[agent];
+        stock.filters.iter().filter(|(refused, _)| stock.free.fits_in(refused)).count()
     }
 
     pub fn suppress(&mut self) {
@@ -56,29 +61,40 @@ impl Allocator {
     }
 
     pub fn resubscribe(&mut self, now: Time) {
-        self.withdraw(|_| true);
+        self.withdraw_all();
         (self.suppressed, self.next_cycle) = (false, now);
     }
 
-    /// Takes back the offers of the chosen agents.
-    pub fn withdraw(&mut self, chosen: impl Fn(usize) -> bool) -> Vec<OfferId> {
-        let mut withdrawn: Vec<_> = self.offers.extract_if(|_, (agent, _)| chosen(*agent)).collect();
-        withdrawn.sort_by(|a, b| a.0.cmp(&b.0));
-        withdrawn.into_iter().map(|(id, (agent, resources))| (id, self.free(agent, resources)).0).collect()
+    /// Takes back the offers of an agent.
+    pub fn withdraw(&mut self, agent: usize) -> Vec<OfferId> {
+        let withdrawn = std::mem::take(&mut self.stocks[agent].offered);
+        withdrawn.iter().for_each(|(_, resources)| self.free(agent, *resources));
+        withdrawn.into_iter().map(|(id, _)| id).collect()
     }
 
-    /// Uses offers up. Gives their sum if all are valid and of `agent`.
-    pub fn redeem(&mut self, agent: usize, offers: &[OfferId]) -> Option<Resources> {
-        let found: Vec<_> = offers.iter().filter_map(|id| self.offers.remove(id)).collect();
+    pub fn withdraw_all(&mut self) {
+        (0..self.stocks.len()).for_each(|agent| drop(self.withdraw(agent)));
+    }
+
+    fn strike_out(&mut self, offer: &OfferId) -> Option<(usize, Resources)> {
+        let agent: usize = offer.split_once('.')?.0.parse().ok()?;
+        let offered = &mut self.stocks.get_mut(agent)?.offered;
+        Some((agent, offered.remove(offered.iter().position(|(id, _)| id == offer)?).1))
+    }
+
+    /// Uses offers up. Gives their agent and their sum, if all are valid and of one agent.
+    pub fn redeem(&mut self, offers: &[OfferId]) -> Option<(usize, Resources)> {
+        let found: Vec<_> = offers.iter().filter_map(|id| self.strike_out(id)).collect();
+        let agent = found.first()?.0;
         if found.len() == offers.len() && found.iter().all(|(of, _)| *of == agent) {
-            return Some(found.into_iter().map(|(_, resources)| resources).sum());
+            return Some((agent, found.into_iter().map(|(_, resources)| resources).sum()));
         }
         found.into_iter().for_each(|(agent, resources)| self.free(agent, resources));
         None
     }
 
     pub fn decline(&mut self, offer: &OfferId, span: Span, now: Time) {
-        if let Some((agent, resources)) = self.offers.remove(offer) {
+        if let Some((agent, resources)) = self.strike_out(offer) {
             self.refuse(agent, resources, span, now);
         }
     }
@@ -115,8 +131,6 @@ impl Allocator {
         }
         changed.sort_unstable();
         changed.dedup();
-        // The first cycle offers every agent. A table of that size would miss the cache in all later ones.
-        self.offers.shrink_to(2 * changed.len());
         changed.into_iter().filter_map(|number| self.offer(number, &agents[number], now)).collect()
     }
 
@@ -132,8 +146,9 @@ impl Allocator {
             return None;
         }
         self.offers_made += 1;
-        let id: OfferId = self.offers_made.to_string().into();
-        self.offers.insert(id.clone(), (number, std::mem::take(&mut self.stocks[number].free)));
+        let id: OfferId = format!("{number}.{}", self.offers_made).into();
+        self.stocks[number].free = Resources::default();
+        self.stocks[number].offered.push((id.clone(), resources));
         Some(Offer {
             id,
             host: host.id.clone(),

@@ -14,7 +14,7 @@ impl Master {
     pub fn disconnect(&mut self) {
         self.subscribed = false;
         self.events.clear();
-        self.allocator.withdraw(|_| true);
+        self.allocator.withdraw_all();
         self.allocator.revive(self.now);
     }
 
@@ -31,7 +31,8 @@ impl Master {
         self.disconnect();
         self.framework += 1;
         self.unacknowledged.clear();
-        for task in self.tasks.values_mut() {
+        for id in self.tasks.ids_where(|_| true) {
+            let Some(task) = self.tasks.get_mut(&id) else { continue };
             task.orphaned = true;
             task.updates.clear();
         }
@@ -43,7 +44,7 @@ impl Master {
     }
 
     pub fn rescind(&mut self, agent: usize) {
-        let rescinded = self.allocator.withdraw(|of| of == agent);
+        let rescinded = self.allocator.withdraw(agent);
         self.events.extend(rescinded.into_iter().map(Event::Rescinded));
     }
 
@@ -65,7 +66,7 @@ impl Master {
     pub fn shut_down(&mut self, agent: usize) {
         if self.agents[agent].contact == Contact::Up {
             self.lose(agent, Contact::Removed, Report::Ended(Ending::Lost));
-            let there = self.tasks.extract_if(|_, task| task.agent == agent);
+            let there = self.tasks_on(agent).into_iter().filter_map(|id| Some((id, self.tasks.remove(&id)?)));
             self.happenings.extend(
                 there.filter(|(_, task)| task.ends.is_some()).map(|(id, _)| Happening::Ended(id, Ending::Lost)),
             );
@@ -110,6 +111,6 @@ impl Master {
     }
 
     fn tasks_on(&self, agent: usize) -> Vec<AttemptId> {
-        self.tasks.iter().filter(|(_, task)| task.agent == agent).map(|(id, _)| *id).collect()
+        self.tasks.ids_where(|task| task.agent == agent)
     }
 }

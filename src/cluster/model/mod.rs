@@ -8,6 +8,8 @@ mod faults;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::hint::black_box;
+
 use arrayvec::ArrayVec;
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -131,6 +133,17 @@ impl Master {
     pub fn advance(&mut self, now: Time) {
         self.now = now;
         let due: Vec<_> = self.ends.extract_if(..=now, |_, _| true).collect();
+        // Read side by side first, these come from memory all at once.
+        let agents: Vec<_> =
+            due.iter().flat_map(|(_, ids)| ids).filter_map(|id| Some(self.tasks.get(id)?.agent)).collect();
+        black_box(
+            agents
+                .iter()
+                .map(|&agent| {
+                    self.agents[agent].host.id.bytes().filter(u8::is_ascii).count() + self.allocator.prefetch(agent)
+                })
+                .sum::<usize>(),
+        );
         for (at, id) in due.iter().flat_map(|(at, ids)| ids.iter().map(|id| (*at, *id))) {
             if let Some((_, ending)) = self.tasks.get_mut(&id).and_then(|task| task.ends.take_if(|(end, _)| *end == at))
             {
@@ -160,7 +173,7 @@ impl Master {
     pub fn call(&mut self, call: Call) {
         match call {
             _ if !self.subscribed => {}
-            Call::Accept { host, offers, launches, refuse } => self.accept(&host, &offers, &launches, refuse),
+            Call::Accept { offers, launches, refuse } => self.accept(&offers, &launches, refuse),
             Call::Decline { offers, refuse } => {
                 offers.iter().for_each(|offer| self.allocator.decline(offer, refuse, self.now))
             }
@@ -169,7 +182,7 @@ impl Master {
             Call::Acknowledge(receipt) => self.acknowledge(&receipt),
             Call::Kill { attempt, host } => self.kill(attempt, host),
             Call::Reconcile(asked) if asked.is_empty() => {
-                let known: Vec<_> = self.tasks.keys().copied().filter(|&id| self.known(id).is_some()).collect();
+                let known = self.tasks.ids_where(|task| self.is_on_the_books(task));
                 known.into_iter().for_each(|id| self.reconcile(id, None));
             }
             Call::Reconcile(asked) => asked.into_iter().for_each(|(id, host)| self.reconcile(id, Some(host))),
@@ -186,10 +199,8 @@ impl Master {
         }
     }
 
-    fn accept(&mut self, host: &HostId, offers: &[OfferId], launches: &[Launch], refuse: Span) {
-        let agent = self.numbers.get(host).copied();
-        let Some((agent, mut left)) = agent.and_then(|agent| Some((agent, self.allocator.redeem(agent, offers)?)))
-        else {
+    fn accept(&mut self, offers: &[OfferId], launches: &[Launch], refuse: Span) {
+        let Some((agent, mut left)) = self.allocator.redeem(offers) else {
             return launches.iter().for_each(|launch| self.tell(launch.attempt.id, Report::Ended(Ending::Dropped)));
         };
         for launch in launches {
@@ -201,10 +212,7 @@ impl Master {
             left -= launch.claim;
             let (held, kill_grace) = (launch.claim, launch.task.program.kill_grace);
             let (updates, forwarded) = (ArrayVec::new(), Report::Pending);
-            self.tasks.insert(
-                id,
-                Box::new(Task { agent, held, kill_grace, ends: None, updates, forwarded, orphaned: false }),
-            );
+            self.tasks.insert(id, Task { agent, held, kill_grace, ends: None, updates, forwarded, orphaned: false });
             if self.agents[agent].contact == Contact::Up {
                 self.start(launch);
             }
@@ -229,10 +237,12 @@ impl Master {
         }
     }
 
-    /// The task, if the master has it on its books.
     fn known(&self, id: AttemptId) -> Option<&Task> {
-        let registered = |task: &Task| matches!(self.agents[task.agent].contact, Contact::Up | Contact::Silent);
-        self.tasks.get(&id).map(Box::as_ref).filter(|task| !task.orphaned && registered(task))
+        self.tasks.get(&id).filter(|task| self.is_on_the_books(task))
+    }
+
+    fn is_on_the_books(&self, task: &Task) -> bool {
+        !task.orphaned && matches!(self.agents[task.agent].contact, Contact::Up | Contact::Silent)
     }
 
     fn kill(&mut self, id: AttemptId, host: Option<HostId>) {
