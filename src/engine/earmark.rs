@@ -21,8 +21,8 @@ const PAYBACK: i64 = 50;
 #[derive(Debug, Default)]
 pub(super) struct Earmarks {
     pub current: Option<Earmark>,
-    /// Since when one has been in force without a break.
-    since: Option<Time>,
+    /// Since when one has been in force without a break, and when it was first due.
+    spell: Option<(Time, Time)>,
     /// Until this time, only a priority above this one gets an earmark.
     payback: Option<(Time, i32)>,
 }
@@ -37,12 +37,10 @@ impl Engine {
             return;
         }
         let patience = self.settings.starvation;
-        self.earmarks.current = self.choose_earmark();
-        if self.earmarks.current.is_none() {
-            self.earmarks.since = None;
-            return self.timers.set(Timer::Earmark, self.now + fraction(patience, 10));
-        }
-        self.earmarks.since.get_or_insert(self.now);
+        let Some(earmark) = self.choose_earmark() else { return self.release_earmark() };
+        // It is never put off, or tasks that overrun could fill in for ever.
+        let (_, due) = *self.earmarks.spell.get_or_insert((self.now, earmark.due));
+        self.earmarks.current = Some(Earmark { due: earmark.due.min(due), ..earmark });
         // It is chosen anew now and then, because its host may turn out to be a poor choice.
         self.timers.set(Timer::Earmark, self.now + patience.max(Span::whole(1)));
         self.timers.set(Timer::EarmarkHold, self.now + fraction(patience, 5));
@@ -56,15 +54,15 @@ impl Engine {
 
     fn release_earmark(&mut self) {
         self.drop_earmark();
-        self.earmarks.since = None;
+        self.earmarks.spell = None;
         self.timers.set(Timer::Earmark, self.now + fraction(self.settings.starvation, 10));
     }
 
     pub(super) fn note_start(&mut self, task: TaskKey) {
         self.refresh(task);
         self.restart_wait(task);
-        let served = self.earmarks.current.as_ref().filter(|earmark| earmark.task == task).and(self.earmarks.since);
-        if let Some((since, position)) = served.zip(self.queue.position(task)) {
+        let served = self.earmarks.current.as_ref().filter(|earmark| earmark.task == task).and(self.earmarks.spell);
+        if let Some(((since, _), position)) = served.zip(self.queue.position(task)) {
             let entry = &self.queue[position];
             let cost = (self.now - since) + entry.runtime.unwrap_or_default() - self.settings.starvation;
             self.earmarks.payback = Some((self.now + cost.times(PAYBACK), entry.task.priority));
@@ -125,9 +123,9 @@ impl Engine {
                 let drained = Site { room: host.room(host.total - host.others, Watts::ZERO), ..now };
                 let need = drained.admits(entry, headroom)?;
                 let wait = time_to_fit(need, now.room, on_host.get(&host.id).map_or(&[], Vec::as_slice));
-                Some((wait, Earmark { task: entry.key, host: host.id.clone(), need }))
+                Some(Earmark { task: entry.key, host: host.id.clone(), need, due: self.now + wait })
             });
-            hosts.min_by_key(|(wait, _)| *wait).map(|(_, earmark)| earmark)
+            hosts.min_by_key(|earmark| earmark.due)
         };
         let mut hopeless = Vec::new();
         let chosen = starved.into_iter().find_map(|entry| {

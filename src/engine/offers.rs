@@ -96,7 +96,7 @@ impl Engine {
     }
 
     fn limits(&self) -> Limits<'_> {
-        Limits { headroom: self.load().headroom(), earmark: self.earmarks.current.as_ref() }
+        Limits { now: self.now, headroom: self.load().headroom(), earmark: self.earmarks.current.as_ref() }
     }
 
     fn could_use(&self, host: &HostId, offered: Resources) -> bool {
@@ -152,7 +152,8 @@ impl Engine {
         if self.pause().is_some() {
             return Vec::new();
         }
-        let limits = Limits { headroom: self.load().headroom(), earmark: self.earmarks.current.as_ref() };
+        let limits =
+            Limits { now: self.now, headroom: self.load().headroom(), earmark: self.earmarks.current.as_ref() };
         let (positions, sites): (Vec<_>, Vec<_>) = (held.iter().enumerate())
             .map(|(position, (host, held))| (position, &self.fleet.members[host], held.resources()))
             .filter(|(_, member, _)| member.is_usable())
@@ -166,7 +167,7 @@ impl Engine {
     /// Notes that we turn down `left`, and says for how long.
     fn refuse(&mut self, host: &HostId, left: Resources) -> Span {
         if self.settings.budget.is_some() && !self.offers.refused_for_budget {
-            let unbound = Limits { headroom: Watts::UNLIMITED, earmark: None };
+            let unbound = Limits::none(self.now);
             self.offers.refused_for_budget = self.could_use_within(unbound, host, left);
         }
         let member = &mut self.fleet.members[host];
@@ -191,8 +192,7 @@ impl Engine {
         }
         // To a large cluster, suppressing and reviving for each bit of budget would cost more than it saves.
         let hosts_past_small = self.fleet.members.len().saturating_sub(SMALL_CLUSTER);
-        let limits =
-            if hosts_past_small == 0 { self.limits() } else { Limits { headroom: Watts::UNLIMITED, earmark: None } };
+        let limits = if hosts_past_small == 0 { self.limits() } else { Limits::none(self.now) };
         if self.pause().is_some() || !limits.may_afford_any(&self.queue) {
             if self.offers.suppressed.replace(true) != Some(true) {
                 self.out.calls.push(Call::Suppress);

@@ -15,7 +15,7 @@ pub use round::{Round, SiteIndex};
 
 use crate::host::{Host, HostId};
 use crate::resources::Resources;
-use crate::units::{Span, Watts};
+use crate::units::{Span, Time, Watts};
 
 pub type RunId = u32;
 
@@ -63,11 +63,30 @@ pub struct Earmark {
     pub task: TaskKey,
     pub host: HostId,
     pub need: Resources,
+    /// When the host is expected to have room. Until then, it takes other tasks that will have ended in time.
+    pub due: Time,
+}
+
+impl Earmark {
+    /// What other tasks may use of a site.
+    fn leaves_of<'a>(&self, site: Site<'a>, now: Time) -> Site<'a> {
+        match site.host.id == self.host {
+            true if now < self.due => Site { time_left: site.time_left.min(self.due - now), ..site },
+            true => Site { room: site.room - self.need, ..site },
+            false => site,
+        }
+    }
+
+    /// Budget is kept only once the host should have room, since it would lie idle until then.
+    fn watts_kept(&self, now: Time) -> Watts {
+        if now < self.due { Watts::ZERO } else { self.need.watts }
+    }
 }
 
 /// What binds all hosts together.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits<'a> {
+    pub now: Time,
     /// What is left of the power budget.
     pub headroom: Watts,
     pub earmark: Option<&'a Earmark>,
@@ -112,6 +131,11 @@ impl<'a> Site<'a> {
 }
 
 impl Limits<'_> {
+    /// No budget and no earmark.
+    pub fn none(now: Time) -> Self {
+        Self { now, headroom: Watts::UNLIMITED, earmark: None }
+    }
+
     /// Whether a round would find any waiting task that fits `site`.
     pub fn allow_any_on(&self, queue: &Queue, site: &Site<'_>) -> bool {
         let Some(first) = queue.first_fit(queue.all(), site, self.headroom) else { return false };
@@ -119,10 +143,10 @@ impl Limits<'_> {
         else {
             return true;
         };
-        let room = if site.host.id == earmark.host { site.room - earmark.need } else { site.room };
+        let (left, headroom) = (earmark.leaves_of(*site, self.now), self.headroom - earmark.watts_kept(self.now));
         queue[first].task.priority > starved.task.priority
             || site.admits(starved, self.headroom).is_some()
-            || queue.first_fit(queue.all(), &Site { room, ..*site }, self.headroom - earmark.need.watts).is_some()
+            || queue.first_fit(queue.all(), &left, headroom).is_some()
     }
 
     /// False only if the budget leaves nothing for any waiting task, wherever it might run.
@@ -133,7 +157,7 @@ impl Limits<'_> {
             Some((earmark, starved)) => {
                 affords(starved..starved + 1, self.headroom)
                     || affords(0..queue.priority_of(starved).start, self.headroom)
-                    || affords(queue.all(), self.headroom - earmark.need.watts)
+                    || affords(queue.all(), self.headroom - earmark.watts_kept(self.now))
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Earmark, Entry, Limits, Placement, Position, Queue, Site};
 use crate::resources::Resources;
-use crate::units::Watts;
+use crate::units::{Time, Watts};
 
 pub type SiteIndex = usize;
 
@@ -12,6 +12,7 @@ pub type SiteIndex = usize;
 pub struct Round<'q, 'a> {
     queue: &'q mut Queue,
     sites: Vec<OpenSite<'a>>,
+    now: Time,
     headroom: Watts,
     /// Until the round reaches its priority.
     earmark: Option<&'a Earmark>,
@@ -30,8 +31,8 @@ struct OpenSite<'a> {
 impl<'q, 'a> Round<'q, 'a> {
     pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], limits: Limits<'a>) -> Self {
         let sites = sites.iter().map(|&site| OpenSite { site, may_fit: queue.all() }).collect();
-        let Limits { headroom, earmark } = limits;
-        Self { queue, sites, headroom, earmark, priority: 0..0, placements: Vec::new(), settled: 0 }
+        let Limits { now, headroom, earmark } = limits;
+        Self { queue, sites, now, headroom, earmark, priority: 0..0, placements: Vec::new(), settled: 0 }
     }
 
     /// In the order that their offers came.
@@ -42,6 +43,10 @@ impl<'q, 'a> Round<'q, 'a> {
     /// A site, with the room that is left after this round's placements so far.
     pub fn site(&self, site: SiteIndex) -> &Site<'a> {
         &self.sites[site].site
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
     }
 
     pub fn headroom(&self) -> Watts {
@@ -159,10 +164,8 @@ impl<'q, 'a> Round<'q, 'a> {
         if let Some((site, need)) = fit {
             return self.take(position, site, need);
         }
-        self.headroom -= earmark.need.watts;
-        for open in self.sites.iter_mut().filter(|open| open.site.host.id == earmark.host) {
-            open.site.room -= earmark.need;
-        }
+        self.headroom -= earmark.watts_kept(self.now);
+        self.sites.iter_mut().for_each(|open| open.site = earmark.leaves_of(open.site, self.now));
     }
 
     pub(super) fn into_placements(self) -> Vec<Placement> {
