@@ -69,6 +69,20 @@ fn failures_timeouts_and_misfits_are_reported_with_output_from_the_sandbox() {
 }
 
 #[test]
+fn a_simulation_agrees_with_the_real_run_on_makespan() {
+    let task = |seconds, watts, inst| json!({"cmd": format!("sleep {seconds}"), "runtime": seconds, "cpu": 1, "watts": watts, "inst": inst});
+    let (_cluster, folder) =
+        (cluster_to_ourselves(), Folder::with(json!([task(20, 60, 2), task(15, 35, 4), task(10, 20, 6)])));
+    let host = |name, watts, idle| json!({"name": name, "cpu": 4, "ram": 8192, "watts": watts, "idle_watts": idle});
+    folder.write("c.json", json!({"hosts": [host("agent-a", 120, 50), host("agent-b", 80, 30)]}).to_string());
+    let [simulated, real] = ["simulate w.json --cluster c.json", RUN]
+        .map(|command| folder.json(&format!("{command} --power-budget 240W"))["makespan_s"].as_f64().unwrap());
+    println!("makespan: {simulated} s simulated, {real} s on Mesos");
+    assert!((real / simulated - 1.0).abs() <= 0.1);
+    folder.run("report").expect(0).says("agent-b");
+}
+
+#[test]
 fn plan_reads_the_cluster_without_subscribing() {
     let (_cluster, folder) = (cluster_to_ourselves(), Folder::with(json!([{"watts": 50, "inst": 9}])));
     let plan = folder.json("plan w.json --master localhost:5050 --name planner");

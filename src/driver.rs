@@ -91,7 +91,7 @@ impl Driver {
             }
             let nap = self.scheduler.deadline().map_or(TICK, |deadline| TICK.min(deadline - now));
             tokio::select! {
-                events = self.cluster.events() => events?.into_iter().for_each(|event| self.handle(event)),
+                events = self.cluster.events() => self.scheduler.engine.handle_all(events?, self.clock.now()),
                 Some(errand) = self.errands.recv() => self.take(errand),
                 () = sleep(nap.into()) => {}
             }

@@ -252,8 +252,8 @@ impl From<Duration> for Span {
 /// Joules, in a unit that suits their number.
 pub fn energy(joules: f64) -> String {
     match joules {
-        ..1e3 => format!("{joules:.0} J"),
-        ..1e6 => format!("{:.2} kJ", joules / 1e3),
+        ..3.6e3 => format!("{joules:.0} J"),
+        ..3.6e6 => format!("{:.1} Wh", joules / 3.6e3),
         _ => format!("{:.2} kWh", joules / 3.6e6),
     }
 }

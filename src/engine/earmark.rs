@@ -1,7 +1,8 @@
 //! Keeping budget and a host for a task that has waited too long, so that small tasks cannot starve it.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+
+use foldhash::HashMap;
 
 use super::timers::Timer;
 use super::{Attempt, Engine, State};
@@ -14,8 +15,8 @@ use crate::units::{Span, Time, Watts};
 /// Starved tasks that are looked at in one search, before it is put off.
 const CANDIDATES: usize = 32;
 
-/// Draining a host and jumping the queue both cost throughput. For each second past the patience that an earmark has
-/// cost, the next of its priority waits this many. Without that, a long queue would be served by size alone.
+/// Draining a host and jumping the queue both cost throughput. Each second of that is paid off by this many without
+/// an earmark, beyond a credit of one patience. Otherwise a long queue would be served by size alone.
 const PAYBACK: i64 = 50;
 
 #[derive(Debug, Default)]
@@ -23,8 +24,8 @@ pub(super) struct Earmarks {
     pub current: Option<Earmark>,
     /// Since when one has been in force without a break, and when it was first due.
     spell: Option<(Time, Time)>,
-    /// Until this time, only a priority above this one gets an earmark.
-    payback: Option<(Time, i32)>,
+    /// When earlier earmarks are paid off, and the priority of the last. A higher one need not wait for that.
+    debt: Option<(Time, i32)>,
 }
 
 impl Engine {
@@ -64,8 +65,9 @@ impl Engine {
         let served = self.earmarks.current.as_ref().filter(|earmark| earmark.task == task).and(self.earmarks.spell);
         if let Some(((since, _), position)) = served.zip(self.queue.position(task)) {
             let entry = &self.queue[position];
-            let cost = (self.now - since) + entry.runtime.unwrap_or_default() - self.settings.starvation;
-            self.earmarks.payback = Some((self.now + cost.times(PAYBACK), entry.task.priority));
+            let cost = (self.now - since) + entry.runtime.unwrap_or_default();
+            let paid_off = self.earmarks.debt.map_or(self.now, |(paid_off, _)| paid_off.max(self.now));
+            self.earmarks.debt = Some((paid_off + cost.times(PAYBACK), entry.task.priority));
             self.release_earmark();
         }
     }
@@ -85,8 +87,11 @@ impl Engine {
             && self.earmarks.current.as_ref().is_some_and(|earmark| earmark.host == *host && too_small(earmark))
     }
 
-    fn choose_earmark(&mut self) -> Option<Earmark> {
-        let floor = self.earmarks.payback.filter(|(until, _)| self.now < *until).map(|(_, priority)| priority);
+    /// Those that may have the earmark now, the most urgent first.
+    fn starved(&self) -> Option<Vec<&Entry>> {
+        let credit = self.settings.starvation.times(PAYBACK);
+        let floor =
+            self.earmarks.debt.filter(|(paid_off, _)| *paid_off - self.now > credit).map(|(_, priority)| priority);
         let is_entitled = |entry: &&Entry| Some(entry.task.priority) > floor;
         // The first to wait has the highest priority.
         self.queue.iter_waiting().next().filter(is_entitled)?;
@@ -105,18 +110,19 @@ impl Engine {
             starved.truncate(CANDIDATES);
         }
         starved.sort_by_key(urgency);
+        Some(starved)
+    }
 
-        let mut on_host: HashMap<&HostId, Vec<(Span, Resources)>> = HashMap::new();
-        let mut stuck = Watts::ZERO;
-        for attempt in self.live.values() {
-            match attempt.state {
-                State::Unreachable => stuck += attempt.need.watts,
-                _ => on_host.entry(&attempt.host).or_default().push((self.time_to_go(attempt), attempt.need)),
-            }
-        }
-        on_host.values_mut().for_each(|attempts| attempts.sort_by_key(|(left, _)| *left));
+    fn choose_earmark(&mut self) -> Option<Earmark> {
+        let (starved, load) = (self.starved()?, self.load());
+        let (stuck, ending): (Vec<_>, Vec<_>) =
+            self.live.values().partition(|attempt| attempt.state == State::Unreachable);
+        let mut everywhere: Vec<_> = ending.into_iter().map(|attempt| (self.time_to_go(attempt), attempt)).collect();
+        everywhere.sort_by_key(|(left, _)| *left);
+        let mut on_host: HashMap<&HostId, Vec<_>> = HashMap::default();
+        everywhere.iter().for_each(|ending| on_host.entry(&ending.1.host).or_default().push(*ending));
         // Only what our own attempts will free is worth waiting for.
-        let headroom = Load { ours: stuck, ..self.load() }.headroom();
+        let headroom = Load { ours: stuck.iter().map(|attempt| attempt.need.watts).sum(), ..load }.headroom();
         let earmark_for = |entry: &Entry| {
             let hosts = self.fleet.members.values().filter(|member| member.is_usable()).filter_map(|member| {
                 let (host, now) = (&member.host, member.site(member.free(), self.now));
@@ -125,7 +131,10 @@ impl Engine {
                 let wait = time_to_fit(need, now.room, on_host.get(&host.id).map_or(&[], Vec::as_slice));
                 Some(Earmark { task: entry.key, host: host.id.clone(), need, due: self.now + wait })
             });
-            hosts.min_by_key(|earmark| earmark.due)
+            let earmark = hosts.min_by_key(|earmark| earmark.due)?;
+            let budget_free =
+                self.now + time_to_fit(earmark.need, Resources::UNLIMITED.with_watts(load.headroom()), &everywhere);
+            Some(Earmark { due: earmark.due.max(budget_free), ..earmark })
         };
         let mut hopeless = Vec::new();
         let chosen = starved.into_iter().find_map(|entry| {
@@ -156,13 +165,13 @@ fn fraction(span: Span, parts: i64) -> Span {
 }
 
 /// How long until `need` fits, as attempts end in the order given.
-fn time_to_fit(need: Resources, mut room: Resources, attempts: &[(Span, Resources)]) -> Span {
+fn time_to_fit(need: Resources, mut room: Resources, attempts: &[(Span, &Attempt)]) -> Span {
     let mut wait = Span::ZERO;
-    for &(left, freed) in attempts {
+    for &(left, attempt) in attempts {
         if need.fits_in(&room) {
             break;
         }
-        (wait, room) = (left, room + freed);
+        (wait, room) = (left, room + attempt.need);
     }
     wait
 }

@@ -63,23 +63,16 @@ pub struct Earmark {
     pub task: TaskKey,
     pub host: HostId,
     pub need: Resources,
-    /// When the host is expected to have room. Until then, it takes other tasks that will have ended in time.
+    /// When the room and the budget are expected to be free. A task that will have ended by then is not bound.
     pub due: Time,
 }
 
 impl Earmark {
-    /// What other tasks may use of a site.
-    fn leaves_of<'a>(&self, site: Site<'a>, now: Time) -> Site<'a> {
-        match site.host.id == self.host {
-            true if now < self.due => Site { time_left: site.time_left.min(self.due - now), ..site },
-            true => Site { room: site.room - self.need, ..site },
-            false => site,
-        }
-    }
-
-    /// Budget is kept only once the host should have room, since it would lie idle until then.
-    fn watts_kept(&self, now: Time) -> Watts {
-        if now < self.due { Watts::ZERO } else { self.need.watts }
+    /// The two ways for another task to use a site and the budget: beside what is kept, or in time.
+    fn leaves<'a>(&self, site: Site<'a>, limits: Limits<'_>) -> [(Site<'a>, Watts); 2] {
+        let room = if site.host.id == self.host { site.room - self.need } else { site.room };
+        let time_left = site.time_left.min(self.due - limits.now);
+        [(Site { room, ..site }, limits.headroom - self.need.watts), (Site { time_left, ..site }, limits.headroom)]
     }
 }
 
@@ -143,21 +136,25 @@ impl Limits<'_> {
         else {
             return true;
         };
-        let (left, headroom) = (earmark.leaves_of(*site, self.now), self.headroom - earmark.watts_kept(self.now));
+        let takes_any = |(left, headroom)| queue.first_fit(queue.all(), &left, headroom).is_some();
         queue[first].task.priority > starved.task.priority
             || site.admits(starved, self.headroom).is_some()
-            || queue.first_fit(queue.all(), &left, headroom).is_some()
+            || earmark.leaves(*site, *self).into_iter().any(takes_any)
     }
 
     /// False only if the budget leaves nothing for any waiting task, wherever it might run.
     pub fn may_afford_any(&self, queue: &Queue) -> bool {
         let affords = |positions, watts| queue.has_any_within(positions, watts);
-        match self.earmark.and_then(|earmark| Some((earmark, queue.position(earmark.task)?))) {
+        match self
+            .earmark
+            .filter(|earmark| earmark.due <= self.now)
+            .and_then(|earmark| Some((earmark, queue.position(earmark.task)?)))
+        {
             None => affords(queue.all(), self.headroom),
             Some((earmark, starved)) => {
                 affords(starved..starved + 1, self.headroom)
                     || affords(0..queue.priority_of(starved).start, self.headroom)
-                    || affords(queue.all(), self.headroom - earmark.watts_kept(self.now))
+                    || affords(queue.all(), self.headroom - earmark.need.watts)
             }
         }
     }

@@ -16,6 +16,8 @@ pub struct Round<'q, 'a> {
     headroom: Watts,
     /// Until the round reaches its priority.
     earmark: Option<&'a Earmark>,
+    /// From then on, if its task could not start.
+    binding: Option<&'a Earmark>,
     priority: Range<Position>,
     placements: Vec<Placement>,
     /// How many of them belong to higher priorities, or to the earmark.
@@ -32,7 +34,7 @@ impl<'q, 'a> Round<'q, 'a> {
     pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], limits: Limits<'a>) -> Self {
         let sites = sites.iter().map(|&site| OpenSite { site, may_fit: queue.all() }).collect();
         let Limits { now, headroom, earmark } = limits;
-        Self { queue, sites, now, headroom, earmark, priority: 0..0, placements: Vec::new(), settled: 0 }
+        Self { queue, sites, now, headroom, earmark, binding: None, priority: 0..0, placements: Vec::new(), settled: 0 }
     }
 
     /// In the order that their offers came.
@@ -66,21 +68,22 @@ impl<'q, 'a> Round<'q, 'a> {
     /// The entry nearest the front of the queue that fits `site`.
     pub fn first_fit(&mut self, site: SiteIndex) -> Option<Position> {
         let stretch = self.stretch(site);
+        let found =
+            self.ways(site).filter_map(|(way, headroom)| self.queue.first_fit(stretch.clone(), &way, headroom)).min();
         let open = &mut self.sites[site];
-        let found = self.queue.first_fit(stretch.clone(), &open.site, self.headroom);
         open.may_fit.start = found.unwrap_or(stretch.end).max(open.may_fit.start);
         found
     }
 
     /// The entry nearest the back of the queue that fits `site`.
     pub fn last_fit(&self, site: SiteIndex) -> Option<Position> {
-        self.queue.last_fit(self.stretch(site), &self.sites[site].site, self.headroom)
+        self.ways(site).filter_map(|(way, headroom)| self.queue.last_fit(self.stretch(site), &way, headroom)).max()
     }
 
     /// What an instance of the entry would take on `site`, if it may start there.
     pub fn fit(&self, position: Position, site: SiteIndex) -> Option<Resources> {
         let allowed = self.stretch(site).contains(&position) && self.queue[position].waiting > 0;
-        allowed.then(|| self.sites[site].site.admits(&self.queue[position], self.headroom))?
+        self.ways(site).filter(|_| allowed).find_map(|(way, headroom)| way.admits(&self.queue[position], headroom))
     }
 
     /// Starts one instance of an entry on a site, and says whether that was allowed.
@@ -119,6 +122,14 @@ impl<'q, 'a> Round<'q, 'a> {
         self.sites[site].may_fit = 0..0;
     }
 
+    /// The ways in which a task may use a site and the budget.
+    fn ways(&self, site: SiteIndex) -> impl Iterator<Item = (Site<'a>, Watts)> + use<'a> {
+        let (site, limits) = (self.sites[site].site, Limits { now: self.now, headroom: self.headroom, earmark: None });
+        let ways =
+            self.binding.map_or([Some((site, self.headroom)), None], |earmark| earmark.leaves(site, limits).map(Some));
+        ways.into_iter().flatten()
+    }
+
     fn stretch(&self, site: SiteIndex) -> Range<Position> {
         let may_fit = &self.sites[site].may_fit;
         may_fit.start.max(self.priority.start)..may_fit.end.min(self.priority.end)
@@ -155,7 +166,7 @@ impl<'q, 'a> Round<'q, 'a> {
     }
 
     /// Starts the earmarked task if it can start, and otherwise sets aside what it will need.
-    fn honour(&mut self, earmark: &Earmark, position: Position) {
+    fn honour(&mut self, earmark: &'a Earmark, position: Position) {
         let entry = &self.queue[position];
         if entry.waiting == 0 {
             return;
@@ -164,8 +175,7 @@ impl<'q, 'a> Round<'q, 'a> {
         if let Some((site, need)) = fit {
             return self.take(position, site, need);
         }
-        self.headroom -= earmark.watts_kept(self.now);
-        self.sites.iter_mut().for_each(|open| open.site = earmark.leaves_of(open.site, self.now));
+        self.binding = Some(earmark);
     }
 
     pub(super) fn into_placements(self) -> Vec<Placement> {

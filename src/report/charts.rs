@@ -119,6 +119,13 @@ impl Usage {
         self.capacity.thousandths(self.resource) as f64
     }
 
+    pub fn describe_capacity(&self) -> String {
+        match self.resource {
+            Resource::Ram | Resource::Disk => format!("{:.1} GiB", self.capacity() / 1000.0 / 1024.0),
+            other => other.describe(&self.capacity),
+        }
+    }
+
     pub fn mean_share(&self) -> f64 {
         self.used.values.iter().sum::<f64>() / self.used.values.len() as f64 / self.capacity().max(1.0)
     }

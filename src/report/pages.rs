@@ -55,7 +55,7 @@ pub fn run_page(title: &str, digest: &Digest) -> String {
             .multiples {
                 @for usage in usage {
                     div {
-                        h3 { (usage.name()) small { (format!(" {:.0}% of ", 100.0 * usage.mean_share())) (usage.resource.describe(&usage.capacity)) " on average" } }
+                        h3 { (usage.name()) small { (format!(" {:.0}% of ", 100.0 * usage.mean_share())) (usage.describe_capacity()) " on average" } }
                         (usage.chart(totals.makespan))
                     }
                 }

@@ -108,7 +108,7 @@ impl Timeline {
             p.legend {
                 @if let Some(busiest) = busiest {
                     span { "Cores in use on a host: 0 " i.ramp {} (format!("{busiest:.1}")) }
-                    @if self.rows.iter().any(|(label, _)| label.contains(" +")) { span { "A row is the mean of several hosts." } }
+                    @if self.rows.iter().any(|(label, _)| label.contains(" +")) { span { "A row is the mean of several hosts. Those that ran nothing are left out." } }
                 } @else {
                     @for (colour, task) in tasks.iter().take(COLOURS).enumerate() { span { i class={"c" (colour)} {} (abridged(&task.name, 30)) } }
                     @if has_bar("rest") { span { i.rest {} "other tasks" } }

@@ -22,18 +22,8 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_fault_breaks_a_limit_or_loses_or_doubles_a_task() {
-    let violations_in = |parity| {
-        let half = seeds().filter(|seed| seed % 2 == parity);
-        half.filter_map(|seed| Some(format!("seed {seed}: {}\n", World::new(seed, None).run().err()?)))
-            .take(10)
-            .collect()
-    };
-    let violations = std::thread::scope(|scope| {
-        [0, 1]
-            .map(|parity| scope.spawn(move || violations_in(parity)))
-            .map(|half| -> String { half.join().unwrap() })
-            .concat()
-    });
+    let violation = |seed| Some(format!("seed {seed}: {}\n", World::new(seed, None).run().err()?));
+    let violations: String = seeds().filter_map(violation).take(10).collect();
     assert!(violations.is_empty(), "{violations}");
 }
 

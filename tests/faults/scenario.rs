@@ -6,7 +6,7 @@ use wattpack::cluster::model::{Fate, Master};
 use wattpack::engine::{Ending, Launch, Settings};
 use wattpack::host::Limit;
 use wattpack::input::Source;
-use wattpack::placement::policies::PolicyName;
+use wattpack::placement::policies::{Goal, PolicyName};
 use wattpack::units::{Span, Watts};
 use wattpack::workload::Workload;
 
@@ -17,6 +17,7 @@ pub struct Scenario {
     pub workload: Workload,
     pub settings: Settings,
     pub policy: PolicyName,
+    pub goal: Goal,
 }
 
 pub fn generate(dice: &mut Rng) -> (Scenario, Master) {
@@ -35,6 +36,8 @@ pub fn generate(dice: &mut Rng) -> (Scenario, Master) {
     };
     let policy = dice.choice(<PolicyName as clap::ValueEnum>::value_variants()).copied().unwrap();
 
+    let goal = dice.choice([Goal::Makespan, Goal::Energy, Goal::Turnaround]).unwrap();
+
     let (mut luck, broken) = (dice.fork(), dice.usize(..12));
     let fate = move |launch: &Launch| Fate {
         runtime: Span::from_thousandths(luck.i64(100..40_000)),
@@ -45,7 +48,7 @@ pub fn generate(dice: &mut Rng) -> (Scenario, Master) {
             _ => Ending::Finished,
         },
     };
-    (Scenario { workload: Workload::parse(&source).unwrap(), source, settings, policy }, Master::new(hosts, fate))
+    (Scenario { workload: Workload::parse(&source).unwrap(), source, settings, policy, goal }, Master::new(hosts, fate))
 }
 
 fn task(position: usize, dice: &mut Rng) -> Value {

@@ -319,7 +319,7 @@ impl World {
 fn restore(store: &Store, scenario: &Scenario, now: Time) -> Engine {
     Engine::new(
         scenario.settings.clone(),
-        scenario.policy.build(None, Default::default()),
+        scenario.policy.build(None, scenario.goal),
         store.load(1, &scenario.workload).unwrap(),
         now,
     )

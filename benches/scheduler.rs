@@ -1,0 +1,162 @@
+//! A round, the event decoder and the store. Each group has a baseline, so that figures are ratios within one run.
+
+use std::hint::black_box;
+
+use criterion::{BatchSize, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
+use prost::Message;
+use serde_json::{Value, json};
+use wattpack::cluster::mesos::recordio::Decoder;
+use wattpack::cluster::mesos::wire;
+use wattpack::engine::{Engine, Event, Offer, Record, Run, Saved, Settings, Survey};
+use wattpack::host::{Host, parse_cluster};
+use wattpack::input::Source;
+use wattpack::placement::policies::{Goal, PolicyName};
+use wattpack::placement::{Entry, Limits, Queue, Site, TaskKey, decide};
+use wattpack::store::{NewRun, Store};
+use wattpack::units::{Time, Watts};
+use wattpack::workload::Workload;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn source(content: Value) -> Source {
+    Source { name: "bench.json".into(), text: content.to_string() }
+}
+
+fn tasks(count: usize) -> Source {
+    let mut dice = fastrand::Rng::with_seed(1);
+    let task = |_| {
+        let (cpu, watts) = (f64::from(dice.u8(1..=16)) / 2.0, f64::from(dice.u32(5000..150_000)) / 1000.0);
+        json!({"cpu": cpu, "ram": dice.u16(128..16_384), "watts": watts, "cmd": "true"})
+    };
+    source((0..count).map(task).collect())
+}
+
+fn hosts(count: usize) -> Vec<Host> {
+    parse_cluster(&source(json!({"hosts": [{"name": "n", "count": count, "cpu": 32, "ram": "128GiB", "watts": 400}]})))
+        .unwrap()
+}
+
+/// From a run that has been read to the calls and records of its first round.
+fn first_round(run: Run, hosts: &[Host], policy: PolicyName) -> (Engine, Vec<Record>) {
+    let saved = Saved { runs: vec![run], ..Saved::default() };
+    let mut engine = Engine::new(Settings::default(), policy.build(None, Goal::Makespan), saved, Time(0));
+    let (survey, offers) =
+        (Survey { hosts: hosts.into(), ..Survey::default() }, hosts.iter().map(Offer::of_all_that_is_free));
+    engine.handle_all(
+        vec![Event::Connected { framework: None }, Event::Surveyed(survey), Event::Offers(offers.collect())],
+        Time(0),
+    );
+    let records = engine.poll(Time(0)).records;
+    (engine, records)
+}
+
+/// Bin-packing with no index and no books: it walks the sorted queue for each offer.
+fn plain_scan(workload: &Workload, hosts: &[Host]) -> usize {
+    let mut queue: Vec<_> = workload.tasks.iter().map(|task| task.need).collect();
+    queue.sort_by_key(|need| need.watts);
+    for mut room in hosts.iter().map(|host| host.total) {
+        queue.retain(|need| need.fits_in(&room).then(|| room -= *need).is_none());
+    }
+    queue.len()
+}
+
+fn round(criterion: &mut Criterion) {
+    let (workload, hosts) = (Workload::parse(&tasks(100_000)).unwrap(), hosts(1000));
+    let mut group = criterion.benchmark_group("first round, 1000 offers and 100000 tasks");
+    group.sample_size(10).bench_function("plain scan", |bencher| bencher.iter(|| plain_scan(&workload, &hosts)));
+    for policy in [PolicyName::BinPacking, PolicyName::MaxMin, PolicyName::MaxGreedymins, PolicyName::Optimize] {
+        group.bench_function(format!("{policy:?}"), |bencher| {
+            bencher.iter_batched(
+                || Run::new(1, &workload),
+                |run| first_round(run, &hosts, policy),
+                BatchSize::PerIteration,
+            );
+        });
+    }
+}
+
+fn later_round(criterion: &mut Criterion) {
+    let (hosts, mut group) = (hosts(10), criterion.benchmark_group("later round, 10 offers"));
+    let (sites, mut policy) =
+        (hosts.iter().map(Site::empty).collect::<Vec<_>>(), PolicyName::Optimize.build(None, Goal::Makespan));
+    for count in [1000, 1_000_000] {
+        let (workload, mut queue) = (Workload::parse(&tasks(count)).unwrap(), Queue::default());
+        let entries = workload
+            .tasks
+            .iter()
+            .zip(0..)
+            .map(|(task, index)| Entry::new(TaskKey { run: 1, index }, task.clone(), Time(0)));
+        queue.add_run(1, entries);
+        queue.reorder(&*policy, &hosts.iter().collect::<Vec<_>>(), Watts::UNLIMITED);
+        group.bench_function(BenchmarkId::new("tasks waiting", count), |bencher| {
+            bencher.iter(|| {
+                for placed in decide(&mut *policy, &mut queue, &sites, Limits::none(Time(0))) {
+                    queue.update(placed.position, |entry| entry.waiting += 1);
+                }
+            });
+        });
+    }
+}
+
+fn decoder(criterion: &mut Criterion) {
+    let record = |number: u32| {
+        let (task, agent) =
+            (wire::Text::of(format!("wattpack-{number}")), Some(wire::Text::of("agent-0123456789abcdef-S17")));
+        let status = wire::Status { task, agent, state: Some(1), uuid: Some(vec![7; 16]), ..Default::default() };
+        wire::Event { body: Some(wire::event::Body::Update(wire::event::Update { status })) }.encode_to_vec()
+    };
+    let records: Vec<_> = (0..10_000).map(record).collect();
+    let stream: Vec<u8> =
+        records.iter().flat_map(|record| [format!("{}\n", record.len()).as_bytes(), record].concat()).collect();
+    let mut group = criterion.benchmark_group("decoding 10000 updates");
+    group.throughput(Throughput::Elements(10_000));
+    group.bench_function("protobuf alone", |bencher| {
+        bencher.iter(|| records.iter().for_each(|record| drop(black_box(wire::Event::decode(&record[..]).unwrap()))));
+    });
+    group.bench_function("from the stream", |bencher| {
+        bencher.iter(|| {
+            let mut decoder = Decoder::default();
+            for chunk in stream.chunks(1460) {
+                decoder.push(chunk);
+                while let Some(record) = decoder.pop().unwrap() {
+                    black_box(wire::Event::decode(record).unwrap());
+                }
+            }
+        });
+    });
+}
+
+fn store(criterion: &mut Criterion) {
+    let source = tasks(100);
+    let (_, records) = first_round(Run::new(1, &Workload::parse(&source).unwrap()), &hosts(100), PolicyName::Optimize);
+    let launches: Vec<_> =
+        records.into_iter().filter(|record| matches!(record, Record::Attempt(_) | Record::Instance { .. })).collect();
+    let fresh = || {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut store = Store::open(folder.path()).unwrap();
+        store
+            .create_run(NewRun {
+                source: &source,
+                cluster: "",
+                settings: "",
+                retry_of: None,
+                started: Time(0),
+                carried: &[],
+            })
+            .unwrap();
+        (store, folder)
+    };
+    let mut group = criterion.benchmark_group("syncing 100 launches to disk");
+    for (name, records_per_commit) in [("one commit each", 2), ("one commit", launches.len())] {
+        let commit = |(store, _): &mut (Store, _)| {
+            launches.chunks(records_per_commit).for_each(|group| store.commit(group).unwrap())
+        };
+        group
+            .sample_size(10)
+            .bench_function(name, |bencher| bencher.iter_batched_ref(fresh, commit, BatchSize::PerIteration));
+    }
+}
+
+criterion_group!(benches, round, later_round, decoder, store);
+criterion_main!(benches);
