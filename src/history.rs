@@ -1,7 +1,6 @@
 //! What happened in a run, stored or simulated, and the time, power and energy that it adds up to.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::engine::{Attempt, Counts, Engine, State};
@@ -149,7 +148,7 @@ impl<'a> History<'a> {
     }
 
     pub fn failures(&self) -> Result<Vec<FailureGroup>, StoreError> {
-        let (mut groups, mut positions) = (Vec::new(), HashMap::new());
+        let (mut groups, mut positions) = (Vec::new(), HashMap::default());
         let mut add = |attempt: &Attempt| {
             let position = *positions.entry((attempt.task, attempt.message.clone())).or_insert(groups.len());
             match groups.get_mut(position) {
@@ -167,10 +166,11 @@ impl<'a> History<'a> {
 
     /// Also visits the draw at each change, up to the end of the last attempt.
     pub fn totals_with(&self, mut visit: impl FnMut(Draw)) -> Result<Totals, StoreError> {
-        let (mut totals, mut steps, mut finished) = (Totals::default(), vec![(Span::ZERO, 0)], (0i128, 0));
+        let (mut totals, mut steps, mut finished) = (Totals::default(), HashMap::<Span, i64>::default(), (0i128, 0));
         self.each_attempt(|attempt| {
             let ((start, end), milliwatts) = (self.span_of(attempt), attempt.need.watts.thousandths());
-            steps.extend([(start, milliwatts), (end, -milliwatts)]);
+            *steps.entry(start).or_default() += milliwatts;
+            *steps.entry(end).or_default() -= milliwatts;
             totals.makespan = totals.makespan.max(end);
             totals.bases.add(attempt.basis);
             if attempt.state == State::Finished {
@@ -179,18 +179,17 @@ impl<'a> History<'a> {
         })?;
         totals.mean_completion = Span::from_thousandths((finished.0 / finished.1.max(1)) as i64);
         totals.budget = self.levels.last().and_then(|level| level.load.budget);
-        steps.extend(
-            self.levels.iter().map(|level| (level.at - self.started, 0)).filter(|(at, _)| *at <= totals.makespan),
-        );
-        steps.sort_unstable_by_key(|(at, _)| *at);
+        let changes = self.levels.iter().map(|level| level.at - self.started).filter(|at| *at <= totals.makespan);
+        changes.chain([Span::ZERO]).for_each(|at| _ = steps.entry(at).or_default());
+        let mut steps: Vec<_> = steps.into_iter().collect();
+        steps.sort_unstable();
 
         let (mut draw, mut milliwatts, mut level, mut microjoules) = (Draw::default(), 0, 0, [0i128; 2]);
-        for moment in steps.chunk_by(|a, b| a.0 == b.0) {
-            let from = moment[0].0;
+        for (from, change) in steps {
             for (sum, watts) in microjoules.iter_mut().zip([draw.tasks + draw.idle, draw.idle]) {
                 *sum += i128::from(watts.thousandths()) * i128::from((from - draw.from).thousandths());
             }
-            milliwatts += moment.iter().map(|(_, change)| change).sum::<i64>();
+            milliwatts += change;
             // The first level is taken to hold from the start.
             level += self.levels.iter().skip(level + 1).take_while(|next| next.at - self.started <= from).count();
             let load = self.levels.get(level).map(|level| level.load).unwrap_or_default();

@@ -108,6 +108,29 @@ fn a_finished_instance_corrects_a_wrong_runtime_for_all_that_run_the_same() {
 }
 
 #[test]
+fn tasks_that_declare_different_runtimes_are_not_learned_as_one() {
+    let tasks = json!([{"runtime": 300}, {"runtime": 200}, {"runtime": 10}, {"runtime": 100}]);
+    let (_, attempts) = optimize(Goal::Turnaround, tasks, json!([{"name": "n", "cpu": 1}]));
+    assert_eq!(attempts.iter().map(|attempt| attempt.task.index).collect::<Vec<_>>(), [2, 3, 1, 0]);
+}
+
+#[test]
+fn the_turnaround_goal_starts_a_long_task_that_unlocks_many_short_ones() {
+    let tasks = json!([{"inst": 5, "runtime": 100}, {"name": "gate", "runtime": 200}, {"inst": 50, "runtime": 1, "after": "gate"}]);
+    assert_eq!(optimize(Goal::Turnaround, tasks, json!([{"name": "n", "cpu": 1}])).1[0].task.index, 1);
+}
+
+#[test]
+fn several_long_and_large_tasks_each_get_their_turn() {
+    let tasks =
+        json!([{"cpu": 4, "inst": 4, "runtime": 3600}, {"inst": 3000, "runtime": 37}, {"runtime": 11, "watts": 1}]);
+    let (_, attempts) =
+        simulate(PolicyName::BinPacking, Goal::Makespan, &tasks, &json!([{"name": "n", "cpu": 4}]), None);
+    let last_start = attempts.iter().rfind(|attempt| attempt.task.index == 0).unwrap().launched.0 / 1000;
+    assert!(last_start < 3 * 3600 + 4 * 400, "{last_start}");
+}
+
+#[test]
 fn no_policy_or_goal_lets_small_tasks_starve_a_large_one() {
     let small = (0..400).map(|n| json!({"cmd": format!("small {n}"), "runtime": 30 + n % 17, "watts": 1}));
     let tasks: Value = [

@@ -23,14 +23,20 @@ pub enum Format {
 #[derive(clap::Args)]
 pub struct Form {
     /// A page, or the attempts and the power series
-    #[arg(long, ignore_case = true)]
-    pub format: Option<Format>,
-    /// In CSV, only this kind of row [default: both]
-    #[arg(long, ignore_case = true, requires = "format")]
+    #[arg(long, ignore_case = true, conflicts_with = "json")]
+    format: Option<Format>,
+    /// CSV with only this kind of row
+    #[arg(long, ignore_case = true, conflicts_with = "json")]
     only: Option<Table>,
 }
 
 impl Form {
+    /// What was asked for, outright or by the name of the file.
+    pub fn format(&self, path: Option<&Path>) -> Option<Format> {
+        let named_csv = path.and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
+        self.format.or((named_csv || self.only.is_some()).then_some(Format::Csv))
+    }
+
     pub fn write(
         &self,
         format: Format,
@@ -66,11 +72,7 @@ pub fn report(context: &Context, number: Option<RunId>, form: Form, output: Opti
     if context.json {
         return Err(Failure::usage("a report is HTML or CSV: for JSON, use `wattpack status --json`"));
     }
-    let named_csv = output
-        .as_ref()
-        .and_then(|path| path.extension())
-        .is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
-    let format = form.format.unwrap_or(if named_csv { Format::Csv } else { Format::Html });
+    let format = form.format(output.as_deref()).unwrap_or(Format::Html);
     let unreadable = format == Format::Html && io::stdout().is_terminal();
     let output = output.or_else(|| unreadable.then(|| format!("wattpack-run-{}.html", run.id).into()));
     let title = format!("Run {} of {} on {}", run.id, run.file, show::place(&run.cluster));

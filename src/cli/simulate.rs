@@ -75,13 +75,12 @@ pub async fn simulate(trial: Trial, form: Form) -> Result<Exit, Failure> {
     let bench = Bench::new(trial)?;
     let simulation = bench.run(bench.context.layers.policy()?, true);
     let (history, title) = (simulation.history(), format!("Simulation of {}", bench.subject));
-    if let Some(path) = &bench.report {
-        let page = report::run_page(&title, &Digest::of(&history)?);
-        save(Some(path), |out| out.write_all(page.as_bytes()))?;
-    }
-    match form.format {
-        Some(format @ (Format::Html | Format::Csv)) => form.write(format, &title, &history, None)?,
-        None => summary::print(&bench.context, &history, None).await?,
+    match (bench.report.as_deref(), form.format(bench.report.as_deref())) {
+        (None, Some(format)) => form.write(format, &title, &history, None)?,
+        (path, format) => {
+            path.map(|path| form.write(format.unwrap_or(Format::Html), &title, &history, Some(path))).transpose()?;
+            summary::print(&bench.context, &history, None).await?;
+        }
     }
     Ok(summary::exit_for(history.outcomes.counts))
 }

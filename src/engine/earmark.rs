@@ -15,17 +15,26 @@ use crate::units::{Span, Time, Watts};
 /// Starved tasks that are looked at in one search, before it is put off.
 const CANDIDATES: usize = 32;
 
-/// Draining a host and jumping the queue both cost throughput. Each second of that is paid off by this many without
-/// an earmark, beyond a credit of one patience. Otherwise a long queue would be served by size alone.
-const PAYBACK: i64 = 50;
+/// Draining a host and jumping the queue both cost throughput, and back to back they would serve a long queue by size
+/// alone. So while tasks go on starving, each pause between earmarks is this many times the one before...
+const PAUSE_GROWTH: i64 = 3;
+/// ...up to this many times what the last earmark cost.
+const PAUSE_PER_COST: i64 = 50;
 
 #[derive(Debug, Default)]
 pub(super) struct Earmarks {
     pub current: Option<Earmark>,
     /// Since when one has been in force without a break, and when it was first due.
     spell: Option<(Time, Time)>,
-    /// When earlier earmarks are paid off, and the priority of the last. A higher one need not wait for that.
-    debt: Option<(Time, i32)>,
+    pause: Option<Pause>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Pause {
+    length: Span,
+    until: Time,
+    /// A higher priority need not wait.
+    priority: i32,
 }
 
 impl Engine {
@@ -66,8 +75,11 @@ impl Engine {
         if let Some(((since, _), position)) = served.zip(self.queue.position(task)) {
             let entry = &self.queue[position];
             let cost = (self.now - since) + entry.runtime.unwrap_or_default();
-            let paid_off = self.earmarks.debt.map_or(self.now, |(paid_off, _)| paid_off.max(self.now));
-            self.earmarks.debt = Some((paid_off + cost.times(PAYBACK), entry.task.priority));
+            let (patience, shortest) = (self.settings.starvation, fraction(self.settings.starvation, 10));
+            let last = self.earmarks.pause.filter(|last| since - last.until <= patience.max(last.length));
+            let length = last
+                .map_or(shortest, |last| last.length.times(PAUSE_GROWTH).min(cost.times(PAUSE_PER_COST)).max(shortest));
+            self.earmarks.pause = Some(Pause { length, until: self.now + length, priority: entry.task.priority });
             self.release_earmark();
         }
     }
@@ -89,9 +101,7 @@ impl Engine {
 
     /// Those that may have the earmark now, the most urgent first.
     fn starved(&self) -> Option<Vec<&Entry>> {
-        let credit = self.settings.starvation.times(PAYBACK);
-        let floor =
-            self.earmarks.debt.filter(|(paid_off, _)| *paid_off - self.now > credit).map(|(_, priority)| priority);
+        let floor = self.earmarks.pause.filter(|pause| self.now < pause.until).map(|pause| pause.priority);
         let is_entitled = |entry: &&Entry| Some(entry.task.priority) > floor;
         // The first to wait has the highest priority.
         self.queue.iter_waiting().next().filter(is_entitled)?;

@@ -66,13 +66,13 @@ impl Estimates {
 
 impl Engine {
     pub(super) fn learn_from(&mut self, attempt: &Attempt) {
-        let (Some(progress), Some(started), Some(ended)) =
-            (self.progress(attempt.task), attempt.started, attempt.ended)
+        let (Some(run), Some(started), Some(ended)) =
+            (self.runs.get(&attempt.task.run), attempt.started, attempt.ended)
         else {
             return;
         };
         let class = self.fleet.members.get(&attempt.host).and_then(|member| member.host.class()).unwrap_or_default();
-        let learned = self.estimates.observe(progress.fingerprint(), class, ended - started);
+        let learned = self.estimates.observe(run.fingerprint(attempt.task.index), class, ended - started);
         let expected = self.queue.position(attempt.task).and_then(|position| self.queue[position].runtime);
         let is_near = |expected: Span| (expected - learned.mean).max(learned.mean - expected).times(10) <= expected;
         self.estimates.surprised |= !expected.is_some_and(is_near);
@@ -91,7 +91,7 @@ impl Engine {
         let classes = hosts.iter().map(|host| host.class().unwrap_or_default()).collect();
         let power = self.load().for_tasks();
         if !self.estimates.learned.is_empty() {
-            let fingerprint = |key: TaskKey| self.runs[&key.run].tasks[key.index as usize].fingerprint();
+            let fingerprint = |key: TaskKey| self.runs[&key.run].fingerprint(key.index);
             self.queue.estimate(|entry| self.estimates.expect(fingerprint(entry.key), &classes).or(entry.task.runtime));
         }
         self.queue.reorder(&*self.policy, &hosts, power);

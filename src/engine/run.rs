@@ -106,13 +106,14 @@ pub struct Run {
     pub(super) counts: Counts,
     /// Room for any one of its tasks, if none is constrained. A host that has this spares a look at each.
     pub(super) largest: Option<Resources>,
+    /// By task, once any is needed.
+    fingerprints: OnceLock<Vec<Fingerprint>>,
 }
 
 /// The instances of one task.
 #[derive(Debug, Clone)]
 pub(super) struct Progress {
     pub task: Arc<Task>,
-    pub fingerprint: OnceLock<Fingerprint>,
     pub dependents: Vec<u32>,
     /// Tasks in `after` that have not finished.
     pub unmet: u32,
@@ -129,7 +130,6 @@ impl Run {
     pub fn new(id: RunId, workload: &Workload) -> Self {
         let progress = |(task, dependents): (&Arc<Task>, _)| Progress {
             task: task.clone(),
-            fingerprint: OnceLock::new(),
             dependents,
             unmet: task.after.len() as u32,
             counts: Counts { waiting: task.instances, ..Counts::default() },
@@ -146,7 +146,20 @@ impl Run {
             .tasks
             .iter()
             .try_fold(Resources::default(), |all, task| task.selector.admits_all().then(|| all.each_max(most(task))));
-        Self { id, tasks, largest, counts: Counts { waiting: workload.instances() as u32, ..Counts::default() } }
+        Self {
+            id,
+            tasks,
+            largest,
+            fingerprints: OnceLock::new(),
+            counts: Counts { waiting: workload.instances() as u32, ..Counts::default() },
+        }
+    }
+
+    /// What a task's runtimes are learned under.
+    pub(super) fn fingerprint(&self, task: u32) -> Fingerprint {
+        let all =
+            self.fingerprints.get_or_init(|| Fingerprint::of_each(self.tasks.iter().map(|progress| &*progress.task)));
+        all[task as usize]
     }
 
     /// Takes in a stored instance. Those of one task must come in rising order; says whether this one did.
@@ -201,10 +214,6 @@ impl Run {
 }
 
 impl Progress {
-    pub fn fingerprint(&self) -> Fingerprint {
-        *self.fingerprint.get_or_init(|| self.task.fingerprint())
-    }
-
     pub fn is_finished(&self) -> bool {
         self.counts.finished == self.task.instances
     }

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::engine::State;
 use crate::history::History;
+use crate::text::printable;
 use crate::units::{Cores, Mib, Span, Watts};
 use crate::workload::Basis;
 
@@ -15,6 +16,10 @@ pub enum Table {
     Attempts,
     Power,
 }
+
+/// The fields of [`Row`]. The library would write no header for a run without rows.
+const HEADER: &str = "record start_s end_s watts energy_j task instance attempt host state cpu ram_mib gpus watts_basis \
+    message idle_watts other_frameworks_watts budget_watts";
 
 #[derive(Serialize, Default)]
 struct Row<'a> {
@@ -39,10 +44,15 @@ struct Row<'a> {
     budget_watts: Option<Watts>,
 }
 
-/// A spreadsheet would take some texts for formulas, unless an apostrophe comes first.
+/// A spreadsheet would take some texts for formulas, unless an apostrophe comes first. A terminal would obey escapes.
 fn inert(text: &str) -> Cow<'_, str> {
     let is_formula = text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_formula { format!("'{text}").into() } else { text.into() }
+    let text: Cow<'_, str> = match text.contains(|character: char| character.is_control() && !character.is_whitespace())
+    {
+        true => printable(text).into(),
+        false => text.into(),
+    };
+    if is_formula { format!("'{text}").into() } else { text }
 }
 
 fn joules(watts: Watts, span: Span) -> f64 {
@@ -50,7 +60,8 @@ fn joules(watts: Watts, span: Span) -> f64 {
 }
 
 pub fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option<Table>) -> io::Result<()> {
-    let (mut writer, mut written) = (csv::Writer::from_writer(out), Ok(()));
+    let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(out);
+    let mut written = writer.write_record(HEADER.split(' '));
     let mut write = |row: Row<'_>| {
         if written.is_ok() {
             written = writer.serialize(row);

@@ -13,5 +13,9 @@ pub use pages::{comparison_page, run_page};
 /// How far a figure is above the least of `all`, such as "+12.5%".
 pub fn over_best(figure: f64, all: impl Iterator<Item = f64>) -> String {
     let best = all.fold(figure, f64::min);
-    if figure <= best { "best".into() } else { format!("+{:.1}%", 100.0 * (figure / best.max(1e-3) - 1.0)) }
+    match (figure > best, best > 0.0) {
+        (true, true) => format!("+{:.1}%", 100.0 * (figure / best - 1.0)),
+        (false, true) => "best".into(),
+        (_, false) => "-".into(),
+    }
 }

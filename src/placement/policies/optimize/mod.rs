@@ -16,7 +16,7 @@ pub enum Goal {
     /// Finish the whole batch soonest
     #[default]
     Makespan,
-    /// Use the cheapest class, and the fewest hosts
+    /// Prefer the cheapest class and the fewest hosts, without delaying any task
     Energy,
     /// Finish the average task soonest
     Turnaround,

@@ -55,10 +55,21 @@ impl Weights {
     }
 }
 
-/// Least work first.
+/// Least work for each instance finished goes first. A task counts as one with those behind it that lower its figure.
 pub(super) fn for_turnaround(outlook: &Outlook<'_>) -> Vec<f64> {
     let Weights { runtimes, sizes, .. } = Weights::new(outlook, 0.5);
-    runtimes.into_iter().zip(sizes).map(|(runtime, size)| runtime * size).collect()
+    let mut ranks: Vec<_> = runtimes.into_iter().zip(sizes).map(|(runtime, size)| runtime * size).collect();
+    let mut instances: Vec<_> = outlook.entries.iter().map(|entry| f64::from(entry.unstarted)).collect();
+    each_dependency(outlook.entries, |earlier, later| {
+        // Each task that it waits for gets an equal part of the credit.
+        let unlocked = instances[later] / outlook.entries[later].task.after.len() as f64;
+        if ranks[later] < ranks[earlier] && unlocked > 0.0 {
+            let work = ranks[earlier] * instances[earlier] + ranks[later] * unlocked;
+            instances[earlier] += unlocked;
+            ranks[earlier] = work / instances[earlier];
+        }
+    });
+    ranks
 }
 
 /// Each rank is the second at which the task should start.
@@ -72,7 +83,11 @@ pub(super) fn for_makespan(outlook: &Outlook<'_>) -> Vec<f64> {
     let work: Vec<_> =
         (0..entries.len()).map(|at| runtimes[at] * sizes[at] * f64::from(entries[at].unstarted)).collect();
     let own_path = |at: usize| if entries[at].unstarted == 0 { 0.0 } else { runtimes[at].max(work[at]) };
-    let behind = paths_behind(entries, own_path);
+    // The longest chain of tasks that wait for each.
+    let mut behind = vec![0.0; entries.len()];
+    each_dependency(entries, |earlier, later| {
+        behind[earlier] = f64::max(behind[earlier], behind[later] + own_path(later))
+    });
 
     let urgency = |at: usize| {
         if behind[at] > 0.0 { (true, behind[at] + own_path(at)) } else { (false, runtimes[at] * sizes[at].powi(2)) }
@@ -96,22 +111,21 @@ pub(super) fn for_makespan(outlook: &Outlook<'_>) -> Vec<f64> {
     ranks
 }
 
-/// For each task, the longest chain of tasks that wait for it, in seconds.
-fn paths_behind(entries: &[Entry], own_path: impl Fn(usize) -> f64) -> Vec<f64> {
+/// Visits each task that another waits for, and that other, once all that wait for the other have been visited.
+fn each_dependency(entries: &[Entry], mut visit: impl FnMut(usize, usize)) {
     let needed_by = |at: usize| {
         entries[at].task.after.iter().map(move |&index| at - entries[at].key.index as usize + index as usize)
     };
-    let (mut behind, mut dependents) = (vec![0.0; entries.len()], vec![0u32; entries.len()]);
+    let mut dependents = vec![0u32; entries.len()];
     (0..entries.len()).flat_map(needed_by).for_each(|earlier| dependents[earlier] += 1);
     let mut settled: Vec<_> = (0..entries.len()).filter(|&at| dependents[at] == 0).collect();
-    while let Some(at) = settled.pop() {
-        for earlier in needed_by(at) {
-            behind[earlier] = f64::max(behind[earlier], behind[at] + own_path(at));
+    while let Some(later) = settled.pop() {
+        for earlier in needed_by(later) {
+            visit(earlier, later);
             dependents[earlier] -= 1;
             settled.extend((dependents[earlier] == 0).then_some(earlier));
         }
     }
-    behind
 }
 
 /// By the address of a selector that rules some hosts out: the seconds that its tasks need of the rest.
