@@ -81,7 +81,8 @@ fn a_high_priority_task_gets_the_budget_even_if_only_a_later_offer_fits_it() {
 #[test]
 fn an_earmark_binds_equal_priority_and_not_higher() {
     let need = support::workload(json!([{"cpu": 4, "watts": 80}])).tasks[0].need;
-    let earmark = Earmark { task: TaskKey { run: 1, index: 0 }, host: "a".into(), need, due: Time(0) };
+    let earmark =
+        Earmark { task: TaskKey { run: 1, index: 0 }, host: "a".into(), need, watts: need.watts, due: Time(0) };
     let tasks = json!([{"cpu": 4, "watts": 80}, {"name": "peer", "watts": 10, "inst": 9}, {"name": "boss", "watts": 10, "priority": 1}]);
     let (hosts, limits) =
         (json!([{"name": "a", "cpu": 3}, {"name": "b", "cpu": 3}]), Limits { earmark: Some(&earmark), ..within(110) });

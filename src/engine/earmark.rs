@@ -84,6 +84,14 @@ impl Engine {
         }
     }
 
+    /// Once its host has room, an earmark keeps all the watts that it needs.
+    pub(super) fn note_room_on(&mut self, host: &HostId) {
+        let Some(earmark) = self.earmarks.current.as_mut().filter(|earmark| earmark.host == *host) else { return };
+        if self.fleet.members.get(host).is_some_and(|member| earmark.need.fits_in(&member.free())) {
+            earmark.watts = earmark.need.watts;
+        }
+    }
+
     fn restart_wait(&mut self, task: TaskKey) {
         if let Some(position) = self.queue.position(task) {
             self.queue.update(position, |entry| entry.since = self.now);
@@ -138,12 +146,18 @@ impl Engine {
                 let (host, now) = (&member.host, member.site(member.free(), self.now));
                 let drained = Site { room: host.room(host.total - host.others, Watts::ZERO), ..now };
                 let need = drained.admits(entry, headroom)?;
-                let wait = time_to_fit(need, now.room, on_host.get(&host.id).map_or(&[], Vec::as_slice));
-                Some(Earmark { task: entry.key, host: host.id.clone(), need, due: self.now + wait })
+                let (wait, freed) = time_to_fit(need, now.room, on_host.get(&host.id).map_or(&[], Vec::as_slice));
+                Some(Earmark {
+                    task: entry.key,
+                    host: host.id.clone(),
+                    need,
+                    watts: need.watts - freed,
+                    due: self.now + wait,
+                })
             });
             let earmark = hosts.min_by_key(|earmark| earmark.due)?;
             let budget_free =
-                self.now + time_to_fit(earmark.need, Resources::UNLIMITED.with_watts(load.headroom()), &everywhere);
+                self.now + time_to_fit(earmark.need, Resources::UNLIMITED.with_watts(load.headroom()), &everywhere).0;
             Some(Earmark { due: earmark.due.max(budget_free), ..earmark })
         };
         let mut hopeless = Vec::new();
@@ -174,14 +188,14 @@ fn fraction(span: Span, parts: i64) -> Span {
     Span::from_thousandths((span.thousandths() / parts).max(1))
 }
 
-/// How long until `need` fits, as attempts end in the order given.
-fn time_to_fit(need: Resources, mut room: Resources, attempts: &[(Span, &Attempt)]) -> Span {
-    let mut wait = Span::ZERO;
+/// How long until `need` fits, as attempts end in the order given, and the watts of the last that it waits for.
+fn time_to_fit(need: Resources, mut room: Resources, attempts: &[(Span, &Attempt)]) -> (Span, Watts) {
+    let mut last = (Span::ZERO, Watts::ZERO);
     for &(left, attempt) in attempts {
         if need.fits_in(&room) {
             break;
         }
-        (wait, room) = (left, room + attempt.need);
+        (last, room) = ((left, attempt.need.watts), room + attempt.need);
     }
-    wait
+    last
 }

@@ -142,7 +142,7 @@ impl Engine {
             self.earmarks.current.as_ref().filter(|earmark| earmark.task != entry.key).and_then(|earmark| {
                 let starved = self.task(earmark.task).filter(|starved| starved.priority >= entry.task.priority)?;
                 let host = self.fleet.members.get(&earmark.host)?.host.name.clone();
-                Some(Reason::Earmarked { for_task: starved.name.clone(), watts: earmark.need.watts, host })
+                Some(Reason::Earmarked { for_task: starved.name.clone(), watts: earmark.watts, host })
             });
         earmarked.filter(|_| matches!(reason, Reason::NextOffer { .. })).unwrap_or(reason)
     }

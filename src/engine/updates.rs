@@ -70,6 +70,7 @@ impl Engine {
         self.timers.clear(Timer::UnreachableGrace(id));
         self.call_off_kill(id);
         self.note_freed_watts(&attempt.host);
+        self.note_room_on(&attempt.host);
         Some(attempt)
     }
 

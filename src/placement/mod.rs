@@ -63,6 +63,8 @@ pub struct Earmark {
     pub task: TaskKey,
     pub host: HostId,
     pub need: Resources,
+    /// The part of the budget that is kept: what it needs, less what the last attempt in its way will free.
+    pub watts: Watts,
     /// When the room and the budget are expected to be free. A task that will have ended by then is not bound.
     pub due: Time,
 }
@@ -72,7 +74,7 @@ impl Earmark {
     fn leaves<'a>(&self, site: Site<'a>, limits: Limits<'_>) -> [(Site<'a>, Watts); 2] {
         let room = if site.host.id == self.host { site.room - self.need } else { site.room };
         let time_left = site.time_left.min(self.due - limits.now);
-        [(Site { room, ..site }, limits.headroom - self.need.watts), (Site { time_left, ..site }, limits.headroom)]
+        [(Site { room, ..site }, limits.headroom - self.watts), (Site { time_left, ..site }, limits.headroom)]
     }
 }
 
@@ -154,7 +156,7 @@ impl Limits<'_> {
             Some((earmark, starved)) => {
                 affords(starved..starved + 1, self.headroom)
                     || affords(0..queue.priority_of(starved).start, self.headroom)
-                    || affords(queue.all(), self.headroom - earmark.need.watts)
+                    || affords(queue.all(), self.headroom - earmark.watts)
             }
         }
     }
