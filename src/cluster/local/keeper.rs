@@ -27,6 +27,9 @@ use crate::units::Span;
 /// Without "wattpack" in it, so that `pkill wattpack` leaves the keepers to clean up.
 pub(super) const PROGRAM_NAME: &str = "task-keeper";
 
+/// Set to 0, this keeps the allocator off huge pages, which would triple a keeper's memory.
+pub(super) const ARENA_VARIABLE: &str = "MIMALLOC_ARENA_RESERVE";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Job {
     pub argv: Vec<String>,
@@ -111,7 +114,7 @@ fn tell(news: &News) {
 
 fn spawn(job: &Job) -> io::Result<Child> {
     let mut command = Command::new(&job.argv[0]);
-    command.args(&job.argv[1..]).envs(&job.env).current_dir(&job.directory).process_group(0);
+    command.args(&job.argv[1..]).env_remove(ARENA_VARIABLE).envs(&job.env).current_dir(&job.directory).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };

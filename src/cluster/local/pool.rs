@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
-use super::keeper::{Job, News, Order, PROGRAM_NAME};
+use super::keeper::{ARENA_VARIABLE, Job, News, Order, PROGRAM_NAME};
 use crate::engine::{AttemptId, Ending};
 
 type Keeper = UnboundedSender<(AttemptId, Order)>;
@@ -80,7 +80,11 @@ impl Pool {
     fn hire(&mut self) -> io::Result<Keeper> {
         // This path works even after the program's file has been replaced.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0(PROGRAM_NAME).arg(&self.lock).args(self.usual_files.map(|files| files.to_string()));
+        command
+            .arg0(PROGRAM_NAME)
+            .env(ARENA_VARIABLE, "0")
+            .arg(&self.lock)
+            .args(self.usual_files.map(|files| files.to_string()));
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (keeper, orders) = unbounded_channel();
         self.relays.spawn(relay(child, orders, self.news.0.clone()));
