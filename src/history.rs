@@ -100,7 +100,9 @@ impl Bases {
         let kinds = [(declared, "declared watts"), (assumed, "an assumed 10 W a core"), (actual, "`actual` watts")];
         let is_mixed = kinds.iter().filter(|(count, _)| *count > 0).count() > 1;
         let used = kinds.into_iter().filter(|(count, _)| *count > 0);
-        let used = used.map(|(count, kind)| if is_mixed { format!("{kind} for {count}") } else { kind.into() });
+        let used = used.map(|(count, kind)| {
+            if is_mixed { format!("{kind} for {count} of {}", declared + assumed + actual) } else { kind.into() }
+        });
         used.reduce(|all, next| format!("{all} and {next}")).map(|all| format!(", by {all}")).unwrap_or_default()
     }
 }
