@@ -46,9 +46,10 @@ impl Entry {
         }
     }
 
-    /// How long a host must stay up for an instance. A task with no figure is allowed a day.
+    /// How long a host must stay up for an instance. One quick instance does not overrule a longer declared runtime,
+    /// and a task with no figure is allowed a day.
     pub fn time_needed(&self) -> Span {
-        self.runtime.into_iter().chain(self.task.timeout).min().unwrap_or(Span::whole(24 * 3600))
+        self.runtime.max(self.task.runtime).into_iter().chain(self.task.timeout).min().unwrap_or(Span::whole(24 * 3600))
     }
 }
 
