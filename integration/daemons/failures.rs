@@ -224,6 +224,12 @@ fn a_full_disk_stops_launches_and_loses_nothing() {
     let _disk = SmallDisk::mount(&folder);
     let run = folder.start(&format!("run w.json --master {} --power-budget 400 --json", cluster.url));
     folder.await_starts(3);
+    // An agent holds back a task's end until its start is acknowledged.
+    let has_started = |attempt: &&serde_json::Value| attempt["state"] == "running";
+    eventually("all starts are stored", || {
+        list(&folder.json("why t")["attempts"]).iter().filter(has_started).count() == 3
+    });
+    std::thread::sleep(Duration::from_secs(1));
     assert!(std::fs::write(folder.path(".wattpack/filler"), vec![0; 8 << 20]).is_err());
     folder.open_gate();
     run.await_saying("3 of 6 finished, 3 waiting; 100 W of 400 W; held back: the state cannot be written");

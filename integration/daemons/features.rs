@@ -31,15 +31,13 @@ fn a_second_framework_gets_its_share_and_counts_against_the_budget() {
     waiting.await_saying("held back: power budget");
     let neighbour = theirs.start(&format!("run w.json --master {} --name neighbour", cluster.url));
     theirs.await_starts(2);
-    waiting.await_saying(
-        "the cluster is at 300 W, over the budget of 250 W (100 W idle, 100 W other frameworks, 100 W our tasks)",
-    );
+    waiting.await_saying("1 running, 2 waiting; 300 W of 250 W");
     ours.open_gate();
     waiting.await_saying("1 of 3 finished, 2 waiting; 200 W of 250 W");
     assert!(ours.logged("start") == 1 && cluster.metric("master/messages_decline_offers") < 20.0);
     theirs.open_gate();
     neighbour.wait().expect(0);
-    waiting.wait().expect(0);
+    waiting.wait().expect(0).says("over the budget of 250 W");
 }
 
 #[test]
@@ -170,7 +168,8 @@ fn tls_checks_both_sides_certificates() {
     let variables = &[
         ("LIBPROCESS_SSL_ENABLED", "true"),
         ("LIBPROCESS_SSL_SUPPORT_DOWNGRADE", "true"),
-        ("LIBPROCESS_SSL_REQUIRE_CLIENT_CERT", "true"),
+        // The older name, which both releases know.
+        ("LIBPROCESS_SSL_REQUIRE_CERT", "true"),
         ("LIBPROCESS_SSL_VERIFY_IPADD", "true"),
         ("LIBPROCESS_SSL_KEY_FILE", &*key),
         ("LIBPROCESS_SSL_CERT_FILE", &*certificate),

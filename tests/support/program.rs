@@ -55,7 +55,9 @@ impl Folder {
 
     /// `line` is split as a shell would split it.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_wattpack"));
+        let mut command = Command::new("/usr/bin/env");
+        // The tests themselves may run under `nohup`.
+        command.args(["--default-signal=HUP", env!("CARGO_BIN_EXE_wattpack")]);
         command.args(shlex::split(line).unwrap()).current_dir(self.0.path()).stdin(Stdio::null());
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("WATTPACK_")) {
             command.env_remove(name);
