@@ -10,7 +10,7 @@ use wattpack::cluster::mesos::wire;
 use wattpack::engine::{Engine, Event, Offer, Record, Run, Saved, Settings, Survey};
 use wattpack::host::{Host, parse_cluster};
 use wattpack::input::Source;
-use wattpack::placement::policies::{Goal, PolicyName};
+use wattpack::placement::policies::PolicyName;
 use wattpack::placement::{Entry, Limits, Queue, Site, TaskKey, decide};
 use wattpack::store::{NewRun, Store};
 use wattpack::units::{Time, Watts};
@@ -40,7 +40,7 @@ fn hosts(count: usize) -> Vec<Host> {
 /// From a run that has been read to the calls and records of its first round.
 fn first_round(run: Run, hosts: &[Host], policy: PolicyName) -> (Engine, Vec<Record>) {
     let saved = Saved { runs: vec![run], ..Saved::default() };
-    let mut engine = Engine::new(Settings::default(), policy.build(None, Goal::Makespan), saved, Time(0));
+    let mut engine = Engine::new(Settings::default(), policy.build(Default::default()), saved, Time(0));
     let (survey, offers) =
         (Survey { hosts: hosts.into(), ..Survey::default() }, hosts.iter().map(Offer::of_all_that_is_free));
     engine.handle_all(
@@ -68,7 +68,7 @@ fn round(criterion: &mut Criterion) {
     for policy in [PolicyName::BinPacking, PolicyName::MaxMin, PolicyName::MaxGreedymins, PolicyName::Optimize] {
         group.bench_function(format!("{policy:?}"), |bencher| {
             bencher.iter_batched(
-                || Run::new(1, &workload),
+                || Run::new(1, &workload, Time(0)),
                 |run| first_round(run, &hosts, policy),
                 BatchSize::PerIteration,
             );
@@ -76,10 +76,29 @@ fn round(criterion: &mut Criterion) {
     }
 }
 
+fn gang(criterion: &mut Criterion) {
+    let mut dice = fastrand::Rng::with_seed(1);
+    let host = |n: usize| json!({"name": n, "cpu": 32, "ram": "128GiB", "watts": 400, "gpus": dice.u8(..=8), "attributes": {"rack": n / 20, "domain": n / 400}});
+    let hosts = parse_cluster(&source(json!({"hosts": (0..2000).map(host).collect::<Vec<_>>()}))).unwrap();
+    let member = |role, inst| json!({"cpu": 1, "ram": 1, "gpus": 1, "cmd": "true", "gang": "g", "gang_role": role, "inst": inst});
+    let mut group = criterion.benchmark_group("first round, 2000 offers");
+    for (name, file) in [
+        ("100000 tasks", tasks(100_000)),
+        ("a gang of 32 servers and 224 workers", source(json!([member("ps", 32), member("worker", 224)]))),
+        ("a gang of 256 workers", source(json!([member("worker", 256)]))),
+    ] {
+        let workload = Workload::parse(&file).unwrap();
+        group.sample_size(10).bench_function(name, |bencher| {
+            let round = |run| first_round(run, &hosts, PolicyName::Optimize);
+            bencher.iter_batched(|| Run::new(1, &workload, Time(0)), round, BatchSize::PerIteration);
+        });
+    }
+}
+
 fn later_round(criterion: &mut Criterion) {
     let (hosts, mut group) = (hosts(10), criterion.benchmark_group("later round, 10 offers"));
     let (sites, mut policy) =
-        (hosts.iter().map(Site::empty).collect::<Vec<_>>(), PolicyName::Optimize.build(None, Goal::Makespan));
+        (hosts.iter().map(Site::empty).collect::<Vec<_>>(), PolicyName::Optimize.build(Default::default()));
     for count in [1000, 1_000_000] {
         let (workload, mut queue) = (Workload::parse(&tasks(count)).unwrap(), Queue::default());
         let entries = workload
@@ -129,7 +148,8 @@ fn decoder(criterion: &mut Criterion) {
 
 fn store(criterion: &mut Criterion) {
     let source = tasks(100);
-    let (_, records) = first_round(Run::new(1, &Workload::parse(&source).unwrap()), &hosts(100), PolicyName::Optimize);
+    let (_, records) =
+        first_round(Run::new(1, &Workload::parse(&source).unwrap(), Time(0)), &hosts(100), PolicyName::Optimize);
     let launches: Vec<_> =
         records.into_iter().filter(|record| matches!(record, Record::Attempt(_) | Record::Instance { .. })).collect();
     let fresh = || {
@@ -158,5 +178,5 @@ fn store(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, round, later_round, decoder, store);
+criterion_group!(benches, round, gang, later_round, decoder, store);
 criterion_main!(benches);

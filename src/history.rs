@@ -82,6 +82,7 @@ pub struct Totals {
 pub struct Bases {
     pub declared: u64,
     pub assumed: u64,
+    pub measured: u64,
     pub actual: u64,
 }
 
@@ -90,18 +91,28 @@ impl Bases {
         *match basis {
             Basis::Declared => &mut self.declared,
             Basis::Assumed => &mut self.assumed,
+            Basis::Measured => &mut self.measured,
             Basis::Actual => &mut self.actual,
         } += 1;
     }
 
     /// Words to follow a figure, such as ", by declared watts".
     pub fn describe(self) -> String {
-        let Self { declared, assumed, actual } = self;
-        let kinds = [(declared, "declared watts"), (assumed, "an assumed 10 W a core"), (actual, "`actual` watts")];
+        let Self { declared, assumed, measured, actual } = self;
+        let kinds = [
+            (declared, "declared watts"),
+            (assumed, "an assumed 10 W a core"),
+            (measured, "measured watts"),
+            (actual, "`actual` watts"),
+        ];
         let is_mixed = kinds.iter().filter(|(count, _)| *count > 0).count() > 1;
         let used = kinds.into_iter().filter(|(count, _)| *count > 0);
         let used = used.map(|(count, kind)| {
-            if is_mixed { format!("{kind} for {count} of {}", declared + assumed + actual) } else { kind.into() }
+            if is_mixed {
+                format!("{kind} for {count} of {}", declared + assumed + measured + actual)
+            } else {
+                kind.into()
+            }
         });
         used.reduce(|all, next| format!("{all} and {next}")).map(|all| format!(", by {all}")).unwrap_or_default()
     }

@@ -73,7 +73,12 @@ impl Host {
 
     /// The last value of the `class` attribute.
     pub fn class(&self) -> Option<&str> {
-        self.attributes.get("class")?.last().map(String::as_str)
+        self.attribute("class")
+    }
+
+    /// Its last value, if it has several.
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.get(name)?.last().map(String::as_str)
     }
 
     /// Numbers match by value, because Mesos reads `rack:03` as the number 3.
@@ -85,12 +90,12 @@ impl Host {
         self.attributes.get(attribute).is_some_and(|values| values.iter().any(same))
     }
 
-    /// What tasks may take of `offered`, given that ours here draw `ours`.
-    pub fn room(&self, offered: Resources, ours: Watts) -> Resources {
+    /// What tasks may take of `offered`, given that ours here have `claimed` watts and draw a `surplus` over that.
+    pub fn room(&self, offered: Resources, claimed: Watts, surplus: Watts) -> Resources {
         offered.with_watts(match self.limit {
             Limit::None => Watts::UNLIMITED,
-            Limit::Advertised => offered.watts,
-            Limit::Configured => self.total.watts - self.others_draw - ours,
+            Limit::Advertised => offered.watts - surplus,
+            Limit::Configured => self.total.watts - self.others_draw - claimed - surplus,
         })
     }
 

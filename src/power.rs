@@ -18,11 +18,23 @@ pub struct Load {
     pub others: Watts,
     /// Every attempt of ours that may be running.
     pub ours: Watts,
+    /// What meters show beyond all that.
+    pub unlisted: Watts,
+    /// Kept free for attempts that no meter has measured yet.
+    pub margin: Watts,
 }
 
 impl Load {
     pub fn total(&self) -> Watts {
-        self.idle + self.others + self.ours
+        self.idle + self.others + self.ours + self.unlisted + self.margin
+    }
+
+    /// Such as "100 W idle, 90 W our tasks".
+    pub fn parts(&self) -> String {
+        let rest = [(self.others, "other frameworks"), (self.unlisted, "other measured load"), (self.margin, "margin")];
+        let rest =
+            rest.into_iter().filter(|(watts, _)| *watts > Watts::ZERO).map(|(watts, what)| format!(", {watts} {what}"));
+        format!("{} idle, {} our tasks{}", self.idle, self.ours, rest.collect::<String>())
     }
 
     /// What the budget leaves once idle draw is paid for.

@@ -102,6 +102,29 @@ impl Resources {
         Resource::ALL.map(|resource| self.thousandths(resource) as f64 / whole.thousandths(resource).max(1) as f64)
     }
 
+    /// The largest of [`shares_of`](Self::shares_of).
+    pub fn dominant_share_of(&self, whole: &Self) -> f64 {
+        self.shares_of(whole).into_iter().fold(0.0, f64::max)
+    }
+
+    pub fn times(self, count: u32) -> Self {
+        let factor = i64::from(count);
+        Self {
+            cpu: self.cpu.times(factor),
+            ram: self.ram.times(factor),
+            disk: self.disk.times(factor),
+            watts: self.watts.times(factor),
+            gpus: self.gpus.saturating_mul(count),
+            ports: self.ports.saturating_mul(count),
+        }
+    }
+
+    /// How many times this fits in `room`.
+    pub fn count_in(&self, room: &Self) -> u32 {
+        let counts = Resource::ALL.map(|resource| room.thousandths(resource).checked_div(self.thousandths(resource)));
+        counts.into_iter().flatten().min().and_then(|count| u32::try_from(count).ok()).unwrap_or(u32::MAX)
+    }
+
     pub fn each_min(self, other: Self) -> Self {
         each!(self, other, Ord::min, Ord::min)
     }

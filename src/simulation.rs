@@ -18,6 +18,22 @@ use crate::workload::{Basis, Task, Workload};
 
 const RUN: RunId = 1;
 
+/// Where a simulated run takes place.
+#[derive(Debug, Clone)]
+pub struct Trial {
+    pub hosts: Vec<Host>,
+    pub settings: Settings,
+    /// What the engine starts out knowing.
+    pub runtimes: Vec<Runtime>,
+}
+
+impl Trial {
+    /// With no budget, and nothing learned.
+    pub fn on(hosts: Vec<Host>) -> Self {
+        Self { hosts, settings: Settings::for_known_hosts(), runtimes: Vec::new() }
+    }
+}
+
 pub struct Simulation<'a> {
     workload: &'a Workload,
     engine: Engine,
@@ -56,21 +72,15 @@ pub fn objection(task: &Task) -> Option<String> {
 }
 
 impl<'a> Simulation<'a> {
-    /// Every task must pass [`objection`]. `runtimes` are what the engine starts out knowing.
-    pub fn run(
-        workload: &'a Workload,
-        hosts: Vec<Host>,
-        settings: Settings,
-        policy: Box<dyn Policy>,
-        runtimes: Vec<Runtime>,
-        mut tell: impl FnMut(Notice),
-    ) -> Self {
+    /// Every task must pass [`objection`].
+    pub fn run(workload: &'a Workload, trial: Trial, policy: Box<dyn Policy>, mut tell: impl FnMut(Notice)) -> Self {
+        let Trial { hosts, settings, runtimes } = trial;
         let fate = |launch: &Launch| Fate {
             runtime: true_runtime(&launch.task).unwrap_or_default(),
             ending: Ending::Finished,
         };
         let (mut master, mut now) = (Master::new(hosts, fate), Time::default());
-        let saved = Saved { runs: vec![Run::new(RUN, workload)], runtimes, ..Saved::default() };
+        let saved = Saved { runs: vec![Run::new(RUN, workload, now)], runtimes, ..Saved::default() };
         let engine = Engine::new(settings, policy, saved, now);
         let traces = Vec::with_capacity(workload.instances().min(1 << 20) as usize);
         let mut simulation = Self {

@@ -116,6 +116,10 @@ macro_rules! quantity {
                 self.0 as f64 / 1000.0
             }
 
+            pub fn scaled(self, factor: f64) -> Self {
+                Self((self.0 as f64 * factor).round() as i64).min(Self::UNLIMITED)
+            }
+
             pub fn times(self, factor: i64) -> Self {
                 Self(self.0.saturating_mul(factor))
             }

@@ -1,124 +1,13 @@
-//! The engine against the model master, in virtual time, with a perfect network.
+//! The engine in virtual time: limits, retries, offers and lost hosts.
 
 mod support;
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
-use wattpack::cluster::model::{Fate, Master};
-use wattpack::engine::{Attempt, Call, Counts, Ending, Engine, Event, Launch, Record, Run, Saved, Settings, State};
-use wattpack::host::{Host, Limit, Window};
-use wattpack::placement::policies::PolicyName;
-use wattpack::units::{Span, Time, Watts};
-use wattpack::workload::Workload;
+use wattpack::engine::{Call, Event, Run, Settings, State};
+use wattpack::host::{Limit, Window};
+use wattpack::units::{Time, Watts};
 
-struct Scene {
-    engine: Engine,
-    master: Master,
-    workload: Workload,
-    now: Time,
-    attempts: BTreeMap<u64, Attempt>,
-    calls: Vec<Call>,
-    notices: String,
-}
-
-/// A task takes its `runtime`, or 10 s. Its `cmd` says how it ends, and nothing launches on a host called "broken".
-fn fate(launch: &Launch) -> Fate {
-    let ending = match launch.task.program.cmd.as_deref() {
-        _ if &*launch.attempt.host == "broken" => Ending::LaunchFailed,
-        Some("false") => Ending::Failed,
-        Some("unlaunchable") => Ending::LaunchFailed,
-        _ => Ending::Finished,
-    };
-    Fate { runtime: launch.task.runtime.unwrap_or(Span::whole(10)), ending }
-}
-
-fn budget(watts: i64) -> Settings {
-    Settings { budget: Some(Watts::whole(watts)), ..Settings::default() }
-}
-
-impl Scene {
-    fn new(tasks: Value, hosts: Value, settings: Settings) -> Self {
-        Self::on(tasks, support::hosts(hosts), settings)
-    }
-
-    fn on(tasks: Value, hosts: Vec<Host>, settings: Settings) -> Self {
-        let (workload, mut master) = (support::workload(tasks), Master::new(hosts, fate));
-        let saved = Saved { runs: vec![Run::new(1, &workload)], ..Saved::default() };
-        let engine = Engine::new(settings, PolicyName::BinPacking.build(None, Default::default()), saved, Time(0));
-        master.subscribe();
-        Self {
-            engine,
-            master,
-            workload,
-            now: Time(0),
-            attempts: BTreeMap::new(),
-            calls: Vec::new(),
-            notices: String::new(),
-        }
-    }
-
-    fn until(&mut self, seconds: i64) -> &mut Self {
-        let end = Time(seconds * 1000);
-        loop {
-            self.master.advance(self.now);
-            self.master.take_events().into_iter().for_each(|event| self.handle(event));
-            let output = self.engine.poll(self.now);
-            self.notices.extend(output.notices.iter().map(|notice| format!("{notice}\n")));
-            self.attempts.extend(output.records.into_iter().filter_map(|record| match record {
-                Record::Attempt(attempt) => Some((attempt.id, attempt)),
-                _ => None,
-            }));
-            self.calls.extend(output.calls.iter().cloned());
-            if output.calls.is_empty() {
-                if self.now == end {
-                    return self;
-                }
-                self.now = [self.engine.deadline(), self.master.deadline()]
-                    .into_iter()
-                    .flatten()
-                    .fold(end, Time::min)
-                    .max(self.now);
-            }
-            output.calls.into_iter().for_each(|call| self.master.call(call));
-        }
-    }
-
-    fn handle(&mut self, event: Event) {
-        self.engine.handle(event, self.now);
-    }
-
-    fn of(&self, task: &str) -> Vec<&Attempt> {
-        self.attempts.values().filter(|attempt| self.workload.tasks[attempt.task.index as usize].name == task).collect()
-    }
-
-    /// In whole seconds.
-    fn starts(&self, task: &str) -> Vec<i64> {
-        self.of(task).iter().map(|attempt| attempt.launched.0 / 1000).collect()
-    }
-
-    fn hosts(&self, task: &str) -> String {
-        self.of(task).iter().map(|attempt| &*attempt.host).collect::<Vec<_>>().join(" ")
-    }
-
-    fn outcomes(&self) -> [u32; 3] {
-        let Counts { finished, failed, not_run, .. } = self.engine.status(1).unwrap().counts;
-        [finished, failed, not_run]
-    }
-
-    fn why(&self, task: &str) -> String {
-        self.engine.tasks(1, |_, _| true).find(|status| status.task == task).unwrap().reasons[0].reason.clone()
-    }
-
-    fn count(&self, chosen: impl Fn(&Call) -> bool) -> usize {
-        self.calls.iter().filter(|call| chosen(call)).count()
-    }
-
-    fn lose(&mut self, agent: usize) {
-        self.master.cut_off(agent);
-        self.master.mark_unreachable(agent);
-    }
-}
+use support::scene::{Scene, budget};
 
 #[test]
 fn the_budget_covers_idle_draw_and_other_frameworks_and_is_used_again_at_once() {
@@ -322,7 +211,7 @@ fn a_kill_is_repeated_until_it_is_confirmed() {
 fn runs_share_one_budget_which_can_change() {
     let mut scene =
         Scene::new(json!([{"name": "t", "watts": 60, "runtime": 100}]), json!([{"name": "n", "cpu": 8}]), budget(100));
-    let second = Run::new(2, &scene.workload);
+    let second = Run::new(2, &scene.workload, Time(0));
     scene.until(5).handle(Event::Submit(Box::new(second)));
     scene.until(20).handle(Event::Budget(Some(Watts::whole(120))));
     assert_eq!(scene.until(121).starts("t"), [0, 20]);

@@ -139,9 +139,10 @@ async fn joined(master: &FakeMaster) -> Mesos {
 
 /// Runs an engine with one task until `last` has been seen `times` times.
 async fn drive(mesos: &mut Mesos, times: usize, last: impl Fn(&Event) -> bool) -> Vec<Event> {
-    let saved = Saved { runs: vec![Run::new(1, &support::workload(json!([{}])))], ..Saved::default() };
+    let saved =
+        Saved { runs: vec![Run::new(1, &support::workload(json!([{}])), Default::default())], ..Saved::default() };
     let (mut engine, mut seen) = (
-        Engine::new(Settings::default(), PolicyName::BinPacking.build(None, Default::default()), saved, Time(0)),
+        Engine::new(Settings::default(), PolicyName::BinPacking.build(Default::default()), saved, Time(0)),
         Vec::new(),
     );
     while seen.iter().filter(|event| last(event)).count() < times {

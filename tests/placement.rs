@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use wattpack::host::Host;
-use wattpack::placement::policies::{PolicyName, Sort};
-use wattpack::placement::{Earmark, Entry, Limits, Outlook, Policy, Queue, Round, Site, TaskKey, decide};
+use wattpack::placement::policies::{PolicyName, Sort, Tuning};
+use wattpack::placement::{Earmark, Entry, Keep, Limits, Outlook, Policy, Queue, Round, Site, TaskKey, decide};
 use wattpack::resources::Resources;
 use wattpack::units::{Time, Watts};
 use wattpack::workload::{Task, Workload};
@@ -55,12 +55,7 @@ fn names(policy: &mut dyn Policy, tasks: Value, hosts: Value, limits: Limits<'_>
 fn each_policy_fills_an_offer_in_its_own_order() {
     let tasks = json!([{"name": "mid", "watts": 20}, {"name": "hot", "watts": 30, "inst": 2}, {"name": "cool", "watts": 10, "inst": 2}]);
     let placed = |policy: PolicyName| {
-        names(
-            &mut *policy.build(None, Default::default()),
-            tasks.clone(),
-            json!([{"name": "n", "cpu": 4}]),
-            within(999),
-        )
+        names(&mut *policy.build(Default::default()), tasks.clone(), json!([{"name": "n", "cpu": 4}]), within(999))
     };
     assert_eq!(placed(PolicyName::FirstFit), "mid@n");
     assert_eq!(placed(PolicyName::BinPacking), "cool@n cool@n mid@n hot@n");
@@ -72,22 +67,22 @@ fn each_policy_fills_an_offer_in_its_own_order() {
 fn a_high_priority_task_gets_the_budget_even_if_only_a_later_offer_fits_it() {
     let tasks = json!([{"name": "low", "watts": 60}, {"name": "high", "cpu": 4, "watts": 60, "priority": 1}]);
     let hosts = json!([{"name": "small", "cpu": 1}, {"name": "big", "cpu": 4}]);
-    assert_eq!(
-        names(&mut *PolicyName::BinPacking.build(None, Default::default()), tasks, hosts, within(100)),
-        "high@big"
-    );
+    assert_eq!(names(&mut *PolicyName::BinPacking.build(Default::default()), tasks, hosts, within(100)), "high@big");
 }
 
 #[test]
 fn an_earmark_binds_equal_priority_and_not_higher() {
     let need = support::workload(json!([{"cpu": 4, "watts": 80}])).tasks[0].need;
-    let earmark =
-        Earmark { task: TaskKey { run: 1, index: 0 }, host: "a".into(), need, watts: need.watts, due: Time(0) };
+    let earmark = Earmark {
+        task: TaskKey { run: 1, index: 0 },
+        keep: Keep { rooms: [("a".into(), need)].into(), watts: need.watts },
+        due: Time(0),
+    };
     let tasks = json!([{"cpu": 4, "watts": 80}, {"name": "peer", "watts": 10, "inst": 9}, {"name": "boss", "watts": 10, "priority": 1}]);
     let (hosts, limits) =
         (json!([{"name": "a", "cpu": 3}, {"name": "b", "cpu": 3}]), Limits { earmark: Some(&earmark), ..within(110) });
     assert_eq!(
-        names(&mut *PolicyName::BinPacking.build(None, Default::default()), tasks, hosts, limits),
+        names(&mut *PolicyName::BinPacking.build(Default::default()), tasks, hosts, limits),
         "boss@a peer@b peer@b"
     );
 }
@@ -202,7 +197,7 @@ proptest! {
     fn the_index_places_what_a_plain_scan_would(workload in workloads(), hosts in clusters(), budget in 0..1500i64) {
         for policy in [PolicyName::FirstFit, PolicyName::BinPacking, PolicyName::MaxMin, PolicyName::MaxGreedymins] {
             for sort in [Sort::Watts, Sort::Cores] {
-                let placed = round(&mut *policy.build(Some(sort), Default::default()), &workload, &hosts, within(budget));
+                let placed = round(&mut *policy.build(Tuning { sort: Some(sort), ..Tuning::default() }), &workload, &hosts, within(budget));
                 prop_assert_eq!(placed, Scan::new(&workload, &hosts, budget).run(policy, sort), "{:?} by {:?}", policy, sort);
             }
         }

@@ -5,11 +5,11 @@ mod support;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use support::program::{Folder, outcomes};
-use wattpack::engine::{Attempt, Settings};
+use wattpack::engine::Attempt;
 use wattpack::history::Totals;
-use wattpack::placement::policies::{Goal, PolicyName};
+use wattpack::placement::policies::{Goal, PolicyName, Tuning};
 use wattpack::resources::Resources;
-use wattpack::simulation::Simulation;
+use wattpack::simulation::{Simulation, Trial};
 use wattpack::units::{Span, Watts};
 
 fn simulate(
@@ -20,9 +20,9 @@ fn simulate(
     budget: Option<i64>,
 ) -> (Totals, Vec<Attempt>) {
     let (workload, hosts) = (support::workload(tasks.clone()), support::hosts(hosts.clone()));
-    let settings =
-        Settings { budget: budget.map(Watts::whole), shared: false, unfit_grace: Span::ZERO, ..Settings::default() };
-    let simulation = Simulation::run(&workload, hosts, settings, policy.build(None, goal), Vec::new(), |_| {});
+    let mut trial = Trial::on(hosts);
+    trial.settings.budget = budget.map(Watts::whole);
+    let simulation = Simulation::run(&workload, trial, policy.build(Tuning { goal, ..Tuning::default() }), drop);
     let (history, mut attempts) = (simulation.history(), Vec::new());
     history.each_attempt(|attempt| attempts.push(attempt.clone())).unwrap();
     assert_eq!(history.outcomes.counts.open(), 0);
@@ -222,7 +222,7 @@ fn compare_covers_every_policy_and_goal() {
     let policies = folder.json("compare w.json --cluster c.json --report page.html")["policies"].clone();
     let makespans: Vec<_> =
         policies.as_array().unwrap().iter().map(|run| format!("{} {}", run["policy"], run["makespan_s"])).collect();
-    assert_eq!((makespans.len(), &*makespans[0], &*makespans[3]), (7, "\"optimize\" 10.0", "\"first-fit\" 12.0"));
+    assert_eq!((makespans.len(), &*makespans[0], &*makespans[3]), (10, "\"optimize\" 10.0", "\"first-fit\" 12.0"));
     assert!(folder.read("page.html").contains("optimize, turnaround"));
 }
 
@@ -260,16 +260,8 @@ fn csv_has_the_attempts_and_a_power_series_that_adds_up() {
 fn pages_stay_small_at_100_000_tasks() {
     let tasks = (0..1000).map(|n| json!({"inst": 100, "cpu": 1 + n % 5, "runtime": 60 + n * 7 % 900})).collect();
     let (workload, hosts) = (support::workload(tasks), support::hosts(json!([{"name": "n", "count": 500, "cpu": 32}])));
-    let settings = Settings { shared: false, ..Settings::default() };
-    let simulation = Simulation::run(
-        &workload,
-        hosts,
-        settings,
-        PolicyName::Optimize.build(None, Goal::Makespan),
-        Vec::new(),
-        |_| {},
-    );
+    let simulation = Simulation::run(&workload, Trial::on(hosts), PolicyName::Optimize.build(Tuning::default()), drop);
     let digest = || wattpack::report::Digest::of(&simulation.history()).unwrap();
     assert!(wattpack::report::run_page("", &digest()).len() < 1 << 20);
-    assert!(wattpack::report::comparison_page("", &[(String::new(), digest())]).len() * 7 < 5_000_000);
+    assert!(wattpack::report::comparison_page("", &[(String::new(), digest())]).len() * 10 < 5_000_000);
 }

@@ -55,6 +55,12 @@ fn bad_tasks_are_refused_by_cause() {
     let cases = [
         (json!([{"cpu": 0}]), "task \"task-1\": `cpu`: must be above 0"),
         (json!([{"cpu": "1,5"}]), "has a comma"),
+        (json!([{"gang_role": "ps"}]), "needs a `gang`"),
+        (json!([{"gang": "g", "gang_role": "chief"}]), "neither"),
+        (json!([{"gang": "g", "inst": 2049}]), "past the limit of 2048"),
+        (json!([{"gang": "g"}, {"gang": "g", "project": "p"}]), "not that of the rest of gang"),
+        (json!([{"gang": "g", "name": "a"}, {"gang": "g", "after": "a"}]), "its own gang"),
+        (json!([{"gang": "g", "name": "a"}, {"name": "b", "after": "a"}, {"gang": "g", "after": "b"}]), "a gang waits"),
         (json!([{"inst": 0}]), "`inst`: 0 is not a whole number from 1"),
         (json!([{"inst": 60_000_000}, {"inst": 60_000_000}]), "limit of 100000000 instances"),
         (json!([{"cmd": " "}]), "nothing to run"),
@@ -132,7 +138,8 @@ fn the_schema_and_the_reader_agree_on_every_key() {
             "host": "h", "gpus": 1, "disk": 1, "ports": 1, "env": {"A": "b"}, "args": ["x"], "volumes": ["/a:/b:ro"],
             "uris": ["u"], "network": "host", "force_pull": true, "kill_grace": 1, "constraints": {"rack": ["r"]},
             "runtime": 1, "timeout": "2s", "retries": 1, "at_most_once": true, "priority": -1, "after": ["0"],
-        "actual": {"runtime": 2, "watts": "3W"},
+        "actual": {"runtime": 2, "watts": "3W"}, "avoid": {"hostname": "n"}, "deadline": "1h", "project": "p",
+            "gang": "g", "gang_role": "ps",
         }])),
     );
     let keys = |object: &serde_json::Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
@@ -158,4 +165,16 @@ fn the_examples_are_valid() {
             assert!(jsonschema::is_valid(&schema(), &serde_json::from_str(&source.text).unwrap()), "{}", source.name);
         }
     }
+}
+
+#[test]
+fn a_project_need_not_be_listed_but_a_misspelt_one_is_refused() {
+    let file = |project: &str, share: f64| {
+        let mut file = workload_file(json!([{"project": project}]));
+        file["projects"] = json!({"climate": {"share": share}});
+        parse(file.to_string())
+    };
+    assert_eq!(file("genes", 2.5).unwrap().shares["climate"].weight(), 2.5);
+    assert!(file("climat", 1.0).unwrap_err().contains("did you mean \"climate\"?"));
+    assert!(file("climate", -1.0).unwrap_err().contains("`projects`: \"climate\": -1.0 is refused"));
 }

@@ -35,6 +35,8 @@ pub struct Cluster {
     daemons: BTreeMap<String, Child>,
 }
 
+static NEXT_TASK_PORT: AtomicU16 = AtomicU16::new(27_000);
+
 /// From below the range that Linux hands out, so that no connection takes it in the meantime.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(21_000);
@@ -76,11 +78,13 @@ impl Cluster {
             );
         }
         for number in 1..=plan.agents {
+            let first_port = NEXT_TASK_PORT.fetch_add(20, Ordering::Relaxed);
             let flags = vec![
                 format!("--port={}", free_port()),
                 format!("--hostname=agent-{number}"),
                 format!("--master={url}"),
-                format!("--resources={}", plan.resources),
+                // The agents share this machine with each other and with tasks that wattpack runs itself.
+                format!("--resources={};ports:[{1}-{2}]", plan.resources, first_port, first_port + 19),
                 format!("--attributes={}", plan.attributes),
                 format!("--runtime_dir={root}/run-{number}"),
             ];

@@ -6,6 +6,7 @@ mod cluster;
 mod containers;
 mod failures;
 mod features;
+mod field;
 #[path = "../master.rs"]
 mod master;
 mod proxy;

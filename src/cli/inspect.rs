@@ -83,8 +83,7 @@ pub async fn status(context: &Context, number: Option<RunId>) -> Result<Exit, Fa
     let (store, run) = open_run(context, number)?;
     let (state, Answer { status, tasks }) = look(context, &store, &run, None).await?;
     // Totals need neither the tasks' names nor their outcomes.
-    let totals =
-        summary::stored_history(&store, &run, &Workload { tasks: Vec::new() }, Outcomes::default())?.totals()?;
+    let totals = summary::stored_history(&store, &run, &Workload::default(), Outcomes::default())?.totals()?;
     let status = Status { state, file: &run.file, cluster: show::place(&run.cluster), status, totals, tasks };
     if context.json { show::json(&status) } else { show::print(|out| write_status(out, status, context, &run)) }?;
     Ok(Exit::Success)

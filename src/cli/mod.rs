@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout; progress and logs go to stderr.
 
 mod attach;
+mod elektron;
 mod failure;
 mod inspect;
 mod logs;
@@ -20,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Arg, Parser, Subcommand};
 
+use self::elektron::Translation;
 use self::failure::{Exit, Failure};
 use self::options::{Context, Shared};
 use crate::placement::RunId;
@@ -64,7 +66,7 @@ enum Command {
     #[command(mut_args = hide_mesos)]
     Simulate {
         #[command(flatten)]
-        trial: simulate::Trial,
+        trial: simulate::Arguments,
         #[command(flatten)]
         form: report::Form,
     },
@@ -72,7 +74,7 @@ enum Command {
     #[command(mut_args = hide_mesos)]
     Compare {
         #[command(flatten)]
-        trial: simulate::Trial,
+        trial: simulate::Arguments,
     },
     /// Write one self-contained HTML page, or CSV, for a run
     #[command(mut_args = hide_settings)]
@@ -147,17 +149,30 @@ fn hide_mesos(arg: Arg) -> Arg {
     arg.hide(is_for_mesos)
 }
 
+/// The `wattpack` program.
 pub fn main() -> ExitCode {
-    let Cli { command } = Cli::parse();
+    ExitCode::from(start().unwrap_or_else(Failure::report) as u8)
+}
+
+fn start() -> Result<Exit, Failure> {
+    let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    if elektron::is_spoken_in(&arguments) {
+        match elektron::translate(&arguments)? {
+            Translation::Print(text) => return show::print(|out| writeln!(out, "{text}")).map(|()| Exit::Success),
+            Translation::Run(ours, notes) => {
+                notes.into_iter().for_each(progress::say);
+                arguments = ours.into_iter().map(Into::into).collect();
+            }
+        }
+    }
+    let Cli { command } = Cli::parse_from(std::iter::once("wattpack".into()).chain(arguments));
     progress::start_logging();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let ended = runtime.map_err(Failure::unusable).and_then(|runtime| {
-        let ended = runtime.block_on(execute(command));
-        // A name lookup that hangs must not hold up the exit.
-        runtime.shutdown_background();
-        ended
-    });
-    ExitCode::from(ended.unwrap_or_else(Failure::report) as u8)
+    let runtime = runtime.map_err(Failure::unusable)?;
+    let ended = runtime.block_on(execute(command));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    ended
 }
 
 async fn execute(command: Command) -> Result<Exit, Failure> {

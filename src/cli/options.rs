@@ -1,6 +1,7 @@
 //! Settings from flags, variables and the config file, and what is built from them.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,15 +15,17 @@ use crate::engine::{Runtime, Settings};
 use crate::host::{Host, parse_cluster};
 use crate::input::Source;
 use crate::placement::Policy;
-use crate::placement::policies::{Goal, PolicyName, Sort};
+use crate::placement::policies::{Criterion, Goal, PolicyName, PolicyTable, Rule, Sort, SwitchingPlan, Tuning};
 use crate::power::{Figures, HostFigures};
 use crate::store::{RunInfo, Store, StoreError};
 use crate::text::abridged;
 use crate::units::{Span, Watts};
+use crate::workload::{Project, Share};
 
 const CONFIG_FILE: &str = "wattpack.toml";
 pub const STATE_FOLDER: &str = ".wattpack";
 const SCHEDULING: &str = "Scheduling";
+const SWITCHING: &str = "Switching, which any of these selects";
 const MESOS: &str = "Mesos";
 const SECURITY: &str = "Security on Mesos";
 
@@ -64,9 +67,25 @@ pub struct Options {
     /// How long a task waits before budget and a host are kept for it [default: 5m]
     #[arg(long, env = "WATTPACK_EARMARK_AFTER", value_name = "TIME", help_heading = SCHEDULING)]
     earmark_after: Option<Span>,
+    /// How fast a project's past use is forgotten [default: 1d]
+    #[arg(long, env = "WATTPACK_HALF_LIFE", value_name = "TIME", help_heading = SCHEDULING)]
+    half_life: Option<Span>,
     /// A cluster file: the hosts to plan for or simulate, or to assume if the master will not list its agents
     #[arg(long, env = "WATTPACK_CLUSTER", value_name = "FILE", help_heading = SCHEDULING)]
     pub cluster: Option<PathBuf>,
+
+    /// How the next policy is chosen [default: task-dist]
+    #[arg(long, env = "WATTPACK_SWITCH_BY", ignore_case = true, value_name = "CRITERION", help_heading = SWITCHING)]
+    switch_by: Option<Criterion>,
+    /// Elektron's table of policies and their taskDist [default: the one that it ships]
+    #[arg(long, env = "WATTPACK_POLICY_TABLE", value_name = "FILE", help_heading = SWITCHING)]
+    policy_table: Option<PathBuf>,
+    /// The policy for the first window
+    #[arg(long, env = "WATTPACK_FIRST_POLICY", ignore_case = true, value_name = "POLICY", help_heading = SWITCHING)]
+    first_policy: Option<Rule>,
+    /// Instances in each window [default: as many as fit what is on offer]
+    #[arg(long, env = "WATTPACK_WINDOW", value_name = "N", help_heading = SWITCHING)]
+    window: Option<NonZeroU32>,
 
     /// host:port, a URL, a list of those with commas, or zk://host:2181/path. Without it, this machine is used
     #[arg(long, env = "WATTPACK_MASTER", hide_env_values = true, help_heading = MESOS)]
@@ -116,6 +135,14 @@ pub struct Options {
     hosts: Option<BTreeMap<String, Figures>>,
     #[arg(skip)]
     classes: Option<BTreeMap<String, Figures>>,
+    #[arg(skip)]
+    projects: Option<BTreeMap<Project, ProjectOptions>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ProjectOptions {
+    share: Share,
 }
 
 /// What a command was given.
@@ -192,18 +219,21 @@ impl Layers {
         self.given.or(&self.configured)
     }
 
-    /// `--goal` alone selects `optimize`, and `--sort` alone `bin-packing`, whatever policy the config file names.
+    /// A policy's own flag selects it, whatever policy the config file names. `--sort` selects `bin-packing`.
     pub fn policy(&self) -> Result<Box<dyn Policy>, Failure> {
-        let implied = |layer: &Options| {
-            layer.policy.or(layer.goal.map(|_| PolicyName::Optimize)).or(layer.sort.map(|_| PolicyName::BinPacking))
+        let named = |layer: &Options| {
+            let switches = layer.switch_by.is_some()
+                || layer.policy_table.is_some()
+                || layer.first_policy.is_some()
+                || layer.window.is_some();
+            layer.policy.or(layer.goal.map(|_| PolicyName::Optimize)).or(switches.then_some(PolicyName::Switching))
         };
-        let Options { policy, sort, goal, .. } = self.merged()?;
+        let sorting = |layer: &Options| layer.sort.map(|_| PolicyName::BinPacking);
         // Another of Elektron's policies, from the config file, takes `--sort` just as well.
-        let sorts_configured = self.given.policy.is_none()
-            && self.given.goal.is_none()
-            && policy.is_some_and(|name| name != PolicyName::Optimize);
-        let name = implied(&self.given).filter(|_| !sorts_configured).or(implied(&self.configured)).unwrap_or_default();
-        Ok(name.build(sort, goal.unwrap_or_default()))
+        let configured = named(&self.configured).or(sorting(&self.configured));
+        let name =
+            named(&self.given).or(configured.filter(|name| name.takes_sort())).or(sorting(&self.given)).or(configured);
+        Ok(name.unwrap_or_default().build(self.merged()?.tuning()?))
     }
 
     /// The cluster as the store names it: the master's address, or nothing for this machine.
@@ -222,11 +252,17 @@ impl Layers {
 
 impl Options {
     fn anchored(mut self, folder: &Path) -> Self {
-        let Self { state, cluster, secret_file, agent_secret_file, ca_file, cert_file, key_file, .. } = &mut self;
-        for path in [state, cluster, secret_file, agent_secret_file, ca_file, cert_file, key_file].into_iter().flatten()
-        {
-            *path = folder.join(&path);
-        }
+        let paths = [
+            &mut self.state,
+            &mut self.cluster,
+            &mut self.policy_table,
+            &mut self.secret_file,
+            &mut self.agent_secret_file,
+            &mut self.ca_file,
+            &mut self.cert_file,
+            &mut self.key_file,
+        ];
+        paths.into_iter().flatten().for_each(|path| *path = folder.join(&path));
         self
     }
 
@@ -252,19 +288,32 @@ impl Options {
 
     /// For Mesos if `shared`, and otherwise for hosts that are all known from the start.
     pub fn settings(&self, shared: bool) -> Settings {
-        let usual = Settings::default();
+        let usual = if shared { Settings::default() } else { Settings::for_known_hosts() };
         Settings {
             budget: self.power_budget,
             figures: HostFigures {
                 by_host: self.hosts.clone().unwrap_or_default(),
                 by_class: self.classes.clone().unwrap_or_default(),
-                idle: self.idle_watts.or((!shared).then_some(Watts::ZERO)),
+                idle: self.idle_watts.or(usual.figures.idle),
             },
             shared,
-            unfit_grace: if shared { self.unfit_grace.unwrap_or(usual.unfit_grace) } else { Span::ZERO },
+            unfit_grace: self.unfit_grace.filter(|_| shared).unwrap_or(usual.unfit_grace),
             unreachable_grace: self.unreachable_grace.unwrap_or(usual.unreachable_grace),
             starvation: self.earmark_after.unwrap_or(usual.starvation),
+            shares: self.projects.iter().flatten().map(|(name, project)| (name.clone(), project.share)).collect(),
+            half_life: self.half_life.unwrap_or(usual.half_life),
         }
+    }
+
+    pub fn tuning(&self) -> Result<Tuning, Failure> {
+        let table = self.policy_table.as_deref().map(|path| PolicyTable::parse(&Source::read(path)?)).transpose()?;
+        let switching = SwitchingPlan {
+            table: table.unwrap_or_default(),
+            criterion: self.switch_by.unwrap_or_default(),
+            first: self.first_policy,
+            window: self.window.map(NonZeroU32::get),
+        };
+        Ok(Tuning { goal: self.goal.unwrap_or_default(), sort: self.sort, switching })
     }
 
     pub fn listed_hosts(&self) -> Result<Option<Vec<Host>>, Failure> {

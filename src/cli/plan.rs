@@ -66,8 +66,9 @@ pub async fn plan(context: &Context, file: &Path, learned: bool) -> Result<Exit,
     let mut hosts = survey.hosts.clone();
     hosts.iter_mut().try_for_each(|host| settings.figures.complete(host, settings.budget))?;
 
-    let saved = Saved { runs: vec![Run::new(1, &workload)], runtimes, ..Saved::default() };
-    let (policy, now, began) = (context.layers.policy()?, Clock::start().now(), Instant::now());
+    let now = Clock::start().now();
+    let saved = Saved { runs: vec![Run::new(1, &workload, now)], runtimes, ..Saved::default() };
+    let (policy, began) = (context.layers.policy()?, Instant::now());
     let mut engine = Engine::new(settings, policy, saved, now);
     let offers = survey.hosts.iter().filter(|host| host.online).map(Offer::of_all_that_is_free).collect();
     for event in [Event::Connected { framework: None }, Event::Surveyed(survey), Event::Offers(offers)] {

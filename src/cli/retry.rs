@@ -44,6 +44,14 @@ pub fn carry_over(store: &Store, last: &RunInfo, workload: &Workload) -> Result<
         }
         earlier = run.retry_of.map(|id| store.run(Some(id))).transpose()?.flatten();
     }
+    // A gang runs whole, so unless all of it has finished, none of it counts.
+    let gang_of = |carried: &Carried| workload.tasks[carried.to_task as usize].gang.as_deref();
+    let mut finished: HashMap<_, u32> = HashMap::new();
+    for (task, gang) in carried.iter().filter_map(|task| Some((task, gang_of(task)?))) {
+        *finished.entry(&gang.name).or_default() +=
+            store.finished_instances(task.from_run, task.from_task, task.instances)?;
+    }
+    carried.retain(|task| gang_of(task).is_none_or(|gang| finished[&gang.name] == gang.size));
     Ok(carried)
 }
 

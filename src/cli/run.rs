@@ -69,6 +69,8 @@ impl Prepared {
         if place.is_empty() && layers.given.cluster.is_some() {
             return Err(Failure::usage("`run` takes --cluster only with --master; `plan` takes it alone"));
         }
+        // Its table is checked before any run is made.
+        layers.policy()?;
         let cluster = layers.cluster(&context.state)?;
         let workload = Workload::parse_for(source, |task| cluster.objection(task))?;
         Ok(Self { layers, place, cluster, workload })

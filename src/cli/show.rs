@@ -40,8 +40,7 @@ pub fn draw(watts: Watts, budget: Option<Watts>) -> String {
 }
 
 pub fn load(load: Load) -> String {
-    let others = if load.others > Watts::ZERO { format!(", {} other frameworks", load.others) } else { String::new() };
-    format!("{} ({} idle, {} our tasks{others})", draw(load.total(), load.budget), load.idle, load.ours)
+    format!("{} ({})", draw(load.total(), load.budget), load.parts())
 }
 
 /// Where a stored run ran.

@@ -11,19 +11,18 @@ use super::options::{Context, Shared};
 use super::progress::say;
 use super::report::{Form, Format, save};
 use super::{show, summary};
-use crate::engine::{Counts, Notice, Runtime, Settings};
+use crate::engine::{Counts, Notice};
 use crate::history::Totals;
-use crate::host::Host;
 use crate::input::Source;
 use crate::placement::Policy;
-use crate::placement::policies::{Goal, PolicyName};
+use crate::placement::policies::{Goal, PolicyName, Tuning};
 use crate::report::{self, Digest};
-use crate::simulation::{self, Simulation};
+use crate::simulation::{self, Simulation, Trial};
 use crate::units::energy;
 use crate::workload::Workload;
 
 #[derive(clap::Args)]
-pub struct Trial {
+pub struct Arguments {
     /// The workload, in JSON
     file: PathBuf,
     /// Also write an HTML page to this file
@@ -42,13 +41,11 @@ struct Bench {
     /// The names of the two files.
     subject: String,
     workload: Workload,
-    hosts: Vec<Host>,
-    settings: Settings,
-    runtimes: Vec<Runtime>,
+    trial: Trial,
 }
 
 impl Bench {
-    fn new(Trial { file, report, learned, shared }: Trial) -> Result<Self, Failure> {
+    fn new(Arguments { file, report, learned, shared }: Arguments) -> Result<Self, Failure> {
         let context = Context::new(shared)?;
         let options = context.layers.merged()?;
         let hosts =
@@ -57,7 +54,13 @@ impl Bench {
         let runtimes = if learned { context.runtimes()? } else { Vec::new() };
         let cluster = options.cluster.as_ref().and_then(|path| path.file_name()).unwrap_or_default();
         let subject = format!("{} on {}", file.display(), cluster.display());
-        Ok(Self { context, report, subject, workload, hosts, settings: options.settings(false), runtimes })
+        Ok(Self {
+            context,
+            report,
+            subject,
+            workload,
+            trial: Trial { hosts, settings: options.settings(false), runtimes },
+        })
     }
 
     /// What concerns a task is in the summary. Doubts about the input are said if `warn`.
@@ -67,11 +70,11 @@ impl Bench {
                 say(notice);
             }
         };
-        Simulation::run(&self.workload, self.hosts.clone(), self.settings.clone(), policy, self.runtimes.clone(), tell)
+        Simulation::run(&self.workload, self.trial.clone(), policy, tell)
     }
 }
 
-pub async fn simulate(trial: Trial, form: Form) -> Result<Exit, Failure> {
+pub async fn simulate(trial: Arguments, form: Form) -> Result<Exit, Failure> {
     let bench = Bench::new(trial)?;
     let simulation = bench.run(bench.context.layers.policy()?, true);
     let (history, title) = (simulation.history(), format!("Simulation of {}", bench.subject));
@@ -105,9 +108,9 @@ impl Contender {
     }
 }
 
-pub fn compare(trial: Trial) -> Result<Exit, Failure> {
+pub fn compare(trial: Arguments) -> Result<Exit, Failure> {
     let bench = Bench::new(trial)?;
-    let sort = bench.context.layers.merged()?.sort;
+    let tuning = bench.context.layers.merged()?.tuning()?;
     let (mut contenders, mut digests) = (Vec::new(), Vec::new());
     for &policy in PolicyName::value_variants() {
         let goals = if policy == PolicyName::Optimize {
@@ -116,7 +119,8 @@ pub fn compare(trial: Trial) -> Result<Exit, Failure> {
             vec![None]
         };
         for goal in goals {
-            let simulation = bench.run(policy.build(sort, goal.unwrap_or_default()), contenders.is_empty());
+            let simulation = bench
+                .run(policy.build(Tuning { goal: goal.unwrap_or_default(), ..tuning.clone() }), contenders.is_empty());
             let history = simulation.history();
             let contender = Contender { policy, goal, counts: history.outcomes.counts, totals: history.totals()? };
             if bench.report.is_some() {

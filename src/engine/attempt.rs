@@ -81,4 +81,6 @@ pub enum Stop {
     Interrupted,
     /// Another attempt has taken over its instance.
     Superseded,
+    /// Another member of its gang did not make it.
+    GangDown,
 }

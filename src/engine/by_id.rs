@@ -40,6 +40,10 @@ impl<T> ById<T> {
         Some(&mut self.values[*self.places.get(id)? as usize].1)
     }
 
+    pub fn len(&self) -> usize {
+        self.values.len()
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.values.iter().map(|(_, (_, value))| value)
     }

@@ -1,14 +1,12 @@
-//! Keeping budget and a host for a task that has waited too long, so that small tasks cannot starve it.
+//! Keeping budget and hosts for a task or gang that has waited too long or is due, so that small tasks cannot starve it.
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
-
+use super::Engine;
+use super::room::Opening;
 use super::timers::Timer;
-use super::{Attempt, Engine, State};
 use crate::host::HostId;
-use crate::placement::{Earmark, Entry, Site, TaskKey};
-use crate::power::{Level, Load};
+use crate::placement::{self, Earmark, Entry, Keep, TaskKey, Tier};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 
@@ -21,12 +19,18 @@ const PAUSE_GROWTH: i64 = 3;
 /// ...up to this many times what the last earmark cost.
 const PAUSE_PER_COST: i64 = 50;
 
+/// In place of any other, while a task waits that is about to miss its deadline.
+const URGENT_PAUSE: Span = Span::whole(1);
+
 #[derive(Debug, Default)]
 pub(super) struct Earmarks {
     pub current: Option<Earmark>,
     /// Since when one has been in force without a break, and when it was first due.
     spell: Option<(Time, Time)>,
     pause: Option<Pause>,
+    /// All that the current one needs of the budget.
+    watts: Watts,
+    has_urgent: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +38,7 @@ struct Pause {
     length: Span,
     until: Time,
     /// A higher priority need not wait.
-    priority: i32,
+    tier: Tier,
 }
 
 impl Engine {
@@ -47,13 +51,23 @@ impl Engine {
             return;
         }
         let patience = self.settings.starvation;
-        let Some(earmark) = self.choose_earmark() else { return self.release_earmark() };
+        let Some((earmark, watts)) = self.choose_earmark() else { return self.release_earmark() };
         // It is never put off, or tasks that overrun could fill in for ever.
         let (_, due) = *self.earmarks.spell.get_or_insert((self.now, earmark.due));
+        self.earmarks.watts = watts;
         self.earmarks.current = Some(Earmark { due: earmark.due.min(due), ..earmark });
         // It is chosen anew now and then, because its host may turn out to be a poor choice.
         self.timers.set(Timer::Earmark, self.now + patience.max(Span::whole(1)));
         self.timers.set(Timer::EarmarkHold, self.now + fraction(patience, 5));
+    }
+
+    /// After the queue is sorted: a task that is about to miss its deadline does not wait for the next choice.
+    pub(super) fn hurry_earmark(&mut self) {
+        self.earmarks.has_urgent = self.queue.lanes().iter().any(|lane| lane.project.is_none());
+        let current = self.earmarks.current.as_ref().and_then(|earmark| self.queue.waiting(earmark.task));
+        if self.earmarks.has_urgent && current.is_none_or(|entry| entry.urgent.is_none()) {
+            self.timers.bring_forward(Timer::Earmark, self.now + URGENT_PAUSE);
+        }
     }
 
     pub(super) fn drop_earmark(&mut self) {
@@ -65,7 +79,12 @@ impl Engine {
     fn release_earmark(&mut self) {
         self.drop_earmark();
         self.earmarks.spell = None;
-        self.timers.set(Timer::Earmark, self.now + fraction(self.settings.starvation, 10));
+        let pause = if self.urgent_waits() { URGENT_PAUSE } else { fraction(self.settings.starvation, 10) };
+        self.timers.set(Timer::Earmark, self.now + pause);
+    }
+
+    fn urgent_waits(&self) -> bool {
+        self.earmarks.has_urgent && self.queue.first_of_lanes().any(|entry| entry.urgent.is_some())
     }
 
     pub(super) fn note_start(&mut self, task: TaskKey) {
@@ -79,16 +98,19 @@ impl Engine {
             let last = self.earmarks.pause.filter(|last| since - last.until <= patience.max(last.length));
             let length = last
                 .map_or(shortest, |last| last.length.times(PAUSE_GROWTH).min(cost.times(PAUSE_PER_COST)).max(shortest));
-            self.earmarks.pause = Some(Pause { length, until: self.now + length, priority: entry.task.priority });
+            if entry.urgent.is_none() {
+                self.earmarks.pause = Some(Pause { length, until: self.now + length, tier: entry.tier() });
+            }
             self.release_earmark();
         }
     }
 
-    /// Once its host has room, an earmark keeps all the watts that it needs.
+    /// Once its hosts have room, an earmark keeps all the watts that it needs.
     pub(super) fn note_room_on(&mut self, host: &HostId) {
-        let Some(earmark) = self.earmarks.current.as_mut().filter(|earmark| earmark.host == *host) else { return };
-        if self.fleet.members.get(host).is_some_and(|member| earmark.need.fits_in(&member.free())) {
-            earmark.watts = earmark.need.watts;
+        let Some(Earmark { keep, .. }) = self.earmarks.current.as_mut() else { return };
+        let rooms = keep.rooms.get(host).zip(self.fleet.members.get(host));
+        if rooms.is_some_and(|(need, member)| need.fits_in(&member.free())) {
+            keep.watts = self.earmarks.watts;
         }
     }
 
@@ -98,31 +120,34 @@ impl Engine {
         }
     }
 
-    /// Whether to hold offers that are too small for the earmarked task, lest another framework take them.
+    /// Whether to hold offers that are not yet enough for the earmarked task or gang, lest another framework take them.
     pub(super) fn gathers_for_earmark(&self, host: &HostId, offered: Resources) -> bool {
-        let too_small =
-            |earmark: &Earmark| !earmark.need.fits_in(&self.fleet.members[host].host.room(offered, Watts::ZERO));
+        let room = self.fleet.members[host].host.room(offered, Watts::ZERO, Watts::ZERO);
+        let lacks = |keep: &Keep| keep.rooms.get(host).is_some_and(|need| keep.rooms.len() > 1 || !need.fits_in(&room));
         self.settings.shared
             && self.timers.is_set(&Timer::EarmarkHold)
-            && self.earmarks.current.as_ref().is_some_and(|earmark| earmark.host == *host && too_small(earmark))
+            && self.earmarks.current.as_ref().is_some_and(|earmark| lacks(&earmark.keep))
     }
 
     /// Those that may have the earmark now, the most urgent first.
     fn starved(&self) -> Option<Vec<&Entry>> {
-        let floor = self.earmarks.pause.filter(|pause| self.now < pause.until).map(|pause| pause.priority);
-        let is_entitled = |entry: &&Entry| Some(entry.task.priority) > floor;
-        // The first to wait has the highest priority.
-        self.queue.iter_waiting().next().filter(is_entitled)?;
-        let has_starved = |entry: &&Entry| entry.waiting > 0 && self.now - entry.since >= self.settings.starvation;
-        let mut starved: Vec<_> = self.queue.entries().iter().filter(has_starved).filter(is_entitled).collect();
+        let floor = self.earmarks.pause.filter(|pause| self.now < pause.until).map(|pause| pause.tier);
+        let is_entitled = |entry: &&Entry| floor.is_none_or(|floor| entry.tier() < floor);
+        // The first to wait has the highest tier.
+        self.queue.iter_waiting().next().filter(|first| is_entitled(first) || self.urgent_waits())?;
+        let has_starved = |entry: &&Entry| self.now - entry.since >= self.settings.starvation && is_entitled(entry);
+        let waiting = self.queue.entries().iter().filter(|entry| entry.waiting > 0);
+        let mut starved: Vec<_> = waiting.filter(|entry| entry.urgent.is_some() || has_starved(entry)).collect();
         if starved.is_empty() {
             return None;
         }
-        let Level { capacity, load, .. } = self.level();
-        let capacity = capacity.with_watts(capacity.watts.min(load.for_tasks()));
+        let capacity = placement::capacity(self.fleet.expected(), self.load().for_tasks());
+        let members = |entry: &Entry| entry.task.gang.as_ref().map_or(1, |gang| gang.size);
         // The bits of a float that is not negative sort as the float does.
-        let size = |entry: &Entry| entry.task.need.shares_of(&capacity).into_iter().fold(0.0, f64::max).to_bits();
-        let urgency = |entry: &&Entry| (Reverse(entry.task.priority), Reverse(size(entry)), entry.since, entry.key);
+        let size = |entry: &Entry| entry.task.need.times(members(entry)).dominant_share_of(&capacity).to_bits();
+        let urgency = |entry: &&Entry| {
+            (entry.tier(), entry.urgent.is_none(), entry.urgent, Reverse(size(entry)), entry.since, entry.key)
+        };
         if starved.len() > CANDIDATES {
             starved.select_nth_unstable_by_key(CANDIDATES, urgency);
             starved.truncate(CANDIDATES);
@@ -131,71 +156,24 @@ impl Engine {
         Some(starved)
     }
 
-    fn choose_earmark(&mut self) -> Option<Earmark> {
-        let (starved, load) = (self.starved()?, self.load());
-        let (stuck, ending): (Vec<_>, Vec<_>) =
-            self.live.values().partition(|attempt| attempt.state == State::Unreachable);
-        let mut everywhere: Vec<_> = ending.into_iter().map(|attempt| (self.time_to_go(attempt), attempt)).collect();
-        everywhere.sort_by_key(|(left, _)| *left);
-        let mut on_host: HashMap<&HostId, Vec<_>> = HashMap::default();
-        everywhere.iter().for_each(|ending| on_host.entry(&ending.1.host).or_default().push(*ending));
-        // Only what our own attempts will free is worth waiting for.
-        let headroom = Load { ours: stuck.iter().map(|attempt| attempt.need.watts).sum(), ..load }.headroom();
-        let earmark_for = |entry: &Entry| {
-            let hosts = self.fleet.members.values().filter(|member| member.is_usable()).filter_map(|member| {
-                let (host, now) = (&member.host, member.site(member.free(), self.now));
-                let drained = Site { room: host.room(host.total - host.others, Watts::ZERO), ..now };
-                let need = drained.admits(entry, headroom)?;
-                let (wait, freed) = time_to_fit(need, now.room, on_host.get(&host.id).map_or(&[], Vec::as_slice));
-                Some(Earmark {
-                    task: entry.key,
-                    host: host.id.clone(),
-                    need,
-                    watts: need.watts - freed,
-                    due: self.now + wait,
-                })
-            });
-            let earmark = hosts.min_by_key(|earmark| earmark.due)?;
-            let budget_free =
-                self.now + time_to_fit(earmark.need, Resources::UNLIMITED.with_watts(load.headroom()), &everywhere).0;
-            Some(Earmark { due: earmark.due.max(budget_free), ..earmark })
-        };
-        let mut hopeless = Vec::new();
+    /// With all the watts that it needs. It keeps none yet that the last attempt in its way will free.
+    fn choose_earmark(&mut self) -> Option<(Earmark, Watts)> {
+        let starved = self.starved()?;
+        let (prospect, mut hopeless) = (self.prospect(|_| true), Vec::new());
         let chosen = starved.into_iter().find_map(|entry| {
-            let earmark = earmark_for(entry);
-            hopeless.extend(earmark.is_none().then_some(entry.key));
-            earmark
+            let opening = prospect.opening(entry, 1);
+            hopeless.extend(opening.is_none().then_some(entry.key));
+            Some((entry.key, opening?))
         });
         for task in hopeless {
             self.restart_wait(task);
         }
-        chosen
-    }
-
-    /// With no better figure, an attempt is expected to run as long again as it has.
-    fn time_to_go(&self, attempt: &Attempt) -> Span {
-        let elapsed = self.now - attempt.launched;
-        let runtime = self
-            .queue
-            .position(attempt.task)
-            .and_then(|position| self.queue[position].runtime)
-            .filter(|&runtime| runtime > elapsed);
-        runtime.map_or(elapsed, |runtime| runtime - elapsed)
+        let (task, Opening { keep, wait, freed_last }) = chosen?;
+        let watts = keep.watts;
+        Some((Earmark { task, keep: Keep { watts: watts - freed_last, ..keep }, due: self.now + wait }, watts))
     }
 }
 
 fn fraction(span: Span, parts: i64) -> Span {
     Span::from_thousandths((span.thousandths() / parts).max(1))
-}
-
-/// How long until `need` fits, as attempts end in the order given, and the watts of the last that it waits for.
-fn time_to_fit(need: Resources, mut room: Resources, attempts: &[(Span, &Attempt)]) -> (Span, Watts) {
-    let mut last = (Span::ZERO, Watts::ZERO);
-    for &(left, attempt) in attempts {
-        if need.fits_in(&room) {
-            break;
-        }
-        (last, room) = ((left, attempt.need.watts), room + attempt.need);
-    }
-    last
 }

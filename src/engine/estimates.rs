@@ -1,19 +1,15 @@
-//! Runtimes that finished attempts have shown, and keeping the queue's order in step with what is known.
+//! Runtimes that finished attempts have shown.
 
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
 use super::{Attempt, Engine, Record};
-use crate::host::Host;
-use crate::placement::TaskKey;
 use crate::units::Span;
 use crate::workload::Fingerprint;
 
 /// A new runtime weighs at least this part of the mean, so that the mean follows a program that changes.
 const MEMORY: u32 = 10;
-/// Entries that may be sorted anew for each attempt that finishes.
-const SORTING_PER_ATTEMPT: usize = 32;
 
 /// What instances have taken, by what they ran and on which class of host.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,10 +24,6 @@ pub struct Runtime {
 #[derive(Debug, Default)]
 pub(super) struct Estimates {
     learned: HashMap<Fingerprint, Vec<Runtime>>,
-    order_is_valid: bool,
-    /// Since the queue was ordered.
-    surprised: bool,
-    finished: usize,
 }
 
 impl Estimates {
@@ -39,8 +31,8 @@ impl Estimates {
         runtimes.into_iter().for_each(|runtime| self.learned.entry(runtime.fingerprint).or_default().push(runtime));
     }
 
-    pub fn invalidate_order(&mut self) {
-        self.order_is_valid = false;
+    pub fn is_empty(&self) -> bool {
+        self.learned.is_empty()
     }
 
     fn observe(&mut self, fingerprint: Fingerprint, class: &str, took: Span) -> Runtime {
@@ -59,7 +51,7 @@ impl Estimates {
     }
 
     /// On the slowest of `classes` that it has run on, since an instance may be placed there.
-    fn expect(&self, fingerprint: Fingerprint, classes: &HashSet<&str>) -> Option<Span> {
+    pub fn expect(&self, fingerprint: Fingerprint, classes: &HashSet<&str>) -> Option<Span> {
         let here = self.learned.get(&fingerprint)?.iter().filter(|runtime| classes.contains(&*runtime.class));
         here.map(|runtime| runtime.mean).max()
     }
@@ -76,28 +68,18 @@ impl Engine {
         let learned = self.estimates.observe(run.fingerprint(attempt.task.index), class, ended - started);
         let expected = self.queue.position(attempt.task).and_then(|position| self.queue[position].runtime);
         let is_near = |expected: Span| (expected - learned.mean).max(learned.mean - expected).times(10) <= expected;
-        self.estimates.surprised |= !expected.is_some_and(is_near);
-        self.estimates.finished += 1;
+        self.order.note_finish(!expected.is_some_and(is_near));
         self.out.records.push(Record::Runtime(learned));
     }
 
-    /// New estimates wait until enough attempts have finished to pay for the sorting.
-    pub(super) fn review_order(&mut self) {
-        let Estimates { order_is_valid, surprised, finished, .. } = self.estimates;
-        let worth_sorting = surprised && finished * SORTING_PER_ATTEMPT >= self.queue.all().len();
-        if !self.fleet.is_surveyed() || order_is_valid && !worth_sorting {
-            return;
-        }
-        let hosts: Vec<&Host> = self.fleet.expected().collect();
-        let classes = hosts.iter().map(|host| host.class().unwrap_or_default()).collect();
-        let power = self.load().for_tasks();
-        if !self.estimates.learned.is_empty() {
-            let fingerprint = |key: TaskKey| self.runs[&key.run].fingerprint(key.index);
-            self.queue.estimate(|entry| self.estimates.expect(fingerprint(entry.key), &classes).or(entry.task.runtime));
-        }
-        self.queue.reorder(&*self.policy, &hosts, power);
-        (self.estimates.order_is_valid, self.estimates.surprised, self.estimates.finished) = (true, false, 0);
-        // A shorter estimate may fit before a host's maintenance.
-        self.offers.reconsider();
+    /// What an attempt is expected to have left, if anything is known of it and it has not overrun that.
+    pub(super) fn runtime_left(&self, attempt: &Attempt) -> Option<Span> {
+        let runtime = self.queue[self.queue.position(attempt.task)?].runtime?;
+        Some(runtime - (self.now - attempt.launched)).filter(|&left| left > Span::ZERO)
+    }
+
+    /// With no better figure, an attempt is expected to run as long again as it has.
+    pub(super) fn time_to_go(&self, attempt: &Attempt) -> Span {
+        self.runtime_left(attempt).unwrap_or(self.now - attempt.launched)
     }
 }

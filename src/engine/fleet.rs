@@ -77,12 +77,6 @@ impl Member {
         self.host.online && !self.avoided
     }
 
-    /// The host as placement sees it when `offered` is on offer.
-    pub fn site(&self, offered: Resources, now: Time) -> Site<'_> {
-        let (host, busy) = (&self.host, self.ours + self.host.others != Resources::default());
-        Site { host, room: host.room(offered, self.ours.watts), time_left: host.time_left(now), busy }
-    }
-
     /// The lowest that no live attempt of `task` has here.
     pub fn free_slot(&self, task: TaskKey) -> u32 {
         let taken = &self.slots[self.slots.partition_point(|(of, _)| *of < task)..];
@@ -179,6 +173,17 @@ impl Fleet {
 }
 
 impl Engine {
+    /// A host as placement sees it when `offered` is on offer.
+    pub(super) fn site<'a>(&'a self, member: &'a Member, offered: Resources) -> Site<'a> {
+        let (host, busy) = (&member.host, member.ours + member.host.others != Resources::default());
+        let room = host.room(offered, member.ours.watts, Watts::ZERO);
+        Site { host, room, time_left: host.time_left(self.now), busy, margin: None }
+    }
+
+    pub(super) fn draw_of(&self, attempt: &Attempt) -> Watts {
+        attempt.need.watts
+    }
+
     /// Whether there is a limit on power that the cluster knows nothing of.
     pub(super) fn power_is_ours_to_keep(&self) -> bool {
         self.settings.budget.is_some() || self.fleet.has_configured_limits

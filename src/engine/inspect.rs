@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::run::Progress;
+use super::why::Explanations;
 use super::{Attempt, Closure, Counts, Engine, Run, Standing, State};
-use crate::placement::{Entry, Explainer, Reason, RunId, TaskKey};
+use crate::placement::{Reason, RunId, TaskKey};
 use crate::power::Load;
 use crate::text::quoted;
 use crate::units::Watts;
@@ -67,12 +68,13 @@ impl Engine {
         let counts = self.runs.get(&run)?.counts;
         let first = self.queue.iter_waiting().find(|entry| entry.key.run == run);
         let unreachable = self.live.values().filter(|attempt| attempt.state == State::Unreachable);
-        let missing = self.fleet.missing().filter(|host| host.idle.unwrap_or_default() > Watts::ZERO);
+        let missing =
+            self.fleet.missing().filter(|host| host.idle.unwrap_or_default() + host.others_draw > Watts::ZERO);
         Some(RunStatus {
             run,
             counts,
             power: self.load(),
-            held_back_by: first.map(|entry| self.why_not_now(entry, &mut self.explainer()).headline().to_owned()),
+            held_back_by: first.map(|entry| Explanations::new(self).why_not_now(entry).headline().to_owned()),
             unreachable_hosts: unreachable
                 .map(|attempt| &attempt.host_name)
                 .chain(missing.map(|host| &host.name))
@@ -83,7 +85,7 @@ impl Engine {
 
     /// The tasks of a run that are `chosen` by position and counts, in file order.
     pub fn tasks(&self, run: RunId, chosen: impl Fn(u32, Counts) -> bool) -> impl Iterator<Item = TaskStatus> {
-        let mut explainer = self.explainer();
+        let mut explainer = Explanations::new(self);
         let tasks = self.runs.get(&run).into_iter().flat_map(|run| (0..).zip(&run.tasks).map(move |task| (run, task)));
         tasks.filter(move |(_, (index, progress))| chosen(*index, progress.counts)).map(
             move |(run, (index, progress))| {
@@ -95,17 +97,12 @@ impl Engine {
         )
     }
 
-    fn explainer(&self) -> Explainer<'_> {
-        let usable = self.fleet.members.values().filter(|member| member.is_usable());
-        Explainer::new(usable.map(|member| member.site(member.free(), self.now)).collect())
-    }
-
     fn reasons(
         &self,
         run: &Run,
         key: TaskKey,
         progress: &Progress,
-        explainer: &mut Explainer<'_>,
+        explainer: &mut Explanations<'_>,
     ) -> Vec<(u32, String)> {
         let name = |index: u32| run.tasks[index as usize].task.name.as_str();
         let Counts { waiting, not_run, .. } = progress.counts;
@@ -129,21 +126,7 @@ impl Engine {
             _ => None,
         });
         let backoff = backoffs.max().map(|left| (waiting - progress.ready(), Reason::Backoff { left }));
-        let queued = self.queue.waiting(key).map(|entry| (progress.ready(), self.why_not_now(entry, explainer)));
+        let queued = self.queue.waiting(key).map(|entry| (progress.ready(), explainer.why_not_now(entry)));
         queued.into_iter().chain(backoff).map(|(count, reason)| (count, reason.to_string())).collect()
-    }
-
-    fn why_not_now(&self, entry: &Entry, explainer: &mut Explainer<'_>) -> Reason {
-        if let Some(cause) = self.pause() {
-            return Reason::Paused(cause);
-        }
-        let reason = explainer.now(entry, self.load());
-        let earmarked =
-            self.earmarks.current.as_ref().filter(|earmark| earmark.task != entry.key).and_then(|earmark| {
-                let starved = self.task(earmark.task).filter(|starved| starved.priority >= entry.task.priority)?;
-                let host = self.fleet.members.get(&earmark.host)?.host.name.clone();
-                Some(Reason::Earmarked { for_task: starved.name.clone(), watts: earmark.watts, host })
-            });
-        earmarked.filter(|_| matches!(reason, Reason::NextOffer { .. })).unwrap_or(reason)
     }
 }

@@ -2,8 +2,9 @@
 
 use super::timers::Timer;
 use super::{Closure, Engine, Instance, Record, Run, Standing, Stop};
-use crate::host::HostId;
+use crate::host::{Host, HostId};
 use crate::placement::{Entry, RunId, TaskKey};
+use crate::workload::Task;
 
 impl Engine {
     /// Takes in a run, new or restored.
@@ -20,16 +21,17 @@ impl Engine {
             }));
         }
         self.queue.add_run(run.id, entries);
-        self.estimates.invalidate_order();
+        self.order.invalidate();
         for (timer, until) in backoffs {
             self.timers.set(timer, until);
         }
         self.offers.reconsider();
         let id = run.id;
+        self.take_shares_of(&run);
         self.runs.insert(id, run);
         if self.fleet.is_surveyed() {
             self.out.records.push(Record::Level(id, self.level()));
-            self.review_fit();
+            self.review_fit_of(id..=id);
         }
     }
 
@@ -80,7 +82,11 @@ impl Engine {
         let mut tried = instance.launch_failures.clone();
         tried.sort();
         tried.dedup();
-        let has_other = |task| self.fleet.could_ever_take(task, self.load()).any(|host| !tried.contains(&host.id));
+        let is_untried = |host: &&Host| !tried.contains(&host.id);
+        let has_other = |task: &Task| match task.gang {
+            Some(_) => self.gang_could_fit(key, self.fleet.expected().filter(is_untried)),
+            None => self.fleet.could_ever_take(task, self.load()).any(|host| is_untried(&host)),
+        };
         if !tried.is_empty() && self.task(key).is_some_and(|task| has_other(task)) { tried } else { Vec::new() }
     }
 
@@ -102,15 +108,21 @@ impl Engine {
         });
     }
 
+    /// A task of a gang takes the gang with it.
     pub(super) fn cancel(&mut self, run: RunId, task: Option<u32>) {
-        let all = 0..self.runs.get(&run).map_or(0, |run| run.tasks.len() as u32);
-        let cancelled = task.map_or(all, |task| task..task.saturating_add(1));
-        let closed: Vec<_> =
-            cancelled.clone().filter(|&index| self.shut(TaskKey { run, index }, Closure::Cancelled)).collect();
-        for index in closed {
-            self.end_waiting(TaskKey { run, index });
+        let gang = task.and_then(|index| self.task(TaskKey { run, index })?.gang.clone());
+        let cancelled: Vec<_> = match (gang, task) {
+            (Some(gang), _) => gang.tasks.clone(),
+            (_, Some(task)) => vec![task],
+            _ => (0..self.runs.get(&run).map_or(0, |run| run.tasks.len() as u32)).collect(),
+        };
+        let keys = cancelled.iter().map(|&index| TaskKey { run, index });
+        for key in keys.filter(|&key| self.shut(key, Closure::Cancelled)).collect::<Vec<_>>() {
+            self.end_waiting(key);
         }
-        self.stop_all(Stop::Cancelled, |attempt| attempt.task.run == run && cancelled.contains(&attempt.task.index));
+        self.stop_all(Stop::Cancelled, |attempt| {
+            attempt.task.run == run && cancelled.binary_search(&attempt.task.index).is_ok()
+        });
     }
 
     /// Starts no more instances of a task. Those that run go on.

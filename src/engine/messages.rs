@@ -1,12 +1,13 @@
 //! What goes into the engine, and what comes out.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, AttemptId, Closure, Instance, KnownHost, Run, Runtime};
+use super::{Attempt, AttemptId, Closure, Instance, KnownHost, RecentUse, Run, Runtime};
 use crate::host::{Host, HostId, Window};
 use crate::placement::{RunId, TaskKey};
 use crate::power::Level;
@@ -64,15 +65,25 @@ pub struct Offer {
     pub host: HostId,
     pub resources: Resources,
     pub maintenance: Option<Window>,
-    /// In the cluster's own terms, where the output of a task launched on this offer will be.
+    pub access: Arc<Access>,
+}
+
+/// How a task that is launched on an offer is reached.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Access {
+    /// In the cluster's own terms, where its output will be.
     pub locator: Arc<str>,
+    /// The host's, for its gang. If it is empty, the host's name serves.
+    pub address: String,
+    /// The numbers of the ports on offer. A simulated cluster has none.
+    pub ports: Vec<RangeInclusive<u32>>,
 }
 
 impl Offer {
     /// What a host would offer while no task of ours runs on it.
     pub fn of_all_that_is_free(host: &Host) -> Self {
         let (id, resources) = (host.id.clone(), host.total - host.others);
-        Self { host: id.clone(), id, resources, maintenance: host.maintenance, locator: "".into() }
+        Self { host: id.clone(), id, resources, maintenance: host.maintenance, access: Arc::default() }
     }
 }
 
@@ -155,12 +166,22 @@ pub struct Launch {
     pub task: Arc<Task>,
     /// What to take from the offers. It has watts only where the host advertises them.
     pub claim: Resources,
+    pub ports: Vec<u32>,
+    /// For a member of a gang, with its place among those of its role.
+    pub roster: Option<(Arc<Roster>, u32)>,
+}
+
+/// The `host:port` of each member of a gang, with commas between them.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Roster {
+    pub servers: String,
+    pub workers: String,
 }
 
 impl Launch {
     /// The task's own variables, and ours.
-    pub fn variables(&self, ports: &[u32]) -> BTreeMap<String, String> {
-        let ports: Vec<_> = ports.iter().map(u32::to_string).collect();
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let ports: Vec<_> = self.ports.iter().map(u32::to_string).collect();
         let ours = [
             ("WATTPACK_TASK", self.task.name.clone()),
             ("WATTPACK_INSTANCE", self.attempt.instance.to_string()),
@@ -170,7 +191,18 @@ impl Launch {
             ("WATTPACK_PORTS", ports.join(",")),
         ];
         let mut variables = self.task.program.variables();
-        variables.extend(ours.map(|(name, value)| (name.to_owned(), value)));
+        let of_gang = self.task.gang.as_ref().zip(self.roster.as_ref()).map(|(gang, (roster, rank))| {
+            [
+                ("WATTPACK_GANG", gang.name.clone()),
+                ("WATTPACK_GANG_ROLE", self.task.role.name().into()),
+                ("WATTPACK_GANG_RANK", rank.to_string()),
+                ("WATTPACK_GANG_PS", roster.servers.clone()),
+                ("WATTPACK_GANG_WORKERS", roster.workers.clone()),
+            ]
+        });
+        variables.extend(
+            ours.into_iter().chain(of_gang.into_iter().flatten()).map(|(name, value)| (name.to_owned(), value)),
+        );
         variables
     }
 }
@@ -185,4 +217,5 @@ pub enum Record {
     Host(HostId, Option<KnownHost>),
     Level(RunId, Level),
     Runtime(Runtime),
+    Use(RecentUse),
 }

@@ -1,21 +1,29 @@
 //! The scheduler's decisions, free of I/O and of clocks, so that tests run the very code that runs in production.
 
+mod arrears;
 mod attempt;
 mod by_id;
 mod earmark;
 mod estimates;
 mod fleet;
+mod gangs;
 mod inspect;
 mod instances;
 mod messages;
+mod muster;
 mod notice;
 mod offers;
+mod order;
 mod recovery;
+mod room;
 mod run;
+mod shares;
 mod timers;
 mod unfit;
 mod updates;
+mod why;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -24,17 +32,18 @@ pub(crate) use by_id::ById;
 pub use estimates::Runtime;
 pub use fleet::KnownHost;
 pub use inspect::{RunStatus, TaskStatus, Waiting};
-pub use messages::{Call, Ending, Event, Launch, Offer, OfferId, Record, Report, Survey, Update};
+pub use messages::{Access, Call, Ending, Event, Launch, Offer, OfferId, Record, Report, Roster, Survey, Update};
 pub use notice::Notice;
 pub use recovery::Saved;
-pub use run::{Closure, Counts, Instance, Run, Standing};
+pub use run::{Closure, Counts, Exit, Instance, Run, Standing};
+pub use shares::{ProjectStatus, RecentUse};
 
 use self::run::Progress;
 use self::timers::{Timer, Timers};
-use crate::placement::{Policy, Queue, Reason, RunId, TaskKey};
+use crate::placement::{Arrears, Keep, Limits, Policy, Queue, Reason, RunId, TaskKey};
 use crate::power::{HostFigures, Load, UnknownIdle};
 use crate::units::{Span, Time, Watts};
-use crate::workload::Task;
+use crate::workload::{Project, Share, Task};
 
 /// Keeps the order of insertion, so that no decision depends on a hash.
 type ByHost<T> = indexmap::IndexMap<crate::host::HostId, T, foldhash::fast::FixedState>;
@@ -51,6 +60,10 @@ pub struct Settings {
     pub unreachable_grace: Span,
     /// How long a task waits before it earmarks budget and a host.
     pub starvation: Span,
+    /// They overrule those of any workload.
+    pub shares: BTreeMap<Project, Share>,
+    /// Of a project's recent use.
+    pub half_life: Span,
 }
 
 impl Default for Settings {
@@ -62,7 +75,17 @@ impl Default for Settings {
             unfit_grace: Span::whole(60),
             unreachable_grace: Span::whole(15 * 60),
             starvation: Span::whole(5 * 60),
+            shares: BTreeMap::new(),
+            half_life: Span::whole(24 * 3600),
         }
+    }
+}
+
+impl Settings {
+    /// For a cluster that is ours alone and does not change, where a host that gives no idle draw has none.
+    pub fn for_known_hosts() -> Self {
+        let figures = HostFigures { idle: Some(Watts::ZERO), ..HostFigures::default() };
+        Self { figures, shared: false, unfit_grace: Span::ZERO, ..Self::default() }
     }
 }
 
@@ -81,14 +104,20 @@ pub struct Output {
 /// after the next events, and at the latest by [`deadline`](Self::deadline). Time must not go back.
 pub struct Engine {
     settings: Settings,
-    policy: Box<dyn Policy>,
+    /// It changes in a round, while the limits are borrowed from the rest.
+    policy: RefCell<Box<dyn Policy>>,
     now: Time,
     timers: Timers,
     out: Output,
 
     runs: BTreeMap<RunId, Run>,
     queue: Queue,
+    order: order::Order,
     estimates: estimates::Estimates,
+    shares: shares::Shares,
+    arrears: Option<Arrears>,
+    /// The room on each host that a gang waits to be offered.
+    muster: Option<(TaskKey, Keep)>,
     /// Tasks that no known host could ever take. They stay out of the queue.
     unfit: BTreeMap<TaskKey, Reason>,
     /// Tasks that may have instances which avoid a host.
@@ -111,13 +140,17 @@ impl Engine {
     pub fn new(settings: Settings, policy: Box<dyn Policy>, saved: Saved, now: Time) -> Self {
         let mut engine = Self {
             settings,
-            policy,
+            policy: RefCell::new(policy),
             now,
             timers: Timers::default(),
             out: Output::default(),
             runs: BTreeMap::new(),
             queue: Queue::default(),
+            order: order::Order::default(),
             estimates: estimates::Estimates::default(),
+            shares: shares::Shares::default(),
+            arrears: None,
+            muster: None,
             unfit: BTreeMap::new(),
             shunning: BTreeSet::new(),
             earmarks: earmark::Earmarks::default(),
@@ -170,7 +203,10 @@ impl Engine {
         }
         if self.link.connected {
             self.review_order();
+            self.review_shares();
+            self.review_arrears();
             self.review_earmark();
+            self.review_muster();
             self.answer_offers();
             self.ask_for_offers();
             self.schedule_survey();
@@ -191,6 +227,17 @@ impl Engine {
         Load { budget: self.settings.budget, ..self.fleet.load }
     }
 
+    fn limits(&self) -> Limits<'_> {
+        Limits {
+            now: self.now,
+            headroom: self.load().headroom(),
+            cuts: &[],
+            earmark: self.earmarks.current.as_ref(),
+            arrears: self.arrears.as_ref(),
+            standings: Some(&self.shares.standings),
+        }
+    }
+
     fn fire(&mut self, timer: Timer) {
         match timer {
             Timer::Backoff(task, index) => self.release(task, index),
@@ -202,8 +249,10 @@ impl Engine {
             Timer::Reconcile | Timer::Quiet => self.reconcile(),
             Timer::Survey => self.request_survey(),
             Timer::Earmark => self.drop_earmark(),
+            Timer::Arrears => self.arrears = None,
+            Timer::Deadline => self.order.invalidate(),
             // These only have to wake `poll`.
-            Timer::Revive | Timer::EarmarkHold => {}
+            Timer::Revive | Timer::EarmarkHold | Timer::Muster | Timer::NextMuster | Timer::Order => {}
         }
     }
 

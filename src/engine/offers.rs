@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::fleet::Member;
 use super::timers::Timer;
-use super::{ByHost, Call, Engine, Offer, OfferId};
+use super::{Access, ByHost, Call, Engine, Launch, Offer, OfferId, gangs};
 use crate::host::{HostId, Limit, Window};
-use crate::placement::{self, Limits, Placement};
+use crate::placement::{self, Keep, Limits, Placement};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 
@@ -35,18 +35,26 @@ pub(super) struct Offers {
 /// The offers of one host.
 #[derive(Debug)]
 struct Held {
-    parts: Vec<(OfferId, Resources)>,
-    locator: Arc<str>,
+    parts: Vec<(OfferId, Resources, Arc<Access>)>,
     maintenance: Option<Window>,
 }
 
 impl Held {
     fn resources(&self) -> Resources {
-        self.parts.iter().map(|(_, resources)| *resources).sum()
+        self.parts.iter().map(|(_, resources, _)| *resources).sum()
+    }
+
+    fn access(&self) -> &Access {
+        &self.parts[0].2
+    }
+
+    fn assign_ports(&self, launches: &mut [Launch]) {
+        let mut ports = self.parts.iter().flat_map(|(.., access)| &access.ports).cloned().flatten();
+        launches.iter_mut().for_each(|launch| launch.ports.extend(ports.by_ref().take(launch.claim.ports as usize)));
     }
 
     fn into_ids(self) -> Vec<OfferId> {
-        self.parts.into_iter().map(|(id, _)| id).collect()
+        self.parts.into_iter().map(|(id, ..)| id).collect()
     }
 }
 
@@ -57,7 +65,7 @@ impl Offers {
 
     pub fn rescind(&mut self, offer: &OfferId) {
         self.held.retain(|_, held| {
-            held.parts.retain(|(id, _)| id != offer);
+            held.parts.retain(|(id, ..)| id != offer);
             !held.parts.is_empty()
         });
     }
@@ -68,14 +76,14 @@ impl Engine {
         if !self.link.connected {
             return;
         }
-        for Offer { id, host, resources, maintenance, locator } in offers {
+        for Offer { id, host, resources, maintenance, access } in offers {
             match self.fleet.members.get_mut(&host).filter(|member| member.is_listed()) {
                 Some(member) => (member.host.maintenance, member.host.online) = (maintenance, true),
                 None => self.request_survey(),
             }
-            let fresh = Held { parts: Vec::new(), locator, maintenance };
+            let fresh = Held { parts: Vec::new(), maintenance };
             let held = self.offers.held.entry(host).or_insert(fresh);
-            held.parts.push((id, resources));
+            held.parts.push((id, resources, access));
             held.maintenance = maintenance;
         }
     }
@@ -86,7 +94,7 @@ impl Engine {
         self.offers.held.retain(|host, held| {
             let member = self.fleet.members.get_mut(host).filter(|member| member.is_listed());
             if member.is_none() {
-                offers.extend(held.parts.drain(..).map(|(id, _)| id));
+                offers.extend(held.parts.drain(..).map(|(id, ..)| id));
             }
             member.map(|member| member.host.maintenance = held.maintenance).is_some()
         });
@@ -95,8 +103,12 @@ impl Engine {
         }
     }
 
-    fn limits(&self) -> Limits<'_> {
-        Limits { now: self.now, headroom: self.load().headroom(), earmark: self.earmarks.current.as_ref() }
+    /// Whether the offers that we hold have all this room.
+    pub(super) fn is_on_offer(&self, keep: &Keep) -> bool {
+        keep.rooms.iter().all(|(host, need)| {
+            let offered = self.offers.held.get(host).zip(self.fleet.members.get(host));
+            offered.is_some_and(|(held, member)| need.fits_in(&self.site(member, held.resources()).room))
+        })
     }
 
     fn could_use(&self, host: &HostId, offered: Resources) -> bool {
@@ -105,30 +117,28 @@ impl Engine {
 
     fn could_use_within(&self, limits: Limits<'_>, host: &HostId, offered: Resources) -> bool {
         let member = self.fleet.members.get(host).filter(|member| member.is_usable() && self.pause().is_none());
-        member.is_some_and(|member| limits.allow_any_on(&self.queue, &member.site(offered, self.now)))
+        member.is_some_and(|member| limits.allow_any_on(&self.queue, &self.site(member, offered)))
     }
 
     pub(super) fn answer_offers(&mut self) {
         // An unknown host adds idle draw and others' tasks, so nothing starts anywhere until a survey has it.
         let listed = |host| self.fleet.members.get(host).is_some_and(|member| member.is_listed());
-        if self.offers.held.is_empty() || !self.fleet.is_surveyed() || !self.offers.held.keys().all(listed) {
+        if !self.fleet.is_surveyed() || !self.offers.held.keys().all(listed) || self.is_mustering() {
             return;
         }
-        if !self.survey_is_fresh() && self.offers.held.iter().any(|(host, held)| self.could_use(host, held.resources()))
-        {
+        if self.offers.held.is_empty() {
+            return self.end_muster();
+        }
+        let may_launch = || {
+            self.queue.waiting_gangs(0).next().is_some()
+                || self.offers.held.iter().any(|(host, held)| self.could_use(host, held.resources()))
+        };
+        if !self.survey_is_fresh() && may_launch() {
             return self.request_survey();
         }
         let held: Vec<_> = std::mem::take(&mut self.offers.held).into_iter().collect();
-        let placements = self.place_on(&held);
-        let mut launches = vec![Vec::new(); held.len()];
-        self.out.records.reserve(2 * placements.len());
-        for placement in &placements {
-            let (host, offers) = &held[placement.site];
-            launches[placement.site].extend(self.launch(placement, host, &offers.locator));
-        }
-        for placement in &placements {
-            self.note_start(placement.task);
-        }
+        let launches = self.launch_on(&held);
+        self.end_muster();
 
         let mut declined: BTreeMap<Span, Vec<OfferId>> = BTreeMap::new();
         for ((host, offers), launches) in held.into_iter().zip(launches) {
@@ -147,19 +157,39 @@ impl Engine {
         self.out.calls.extend(declined.into_iter().map(|(refuse, offers)| Call::Decline { offers, refuse }));
     }
 
+    /// The launches for each of `held`.
+    fn launch_on(&mut self, held: &[(HostId, Held)]) -> Vec<Vec<Launch>> {
+        let (placements, mut launches) = (self.place_on(held), vec![Vec::new(); held.len()]);
+        self.out.records.reserve(2 * placements.len());
+        for placement in &placements {
+            let (host, offers) = &held[placement.site];
+            launches[placement.site].extend(self.launch(placement, host, &offers.access().locator));
+        }
+        placements.iter().for_each(|placement| self.note_start(placement.task));
+        // A gang's members have ports, so most rounds end here.
+        if placements.iter().any(|placement| placement.need.ports > 0) {
+            launches.iter_mut().zip(held).for_each(|(launches, (_, offers))| offers.assign_ports(launches));
+            gangs::introduce(launches.iter_mut().zip(held).flat_map(|(launches, (_, offers))| {
+                launches.iter_mut().map(|launch| (launch, offers.access().address.as_str()))
+            }));
+        }
+        launches
+    }
+
     /// Runs the policy. Each placement's `site` is a position in `held`.
     fn place_on(&mut self, held: &[(HostId, Held)]) -> Vec<Placement> {
         if self.pause().is_some() {
             return Vec::new();
         }
-        let limits =
-            Limits { now: self.now, headroom: self.load().headroom(), earmark: self.earmarks.current.as_ref() };
+        // Out of the engine for the round, so that the rest of it can be read meanwhile.
+        let mut queue = std::mem::take(&mut self.queue);
         let (positions, sites): (Vec<_>, Vec<_>) = (held.iter().enumerate())
             .map(|(position, (host, held))| (position, &self.fleet.members[host], held.resources()))
             .filter(|(_, member, _)| member.is_usable())
-            .map(|(position, member, offered)| (position, member.site(offered, self.now)))
+            .map(|(position, member, offered)| (position, self.site(member, offered)))
             .unzip();
-        let mut placements = placement::decide(&mut *self.policy, &mut self.queue, &sites, limits);
+        let mut placements = placement::decide(&mut **self.policy.borrow_mut(), &mut queue, &sites, self.limits());
+        self.queue = queue;
         placements.iter_mut().for_each(|placement| placement.site = positions[placement.site]);
         placements
     }
@@ -185,14 +215,40 @@ impl Engine {
         self.offers.doubtful |= self.offers.refused_for_budget || member.is_some_and(is_hidden);
     }
 
+    /// Asks at once for all that is free, and says whether it could. If not, the engine wakes when it can.
+    pub(super) fn demand_offers(&mut self) -> bool {
+        let may_revive = self.now >= self.offers.next_revive;
+        if may_revive {
+            self.revive()
+        } else {
+            self.timers.set(Timer::Revive, self.offers.next_revive)
+        }
+        may_revive
+    }
+
+    fn revive_gap(&self) -> Span {
+        REVIVE_GAP_PER_HOST.times(self.fleet.members.len().saturating_sub(SMALL_CLUSTER) as i64)
+    }
+
+    fn revive(&mut self) {
+        self.out.calls.push(Call::Revive);
+        self.fleet.members.values_mut().for_each(|member| member.refused = None);
+        (self.offers.suppressed, self.offers.refused_for_budget, self.offers.doubtful) = (Some(false), false, false);
+        self.offers.next_revive =
+            self.now + self.revive_gap() + if self.settings.shared { REVIVE_GAP } else { Span::ZERO };
+    }
+
     /// Filters know nothing of our reasons, so only a REVIVE brings back what has become useful.
     pub(super) fn ask_for_offers(&mut self) {
         if !self.fleet.is_surveyed() {
             return;
         }
         // To a large cluster, suppressing and reviving for each bit of budget would cost more than it saves.
-        let hosts_past_small = self.fleet.members.len().saturating_sub(SMALL_CLUSTER);
-        let limits = if hosts_past_small == 0 { self.limits() } else { Limits::none(self.now) };
+        let limits = if self.fleet.members.len() <= SMALL_CLUSTER && self.muster.is_none() {
+            self.limits()
+        } else {
+            Limits::none(self.now)
+        };
         if self.pause().is_some() || !limits.may_afford_any(&self.queue) {
             if self.offers.suppressed.replace(true) != Some(true) {
                 self.out.calls.push(Call::Suppress);
@@ -211,16 +267,10 @@ impl Engine {
         if self.now < self.offers.next_revive {
             return self.timers.set(Timer::Revive, self.offers.next_revive);
         }
-        let gap = REVIVE_GAP_PER_HOST.times(hosts_past_small as i64);
         if self.offers.suppressed == Some(false) && !regretted() {
-            self.offers.next_revive = self.now + gap;
+            (self.offers.next_revive, self.offers.doubtful) = (self.now + self.revive_gap(), false);
         } else {
-            self.out.calls.push(Call::Revive);
-            self.offers.suppressed = Some(false);
-            self.fleet.members.values_mut().for_each(|member| member.refused = None);
-            self.offers.refused_for_budget = false;
-            self.offers.next_revive = self.now + gap + if self.settings.shared { REVIVE_GAP } else { Span::ZERO };
+            self.revive();
         }
-        self.offers.doubtful = false;
     }
 }

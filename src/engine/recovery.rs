@@ -4,7 +4,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::timers::{Timer, backoff};
-use super::{Attempt, AttemptId, Call, Ending, Engine, KnownHost, NO_ATTEMPT, Record, Run, Runtime, State};
+use super::{Attempt, AttemptId, Call, Ending, Engine, KnownHost, NO_ATTEMPT, RecentUse, Record, Run, Runtime, State};
 use crate::host::HostId;
 use crate::units::{Span, Time};
 
@@ -22,6 +22,7 @@ pub struct Saved {
     pub attempts: Vec<Attempt>,
     pub hosts: Vec<KnownHost>,
     pub runtimes: Vec<Runtime>,
+    pub uses: Vec<RecentUse>,
     pub last_attempt: AttemptId,
 }
 
@@ -42,6 +43,8 @@ impl Engine {
     pub(super) fn restore(&mut self, saved: Saved) {
         self.fleet.restore(saved.hosts);
         self.estimates.restore(saved.runtimes);
+        self.shares.restore(saved.uses);
+        self.settings.shares.iter().for_each(|(project, &share)| self.shares.set_share(project, share));
         for run in saved.runs {
             self.admit(run);
         }
@@ -71,7 +74,7 @@ impl Engine {
 
     pub(super) fn on_disconnected(&mut self) {
         self.link.connected = false;
-        self.offers = Default::default();
+        (self.offers, self.muster) = Default::default();
         self.fleet.doubt_survey();
         // What was decided for the old subscription means nothing to the next, and its launches must not go out.
         self.out.calls.clear();

@@ -13,7 +13,7 @@ use crate::host::HostId;
 use crate::placement::RunId;
 use crate::resources::Resources;
 use crate::units::{Time, Watts};
-use crate::workload::{Fingerprint, Task, Workload};
+use crate::workload::{Fingerprint, Project, Share, Task, Workload};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
@@ -32,10 +32,28 @@ pub enum Standing {
         until: Time,
     },
     Running(AttemptId),
+    /// A member of a gang whose attempt is over. It stands or falls with the rest, once theirs are.
+    Parked(AttemptId, Exit),
     Finished,
     /// With the attempt that decided it.
     Failed(AttemptId),
     NotRun,
+}
+
+/// What the end of an attempt means for its instance. In a gang, the greatest decides for all.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Finished,
+    /// Because another member of its gang did not make it.
+    Stopped,
+    /// By its own fault or, in a gang, perhaps because it lost a peer.
+    Failed,
+    /// By the cluster's fault. It may start again then.
+    Setback(Time),
+    /// It may not start again.
+    Fatal,
+    Cancelled,
 }
 
 impl Default for Standing {
@@ -68,7 +86,7 @@ impl Counts {
     fn of(&mut self, standing: Standing) -> &mut u32 {
         match standing {
             Standing::Waiting { .. } => &mut self.waiting,
-            Standing::Running(_) => &mut self.running,
+            Standing::Running(_) | Standing::Parked(..) => &mut self.running,
             Standing::Finished => &mut self.finished,
             Standing::Failed(_) => &mut self.failed,
             Standing::NotRun => &mut self.not_run,
@@ -102,9 +120,13 @@ impl fmt::Display for Counts {
 #[derive(Debug, Clone)]
 pub struct Run {
     pub id: RunId,
+    pub(super) started: Time,
+    /// As its file gives them.
+    pub(super) shares: BTreeMap<Project, Share>,
+    pub(super) has_deadlines: bool,
     pub(super) tasks: Vec<Progress>,
     pub(super) counts: Counts,
-    /// Room for any one of its tasks, if none is constrained. A host that has this spares a look at each.
+    /// Room for any one of its tasks, if none is constrained or in a gang. A host that has this spares a look at each.
     pub(super) largest: Option<Resources>,
     /// By task, once any is needed.
     fingerprints: OnceLock<Vec<Fingerprint>>,
@@ -127,7 +149,7 @@ pub(super) struct Progress {
 }
 
 impl Run {
-    pub fn new(id: RunId, workload: &Workload) -> Self {
+    pub fn new(id: RunId, workload: &Workload, started: Time) -> Self {
         let progress = |(task, dependents): (&Arc<Task>, _)| Progress {
             task: task.clone(),
             dependents,
@@ -142,12 +164,14 @@ impl Run {
         let most = |task: &Arc<Task>| {
             task.need.with_watts(task.class_watts.values().copied().fold(task.need.watts, Watts::max))
         };
-        let largest = workload
-            .tasks
-            .iter()
-            .try_fold(Resources::default(), |all, task| task.selector.admits_all().then(|| all.each_max(most(task))));
+        let largest = workload.tasks.iter().try_fold(Resources::default(), |all, task| {
+            (task.selector.admits_all() && task.gang.is_none()).then(|| all.each_max(most(task)))
+        });
         Self {
             id,
+            started,
+            shares: workload.shares.clone(),
+            has_deadlines: workload.tasks.iter().any(|task| task.deadline.is_some()),
             tasks,
             largest,
             fingerprints: OnceLock::new(),
@@ -195,7 +219,9 @@ impl Run {
         let progress = &mut self.tasks[task as usize];
         let standing = instance.standing;
         let before = match standing {
-            Standing::Waiting { .. } | Standing::Running(_) => progress.open.insert(index, instance),
+            Standing::Waiting { .. } | Standing::Running(_) | Standing::Parked(..) => {
+                progress.open.insert(index, instance)
+            }
             _ => progress.open.remove(&index),
         };
         progress.again.retain(|_, indexes| {

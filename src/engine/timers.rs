@@ -22,6 +22,15 @@ pub(super) enum Timer {
     Revive,
     Earmark,
     EarmarkHold,
+    Arrears,
+    /// Offers have been held for a gang for long enough.
+    Muster,
+    /// The next gathering of offers for a gang may begin.
+    NextMuster,
+    /// The queue may be sorted again.
+    Order,
+    /// A task must now go ahead to meet its deadline.
+    Deadline,
     /// The tasks of a retired framework have had time to die.
     Quiet,
 }

@@ -1,30 +1,52 @@
 //! Tasks that no host, or no share of the budget, could ever take.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeBounds;
+use std::sync::Arc;
 
 use super::run::Progress;
 use super::timers::Timer;
 use super::{Closure, Engine, Notice};
 use crate::host::Host;
-use crate::placement::{Explainer, Site, TaskKey};
+use crate::placement::{Entry, Explainer, Limits, Reason, RunId, Site, TaskKey, gang};
 use crate::resources::Resources;
 use crate::units::Span;
+use crate::workload::Gang;
 
 impl Engine {
-    /// After the hosts, the budget or the tasks have changed.
+    /// After the hosts or the budget have changed.
     pub(super) fn review_fit(&mut self) {
-        self.estimates.invalidate_order();
+        self.review_fit_of(..);
+        // The other host that an instance was waiting for may have gone.
+        for key in std::mem::take(&mut self.shunning) {
+            let instances = self.progress_mut(key).map(Progress::take_shunning).unwrap_or_default();
+            instances.into_iter().for_each(|instance| self.release(key, instance));
+        }
+    }
+
+    pub(super) fn review_fit_of(&mut self, runs: impl RangeBounds<RunId>) {
+        self.order.invalidate();
         let mut explainer = Explainer::new(self.fleet.expected().map(Site::empty).collect());
         let load = self.load();
         let takes = |need: Resources| {
             need.watts <= load.for_tasks() && self.fleet.expected().any(|host| need.fits_in(&host.total))
         };
-        let in_doubt = self.runs.values().filter(|run| !self.unfit.is_empty() || !run.largest.is_some_and(takes));
-        let mut changes = Vec::new();
+        let in_doubt = self
+            .runs
+            .range(runs)
+            .map(|(_, run)| run)
+            .filter(|run| !self.unfit.is_empty() || !run.largest.is_some_and(takes));
+        let (mut changes, mut gangs) = (Vec::new(), HashMap::new());
         for (run, (index, progress)) in in_doubt.flat_map(|run| (0..).zip(&run.tasks).map(|task| (run.id, task))) {
             let key = TaskKey { run, index };
             let is_open = progress.closure.is_none() && progress.counts.open() > 0;
-            let reason = is_open.then(|| explainer.never(&progress.task, load)).flatten();
+            let mut reason = is_open.then(|| explainer.never(&progress.task, load)).flatten();
+            if let Some(gang) = progress.task.gang.as_ref().filter(|_| is_open && reason.is_none()) {
+                reason = gangs
+                    .entry((run, gang.tasks[0]))
+                    .or_insert_with(|| self.gang_never_fits(key, gang, &mut explainer))
+                    .clone();
+            }
             if reason.as_ref() != self.unfit.get(&key) {
                 changes.push((key, progress.task.name.clone(), reason));
             }
@@ -44,11 +66,28 @@ impl Engine {
             }
             self.refresh(key);
         }
-        // The other host that an instance was waiting for may have gone.
-        for key in std::mem::take(&mut self.shunning) {
-            let instances = self.progress_mut(key).map(Progress::take_shunning).unwrap_or_default();
-            instances.into_iter().for_each(|instance| self.release(key, instance));
-        }
+    }
+
+    /// Why a task's gang could not start even on an empty cluster.
+    fn gang_never_fits(&self, key: TaskKey, gang: &Arc<Gang>, explainer: &mut Explainer<'_>) -> Option<Reason> {
+        let tasks = || gang.tasks.iter().filter_map(|&index| self.task(TaskKey { index, ..key }));
+        let member = tasks().find_map(|task| Some((task.name.clone(), Box::new(explainer.never(task, self.load())?))));
+        let need = tasks().map(|task| task.least_need().times(task.instances)).sum();
+        (member.is_some() || !self.gang_could_fit(key, self.fleet.expected())).then(|| Reason::GangNeverFits {
+            gang: gang.clone(),
+            need,
+            member,
+        })
+    }
+
+    /// Whether a task's gang would fit if nothing else ran on `hosts`.
+    pub(super) fn gang_could_fit<'h>(&self, key: TaskKey, hosts: impl Iterator<Item = &'h Host>) -> bool {
+        let members = self.queue.position(key).into_iter().flat_map(|position| self.queue.gang_of(position));
+        let members: Vec<_> =
+            members.map(|position| Entry { shunned: Vec::new(), ..self.queue[position].clone() }).collect();
+        let (sites, limits): (Vec<_>, _) =
+            (hosts.map(Site::empty).collect(), Limits { headroom: self.load().for_tasks(), ..Limits::none(self.now) });
+        gang::fits(&members.iter().collect::<Vec<_>>(), &sites, limits)
     }
 
     /// A misspelt class or host would otherwise drop a figure in silence.

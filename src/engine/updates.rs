@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::timers::{Timer, backoff};
 use super::{
-    Attempt, AttemptId, Call, Ending, Engine, Event, Instance, Launch, NO_ATTEMPT, Notice, Record, Report, Standing,
-    State, Stop, Update,
+    Attempt, AttemptId, Call, Ending, Engine, Event, Exit, Instance, Launch, NO_ATTEMPT, Notice, Record, Report,
+    Standing, State, Stop, Update,
 };
 use crate::host::{HostId, Limit};
 use crate::placement::{Placement, TaskKey};
@@ -17,6 +17,25 @@ const FIRST_BACKOFF: Span = Span::whole(1);
 const LONGEST_BACKOFF: Span = Span::whole(300);
 /// An instance has failed once its launch has failed on this many hosts, or this often where fewer could take it.
 const LAUNCH_TRIES: usize = 3;
+
+impl Exit {
+    /// Where it leaves an instance whose `failures` count this exit too. `attempt` is the one to blame.
+    pub(super) fn standing(self, attempt: AttemptId, failures: u32, retries: u32, now: Time) -> Standing {
+        match self {
+            Self::Finished => Standing::Finished,
+            Self::Stopped => Standing::Waiting { until: now },
+            Self::Failed if failures <= retries => Standing::Waiting { until: now + retry_delay(failures) },
+            Self::Setback(until) => Standing::Waiting { until },
+            Self::Failed | Self::Fatal => Standing::Failed(attempt),
+            Self::Cancelled => Standing::NotRun,
+        }
+    }
+}
+
+/// The wait after a number of setbacks, from 1.
+fn retry_delay(setbacks: u32) -> Span {
+    backoff(FIRST_BACKOFF, setbacks - 1, LONGEST_BACKOFF)
+}
 
 impl Engine {
     pub(super) fn launch(&mut self, placement: &Placement, host: &HostId, locator: &Arc<str>) -> Option<Launch> {
@@ -53,19 +72,21 @@ impl Engine {
         self.track(attempt.clone());
         self.expect_news_of(id);
         let claim = if claims_watts { attempt.need } else { attempt.need.with_watts(Watts::ZERO) };
-        Some(Launch { attempt, task, claim })
+        Some(Launch { attempt, task, claim, ports: Vec::new(), roster: None })
     }
 
     /// Counts an attempt, new or restored, as one that may be running.
     pub(super) fn track(&mut self, attempt: Attempt) {
         self.fleet.add(&attempt);
+        self.account_for(&attempt, true);
         self.set_timeout(attempt.id, attempt.task, attempt.started);
         self.live.insert(attempt.id, attempt);
     }
 
-    fn untrack(&mut self, id: AttemptId) -> Option<Attempt> {
-        let attempt = self.live.remove(&id)?;
+    fn untrack(&mut self, id: AttemptId, at: Time) -> Option<Attempt> {
+        let attempt = Attempt { ended: Some(at), ..self.live.remove(&id)? };
         self.fleet.remove(&attempt);
+        self.account_for(&attempt, false);
         self.timers.clear(Timer::Timeout(id));
         self.timers.clear(Timer::UnreachableGrace(id));
         self.call_off_kill(id);
@@ -168,7 +189,7 @@ impl Engine {
             _ if stop.is_some() => self.kill(id, Some(host)),
             Some(instance) if instance.standing == Standing::Running(id) => {}
             // It is back before its replacement has started, so its work need not be thrown away.
-            Some(instance @ Instance { standing: Standing::Waiting { .. }, .. }) => {
+            Some(instance @ Instance { standing: Standing::Waiting { .. }, .. }) if !self.is_in_gang(task) => {
                 self.settle(task, index, Instance { standing: Standing::Running(id), ..instance });
             }
             _ => self.stop(id, Stop::Superseded),
@@ -194,16 +215,16 @@ impl Engine {
             self.out.notices.push(Notice::Unreachable { host: attempt.host_name.clone(), grace: due - now });
         }
         let Some(instance) = self.instance_run_by(&attempt) else { return };
-        let standing = if attempt.stop == Some(Stop::Cancelled) {
-            Standing::NotRun
+        let exit = if attempt.stop == Some(Stop::Cancelled) {
+            Exit::Cancelled
         } else if self.task(attempt.task).is_some_and(|task| task.at_most_once) {
             return;
         } else if now < due {
             return self.timers.set(Timer::UnreachableGrace(id), due);
         } else {
-            Standing::Waiting { until: now }
+            Exit::Setback(now)
         };
-        self.settle(attempt.task, attempt.instance, Instance { standing, ..instance });
+        self.leave(&attempt, instance, exit);
     }
 
     pub(super) fn stop_all(&mut self, why: Stop, chosen: impl Fn(&Attempt) -> bool) {
@@ -224,13 +245,31 @@ impl Engine {
         }
     }
 
+    fn is_in_gang(&self, key: TaskKey) -> bool {
+        self.task(key).is_some_and(|task| task.gang.is_some())
+    }
+
+    /// Moves an instance on from the attempt that ran it, and says whether it may run again.
+    fn leave(&mut self, attempt: &Attempt, mut instance: Instance, exit: Exit) -> bool {
+        let retries = self.task(attempt.task).map_or(0, |task| task.retries);
+        let may_retry = instance.failures < retries;
+        if self.is_in_gang(attempt.task) {
+            self.park(attempt.task, attempt.instance, instance, exit);
+        } else {
+            instance.failures += u32::from(exit == Exit::Failed);
+            instance.standing = exit.standing(attempt.id, instance.failures, retries, self.now);
+            self.settle(attempt.task, attempt.instance, instance);
+        }
+        matches!(exit, Exit::Setback(_)) || exit == Exit::Failed && may_retry
+    }
+
     fn instance_run_by(&self, attempt: &Attempt) -> Option<Instance> {
         let instance = self.open_instance(attempt.task, attempt.instance)?;
         (instance.standing == Standing::Running(attempt.id)).then(|| instance.clone())
     }
 
     pub(super) fn end(&mut self, id: AttemptId, ending: Ending, message: String, at: Time) {
-        let Some(mut attempt) = self.untrack(id) else { return };
+        let Some(mut attempt) = self.untrack(id, at) else { return };
         let timeout = self.task(attempt.task).and_then(|task| task.timeout).unwrap_or_default();
         (attempt.state, attempt.message) = match (ending, attempt.stop) {
             (Ending::Finished, _) => (State::Finished, message),
@@ -238,13 +277,13 @@ impl Engine {
             (Ending::Killed, Some(Stop::Cancelled)) => (State::Killed, "cancelled".into()),
             (Ending::Killed, Some(Stop::Superseded)) => (State::Killed, "replaced by another attempt".into()),
             (Ending::Killed | Ending::Failed, Some(Stop::Interrupted)) => (State::Killed, "interrupted".into()),
+            (Ending::Killed | Ending::Failed, Some(Stop::GangDown)) => (State::Killed, "stopped with its gang".into()),
             (Ending::Killed, None) => (State::Killed, message),
             (Ending::Failed | Ending::Invalid, _) => (State::Failed, message),
             (Ending::LaunchFailed, _) => (State::LaunchFailed, message),
             (Ending::Dropped, _) => (State::Dropped, message),
             (Ending::Lost, _) => (State::Lost, message),
         };
-        attempt.ended = Some(at);
         self.out.records.push(Record::Attempt(attempt.clone()));
         if ending == Ending::Finished {
             self.learn_from(&attempt);
@@ -254,47 +293,41 @@ impl Engine {
         }
     }
 
-    /// Whichever attempt finishes first finishes the instance, even one that had been replaced.
+    /// Whichever attempt finishes first finishes the instance, even one that had been replaced. Not so in a gang.
     fn finish(&mut self, attempt: &Attempt) {
         let Some(instance) = self.open_instance(attempt.task, attempt.instance).cloned() else { return };
         let replacement = match instance.standing {
             Standing::Running(other) if other != attempt.id => Some(other),
             _ => None,
         };
-        self.settle(attempt.task, attempt.instance, Instance { standing: Standing::Finished, ..instance });
-        if let Some(replacement) = replacement {
-            self.stop(replacement, Stop::Superseded);
+        if instance.standing == Standing::Running(attempt.id) || !self.is_in_gang(attempt.task) {
+            self.leave(attempt, instance, Exit::Finished);
+            replacement.into_iter().for_each(|replacement| self.stop(replacement, Stop::Superseded));
         }
     }
 
     fn after_setback(&mut self, attempt: Attempt, ending: Ending, mut instance: Instance) {
         let Some(task) = self.task(attempt.task).cloned() else { return };
         let now = self.now;
-        let again_after = |setbacks: u32| Some(now + backoff(FIRST_BACKOFF, setbacks - 1, LONGEST_BACKOFF));
-        let again = match attempt.state {
-            _ if ending == Ending::Invalid => None,
-            State::Failed => {
-                instance.failures += 1;
-                again_after(instance.failures).filter(|_| instance.failures <= task.retries)
-            }
+        let exit = match attempt.state {
+            _ if attempt.stop == Some(Stop::Cancelled) => Exit::Cancelled,
+            _ if ending == Ending::Invalid => Exit::Fatal,
+            State::Killed if attempt.stop == Some(Stop::GangDown) => Exit::Stopped,
+            State::Failed => Exit::Failed,
             // The first drop is most likely a rescinded offer. More of them must not become a busy loop.
-            State::Dropped => Some(if attempt.number == 1 { now } else { now + FIRST_BACKOFF }),
+            State::Dropped => Exit::Setback(if attempt.number == 1 { now } else { now + FIRST_BACKOFF }),
             State::LaunchFailed if !task.at_most_once || attempt.started.is_none() => {
                 instance.launch_failures.push(attempt.host.clone());
-                let tries_left = self.after_launch_failure(&attempt, &instance);
-                again_after(instance.launch_failures.len() as u32).filter(|_| tries_left)
+                let again = Exit::Setback(now + retry_delay(instance.launch_failures.len() as u32));
+                if self.after_launch_failure(&attempt, &instance) { again } else { Exit::Fatal }
             }
-            _ => (!task.at_most_once).then_some(now),
+            _ if task.at_most_once => Exit::Fatal,
+            _ => Exit::Setback(now),
         };
-        instance.standing = match again {
-            _ if attempt.stop == Some(Stop::Cancelled) => Standing::NotRun,
-            Some(until) => Standing::Waiting { until },
-            None => Standing::Failed(attempt.id),
-        };
-        self.settle(attempt.task, attempt.instance, instance);
+        let again = self.leave(&attempt, instance, exit);
         if attempt.state != State::Dropped && matches!(attempt.stop, None | Some(Stop::TimedOut)) {
             let (task, attempt) = (task.name.clone(), Box::new(attempt));
-            self.out.notices.push(Notice::Setback { task, attempt, again: again.is_some() });
+            self.out.notices.push(Notice::Setback { task, attempt, again });
         }
     }
 

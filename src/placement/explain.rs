@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Entry, Site};
+use super::{Cut, Entry, Limits, Site};
 use crate::power::Load;
 use crate::resources::{Resource, Resources};
 use crate::text::{printable, quoted};
 use crate::units::{Span, Watts};
-use crate::workload::{Basis, Selector, Task};
+use crate::workload::{Basis, Gang, Project, Selector, Task};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reason {
@@ -27,6 +27,7 @@ pub enum Reason {
     Budget {
         need: Watts,
         basis: Basis,
+        margin: Watts,
         load: Load,
     },
     Maintenance {
@@ -39,7 +40,39 @@ pub enum Reason {
     Earmarked {
         for_task: String,
         watts: Watts,
-        host: Arc<str>,
+        hosts: String,
+    },
+    /// It would run into a lower budget.
+    Cut {
+        need: Watts,
+        basis: Basis,
+        cut: Cut,
+        starts_in: Span,
+        needed: Span,
+    },
+    /// With the reason that holds for one of its tasks, if that is why.
+    GangNeverFits {
+        gang: Arc<Gang>,
+        need: Resources,
+        member: Option<(String, Box<Reason>)>,
+    },
+    /// `free` is the sum over the hosts, with no more watts than the budget leaves.
+    GangHasNoRoom {
+        gang: Arc<Gang>,
+        need: Resources,
+        free: Resources,
+    },
+    GangGathers(Arc<Gang>),
+    /// Its parts of the recent use and of the shares of the projects that wait, and the project that goes first.
+    OverShare {
+        project: Project,
+        used: f64,
+        share: f64,
+        ahead: Project,
+    },
+    Backup {
+        project: Project,
+        ahead: Project,
     },
     NextOffer {
         host: Arc<str>,
@@ -69,14 +102,17 @@ impl Reason {
     pub fn headline(&self) -> &'static str {
         match self {
             Self::NoHosts => "no agent has joined",
-            Self::NoMatchingHost(_) | Self::LargerThanAnyHost(_) => "no host fits",
+            Self::NoMatchingHost(_) | Self::LargerThanAnyHost(_) | Self::GangNeverFits { .. } => "no host fits",
             Self::LargerThanBudget { .. } | Self::Budget { .. } => "power budget",
             Self::NoRoom(Shortage { resource: Resource::Watts, .. }) => "host power limit",
             Self::NoRoom(_) => "hosts are full",
             Self::Maintenance { .. } => "maintenance",
             Self::HostsUnavailable => "hosts are unavailable",
             Self::Earmarked { .. } => "room is kept for a large task",
-            Self::NextOffer { .. } => "next offer",
+            Self::NextOffer { .. } | Self::GangGathers(_) => "next offer",
+            Self::Cut { .. } => "a lower budget to come",
+            Self::GangHasNoRoom { .. } => "no room for a whole gang",
+            Self::OverShare { .. } | Self::Backup { .. } => "fair shares",
             Self::After { .. } => "dependencies",
             Self::Backoff { .. } => "retry",
             Self::Paused(cause) => cause,
@@ -87,9 +123,14 @@ impl Reason {
 fn watts_text(watts: Watts, basis: Basis) -> String {
     match basis {
         Basis::Declared => format!("{watts} (declared)"),
+        Basis::Measured => format!("{watts} (measured)"),
         Basis::Actual => watts.to_string(),
         Basis::Assumed => format!("{watts} (assumed, at 10 W a core)"),
     }
+}
+
+fn members(gang: &Gang) -> String {
+    format!("the {} members of gang {}", gang.size, quoted(&gang.name))
 }
 
 impl Shortage {
@@ -109,11 +150,13 @@ impl fmt::Display for Reason {
             Self::NoMatchingHost(selector) => {
                 let prefix = Some(&selector.host_prefix).filter(|prefix| !prefix.is_empty());
                 let prefix = prefix.map(|prefix| format!("a name that starts with {}", quoted(prefix)));
-                let constraints = selector.constraints.iter().map(|(name, values)| {
+                let demand = |relation: &str, (name, values): (&String, &Arc<[String]>)| {
                     let values: Vec<_> = values.iter().take(10).map(|value| quoted(value)).collect();
-                    format!("{} {}", printable(name), values.join(" or "))
-                });
-                let demands: Vec<_> = prefix.into_iter().chain(constraints).collect();
+                    format!("{} {relation}{}", printable(name), values.join(" or "))
+                };
+                let constraints = selector.constraints.iter().map(|constraint| demand("", constraint));
+                let avoided = selector.avoid.iter().map(|avoided| demand("other than ", avoided));
+                let demands: Vec<_> = prefix.into_iter().chain(constraints).chain(avoided).collect();
                 write!(f, "can never start: no host meets its constraints, which ask for {}", demands.join(" and "))
             }
             Self::LargerThanAnyHost(shortage) => {
@@ -128,15 +171,12 @@ impl fmt::Display for Reason {
                 let (need, host, room) = shortage.texts();
                 write!(f, "no host has room: needs {need}, and the nearest, {host}, has {room} free")
             }
-            Self::Budget { need, basis, load } => {
-                let (need, left, budget) =
-                    (watts_text(*need, *basis), load.headroom(), load.budget.unwrap_or_default());
-                write!(f, "power budget: needs {need}, and {left} of {budget} is left")?;
-                write!(f, " ({} idle, {} our tasks", load.idle, load.ours)?;
-                if load.others > Watts::ZERO {
-                    write!(f, ", {} other frameworks", load.others)?;
+            Self::Budget { need, basis, margin, load } => {
+                write!(f, "power budget: needs {}", watts_text(*need, *basis))?;
+                if *margin > Watts::ZERO {
+                    write!(f, " and a margin of {margin} until it is measured")?;
                 }
-                write!(f, ")")
+                write!(f, ", and {} of {} is left ({})", load.headroom(), load.budget.unwrap_or_default(), load.parts())
             }
             Self::Maintenance { host, starts_in: Span::ZERO, .. } => write!(f, "{} is in maintenance", printable(host)),
             Self::Maintenance { host, starts_in, needed } => write!(
@@ -145,13 +185,54 @@ impl fmt::Display for Reason {
                 printable(host)
             ),
             Self::HostsUnavailable => write!(f, "the hosts that could take it are offline, or have failed launches"),
-            Self::Earmarked { for_task, watts, host } => {
+            Self::Earmarked { for_task, watts, hosts } => {
                 write!(
                     f,
-                    "{watts} and room on {} are kept for {}, which has waited long",
-                    printable(host),
+                    "{watts} and room on {hosts} are kept for {}, which has waited long or is due",
                     quoted(for_task)
                 )
+            }
+            Self::Cut { need, basis, cut, starts_in, needed } => write!(
+                f,
+                "the budget falls to {} in {starts_in}, which leaves {}: it needs {}, and is allowed {needed} (set by `runtime`)",
+                cut.budget,
+                cut.headroom,
+                watts_text(*need, *basis)
+            ),
+            Self::GangNeverFits { gang, member: Some((task, reason)), .. } => {
+                write!(f, "is in gang {} with {}, which {reason}", quoted(&gang.name), quoted(task))
+            }
+            Self::GangNeverFits { gang, need, .. } => {
+                let need = [Resource::Cpu, Resource::Ram, Resource::Gpus, Resource::Watts]
+                    .map(|resource| resource.describe(need));
+                write!(
+                    f,
+                    "can never start: no way was found for the hosts and the budget to take {} at once, with {}",
+                    members(gang),
+                    need.join(", ")
+                )
+            }
+            Self::GangHasNoRoom { gang, need, free } => match need.scarcest_in(free) {
+                Some((resource, _)) => write!(
+                    f,
+                    "{} start together and need {}, and the hosts and the budget leave {}",
+                    members(gang),
+                    resource.describe(need),
+                    resource.describe(free)
+                ),
+                None => write!(f, "{} start together, and what is free is in the wrong places for them", members(gang)),
+            },
+            Self::GangGathers(gang) => write!(f, "{} fit, and wait for the offers of their hosts", members(gang)),
+            Self::OverShare { project, used, share, ahead } => write!(
+                f,
+                "project {} is over its share, with {:.0}% of the recent use for {:.0}% of the shares: {} goes first",
+                quoted(project),
+                100.0 * used,
+                100.0 * share,
+                quoted(ahead)
+            ),
+            Self::Backup { project, ahead } => {
+                write!(f, "project {} is a backup, and gets only what {} cannot use", quoted(project), quoted(ahead))
             }
             Self::NextOffer { host } => write!(f, "fits {}, and waits for the next offer", printable(host)),
             Self::After { task, others: 0 } => write!(f, "waits for {} to finish", quoted(task)),
@@ -176,7 +257,10 @@ impl<'a> Explainer<'a> {
 
     fn best_for(&mut self, selector: &Arc<Selector>) -> &[Site<'a>] {
         let covers = |a: &Site<'_>, b: &Site<'_>| {
-            b.room.fits_in(&a.room) && b.time_left <= a.time_left && a.host.class() == b.host.class()
+            b.room.fits_in(&a.room)
+                && b.time_left <= a.time_left
+                && a.host.class() == b.host.class()
+                && a.margin.is_some() <= b.margin.is_some()
         };
         self.best.entry(Arc::as_ptr(selector).addr()).or_insert_with(|| {
             let mut best = Vec::new();
@@ -205,7 +289,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// Why `entry` does not start now, where each site's room is what is free.
-    pub fn now(&mut self, entry: &Entry, load: Load) -> Reason {
+    pub fn now(&mut self, entry: &Entry, load: Load, limits: Limits<'_>) -> Reason {
         let task = &*entry.task;
         let unshunned: Vec<_>;
         let sites = if entry.shunned.is_empty() {
@@ -215,11 +299,23 @@ impl<'a> Explainer<'a> {
             unshunned = self.sites.iter().copied().filter(usable).collect();
             &unshunned
         };
-        if let Some(site) = sites.iter().find(|site| site.admits(entry, load.headroom()).is_some()) {
+        if let Some(site) = sites.iter().find(|site| limits.admit(entry, site).is_some()) {
             return Reason::NextOffer { host: site.host.name.clone() };
         }
-        if let Some((need, basis)) = cheapest(task, sites.iter().filter(|site| site.suits(entry))) {
-            return Reason::Budget { need, basis, load };
+        let suitable = sites.iter().filter(|site| site.suits(entry) && task.need_on(site.host).fits_in(&site.room));
+        if let Some(site) = suitable.min_by_key(|site| task.need_on(site.host).watts + site.margin_for(entry)) {
+            let ((need, basis), margin) = (task.watts_on(site.host.class()), site.margin_for(entry));
+            return match limits
+                .cuts
+                .iter()
+                .find(|cut| cut.headroom < need + margin)
+                .filter(|_| need + margin <= limits.headroom)
+            {
+                Some(&cut) => {
+                    Reason::Cut { need, basis, cut, starts_in: cut.at - limits.now, needed: entry.time_needed() }
+                }
+                None => Reason::Budget { need, basis, margin, load },
+            };
         }
         match sites.iter().find(|site| task.need_on(site.host).fits_in(&site.room)) {
             Some(site) => Reason::Maintenance {

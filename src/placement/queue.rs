@@ -1,5 +1,6 @@
 //! Waiting tasks in policy order, indexed so that a search skips whole stretches that cannot fit.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Index, Range};
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use super::{Outlook, Policy, RunId, Site, TaskKey};
 use crate::host::{Host, HostId};
 use crate::resources::{Resource, Resources};
 use crate::units::{Span, Time, Watts};
-use crate::workload::{Selector, Task};
+use crate::workload::{Project, Selector, Task};
 
 /// A place in the queue. It holds until the queue is reordered.
 pub type Position = usize;
@@ -30,6 +31,29 @@ pub struct Entry {
     pub unstarted: u32,
     /// What instances have taken or, failing that, what the task declares.
     pub runtime: Option<Span>,
+    /// Its deadline, once it must go ahead of the rest to meet it.
+    pub urgent: Option<Time>,
+    /// Whether its project gets only what others leave idle.
+    pub backup: bool,
+    /// Whether there is more than one instance of what it runs.
+    pub repeats: bool,
+}
+
+/// A lower tier gets only what the higher ones cannot use now. The highest is the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tier {
+    pub backup: bool,
+    priority: Reverse<i32>,
+}
+
+/// A stretch of the queue whose entries take their turns together.
+#[derive(Debug, Clone)]
+pub struct Lane {
+    pub tier: Tier,
+    /// `None` for the urgent entries of all projects.
+    pub project: Option<Project>,
+    pub gangs: bool,
+    pub positions: Range<Position>,
 }
 
 impl Entry {
@@ -41,15 +65,50 @@ impl Entry {
             unstarted: task.instances,
             runtime: task.runtime,
             shunned: Vec::new(),
+            urgent: None,
+            backup: false,
+            repeats: task.instances > 1,
             since,
             task,
         }
+    }
+
+    pub fn tier(&self) -> Tier {
+        Tier { backup: self.backup && self.urgent.is_none(), priority: Reverse(self.task.priority) }
+    }
+
+    /// Lanes are in the order of this.
+    fn lane(&self) -> (Tier, Option<&Project>, Reverse<bool>) {
+        (self.tier(), self.urgent.is_none().then_some(&self.task.project), Reverse(self.task.gang.is_some()))
+    }
+
+    pub fn is_in_gang_with(&self, other: &Self) -> bool {
+        let gangs = self.task.gang.as_ref().zip(other.task.gang.as_ref());
+        self.key.run == other.key.run && gangs.is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
     }
 
     /// How long a host must stay up for an instance. One quick instance does not overrule a longer declared runtime,
     /// and a task with no figure is allowed a day.
     pub fn time_needed(&self) -> Span {
         self.runtime.max(self.task.runtime).into_iter().chain(self.task.timeout).min().unwrap_or(Span::whole(24 * 3600))
+    }
+}
+
+/// Visits each task that another waits for, and that other, once all that wait for the other have been visited.
+/// Both are given by their places in `entries`, which must hold whole runs in file order.
+pub fn each_dependency(entries: &[Entry], mut visit: impl FnMut(usize, usize)) {
+    let needed_by = |at: usize| {
+        entries[at].task.after.iter().map(move |&index| at - entries[at].key.index as usize + index as usize)
+    };
+    let mut dependents = vec![0u32; entries.len()];
+    (0..entries.len()).flat_map(needed_by).for_each(|earlier| dependents[earlier] += 1);
+    let mut settled: Vec<_> = (0..entries.len()).filter(|&at| dependents[at] == 0).collect();
+    while let Some(later) = settled.pop() {
+        for earlier in needed_by(later) {
+            visit(earlier, later);
+            dependents[earlier] -= 1;
+            settled.extend((dependents[earlier] == 0).then_some(earlier));
+        }
     }
 }
 
@@ -74,6 +133,15 @@ impl Bound {
         Self { amounts: [cpu, ram, gpus, disk, ports, watts, time.thousandths() as f32], selectors }
     }
 
+    /// A member of a gang starts only with the rest, so it is made to fit no site by itself.
+    fn of(entry: &Entry, selectors: u32) -> Self {
+        let mut bound = Self::new(entry.task.least_need(), entry.time_needed(), selectors);
+        if entry.task.gang.is_some() {
+            bound.amounts[Resource::Cpu as usize] = f32::INFINITY;
+        }
+        bound
+    }
+
     fn join(self, other: Self) -> Self {
         let least = |lane: usize| {
             if other.amounts[lane] < self.amounts[lane] { other.amounts[lane] } else { self.amounts[lane] }
@@ -87,7 +155,7 @@ impl Bound {
     }
 }
 
-/// Positions run by falling priority, then rising rank, then file order.
+/// Positions run by lane, then rising rank, then file order.
 #[derive(Debug, Default)]
 pub struct Queue {
     /// In file order, run after run.
@@ -97,43 +165,76 @@ pub struct Queue {
     /// From position to entry, and back.
     order: Vec<u32>,
     positions: Vec<u32>,
+    lanes: Vec<Lane>,
+    gang_lanes: Vec<Range<Position>>,
     /// By position, whether or not the entry has instances waiting.
     bounds: Vec<Bound>,
     waits: Vec<bool>,
     /// A binary tree over blocks of positions: node 1 is the root, and node `n` has children `2n` and `2n + 1`.
-    /// It is empty until the queue is ordered.
     tree: Vec<Bound>,
     selectors: Vec<Arc<Selector>>,
 }
 
 impl Queue {
-    /// Takes every task of a run, in file order. No search finds any task until the next `reorder`.
+    /// Takes every task of a run, in file order. No search finds them until the next `reorder`.
     pub fn add_run(&mut self, run: RunId, entries: impl IntoIterator<Item = Entry>) {
         let start = self.entries.len();
         self.entries.extend(entries);
         self.runs.insert(run, start..self.entries.len());
         self.order.extend(start as u32..self.entries.len() as u32);
         self.positions.extend(start as u32..self.entries.len() as u32);
-        self.tree.clear();
     }
 
-    /// Sets each entry's `runtime`. It takes effect at the next `reorder`.
-    pub fn estimate(&mut self, runtime: impl Fn(&Entry) -> Option<Span>) {
-        self.entries.iter_mut().for_each(|entry| entry.runtime = runtime(entry));
+    /// Drops a run of which nothing waits. Its entries go at the next `revise`.
+    pub fn remove_run(&mut self, run: RunId) {
+        self.runs.remove(&run);
+    }
+
+    /// Gives the entries in file order, for any change. `reorder` must follow.
+    pub fn revise(&mut self) -> &mut [Entry] {
+        if self.runs.values().map(Range::len).sum::<usize>() < self.entries.len() {
+            self.entries.retain(|entry| self.runs.contains_key(&entry.key.run));
+            self.entries.shrink_to(2 * self.entries.len());
+            let mut start = 0;
+            for run in self.entries.chunk_by(|a, b| a.key.run == b.key.run) {
+                self.runs.insert(run[0].key.run, start..start + run.len());
+                start += run.len();
+            }
+        }
+        &mut self.entries
     }
 
     /// Sorts and indexes the queue.
     pub fn reorder(&mut self, policy: &dyn Policy, hosts: &[&Host], power: Watts) {
+        self.revise();
         let ranks = policy.rank(&Outlook { entries: &self.entries, hosts, power });
         assert_eq!(ranks.len(), self.entries.len(), "a policy must rank every entry");
+        // Neighbours are mostly of one lane, so there are few stretches to look up.
+        let stretches: Vec<_> = self.entries.chunk_by(|a, b| a.lane() == b.lane()).collect();
+        let mut lanes = BTreeMap::new();
+        stretches.iter().for_each(|same| lanes.entry(same[0].lane()).or_insert((0, 0)).1 += same.len());
+        self.lanes.clear();
+        let mut start = 0;
+        for (&(tier, project, Reverse(gangs)), (number, length)) in &mut lanes {
+            *number = self.lanes.len() as u128;
+            self.lanes.push(Lane { tier, project: project.cloned(), gangs, positions: start..start + *length });
+            start += *length;
+        }
+        self.gang_lanes = self.lanes.iter().filter(|lane| lane.gangs).map(|lane| lane.positions.clone()).collect();
+
         // One integer sorts faster than a tuple. Flipping bits makes a float's order that of its bits.
-        let sort_key = |((entry, rank), number): ((&Entry, f64), u128)| {
-            let rank = if rank.is_sign_negative() { !rank.to_bits() } else { rank.to_bits() | 1 << 63 };
-            u128::from(i32::MAX.abs_diff(entry.task.priority)) << 96 | u128::from(rank) << 32 | number
-        };
-        let mut sorted: Vec<_> = self.entries.iter().zip(ranks).zip(0..).map(sort_key).collect();
+        let mut sorted = Vec::with_capacity(ranks.len());
+        for same in stretches {
+            let lane = lanes[&same[0].lane()].0;
+            for entry in same {
+                let rank = entry.urgent.map_or(ranks[sorted.len()], |deadline| deadline.0 as f64);
+                let rank = if rank.is_sign_negative() { !rank.to_bits() } else { rank.to_bits() | 1 << 63 };
+                sorted.push(lane << 96 | u128::from(rank) << 32 | sorted.len() as u128);
+            }
+        }
         sorted.sort_unstable();
         self.order = sorted.into_iter().map(|key| key as u32).collect();
+        self.positions.truncate(self.order.len());
         for (position, &number) in (0..).zip(&self.order) {
             self.positions[number as usize] = position;
         }
@@ -154,8 +255,7 @@ impl Queue {
                 });
                 latest = (address, number);
             }
-            let (need, time) = (entry.task.least_need(), entry.time_needed());
-            self.bounds[position as usize] = Bound::new(need, time, 1 << (latest.1 % 32));
+            self.bounds[position as usize] = Bound::of(entry, 1 << (latest.1 % 32));
             self.waits[position as usize] = entry.waiting > 0;
         }
         let leaves = self.entries.len().div_ceil(BLOCK).next_power_of_two();
@@ -170,8 +270,9 @@ impl Queue {
         &self.entries
     }
 
+    /// Those that the last `reorder` had.
     pub fn all(&self) -> Range<Position> {
-        0..self.entries.len()
+        0..self.bounds.len()
     }
 
     pub fn position(&self, key: TaskKey) -> Option<Position> {
@@ -184,28 +285,69 @@ impl Queue {
         self.position(key).map(|position| &self[position]).filter(|entry| entry.waiting > 0)
     }
 
-    /// In queue order, once there is one.
+    /// In queue order.
     pub fn iter_waiting(&self) -> impl Iterator<Item = &Entry> {
-        let from = |start| self.first_waiting(start..self.entries.len());
-        std::iter::successors(from(0), move |&position| from(position + 1)).map(|position| &self[position])
+        self.each_waiting(self.all()).map(|position| &self[position])
     }
 
-    /// The stretch that has the priority of the entry at `position`.
-    pub fn priority_of(&self, position: Position) -> Range<Position> {
-        let priority_at = |number: &u32| self.entries[*number as usize].task.priority;
-        let priority = self[position].task.priority;
-        if [self.order.first(), self.order.last()].into_iter().flatten().all(|end| priority_at(end) == priority) {
-            return self.all();
-        }
-        let start = self.order.partition_point(|number| priority_at(number) > priority);
-        start..self.order.partition_point(|number| priority_at(number) >= priority)
+    fn each_waiting(&self, within: Range<Position>) -> impl Iterator<Item = Position> {
+        let from = move |start| self.first_waiting(start..within.end);
+        std::iter::successors(from(within.start), move |&position| from(position + 1))
+    }
+
+    pub fn lanes(&self) -> &[Lane] {
+        &self.lanes
+    }
+
+    /// The first waiting entry of each lane that is a project's.
+    pub fn heads(&self) -> impl Iterator<Item = &Entry> {
+        self.first_of_lanes().filter(|entry| entry.urgent.is_none())
+    }
+
+    /// The first waiting entry of each lane.
+    pub fn first_of_lanes(&self) -> impl Iterator<Item = &Entry> {
+        let from = |start| self.first_waiting(start..self.all().end);
+        let lane_ends =
+            |position| self.lanes[self.lanes.partition_point(|lane| lane.positions.end <= position)].positions.end;
+        std::iter::successors(from(0), move |&position| from(lane_ends(position))).map(|position| &self[position])
+    }
+
+    /// The lanes that have the tier of the entry at `position`.
+    pub fn tier_of(&self, position: Position) -> &[Lane] {
+        let tier = self[position].tier();
+        let rest = &self.lanes[self.lanes.partition_point(|lane| lane.tier < tier)..];
+        &rest[..rest.partition_point(|lane| lane.tier == tier)]
+    }
+
+    /// The waiting members of gangs, from `start` on.
+    pub fn waiting_gangs(&self, start: Position) -> impl Iterator<Item = Position> {
+        let lanes = &self.gang_lanes[self.gang_lanes.partition_point(|lane| lane.end <= start)..];
+        lanes.iter().flat_map(move |lane| self.each_waiting(lane.start.max(start)..lane.end))
+    }
+
+    /// The positions of the tasks of an entry's gang, in file order.
+    pub fn gang_of(&self, position: Position) -> impl Iterator<Item = Position> {
+        let Entry { key, task, .. } = &self[position];
+        task.gang.iter().flat_map(|gang| &gang.tasks).filter_map(|&index| self.position(TaskKey { index, ..*key }))
+    }
+
+    /// The same, if every member may start.
+    pub fn ready_gang(&self, position: Position) -> Option<Vec<Position>> {
+        let is_ready = |member: Position| self[member].waiting == self[member].task.instances;
+        self.gang_of(position).map(|member| is_ready(member).then_some(member)).collect()
+    }
+
+    /// The least that a gang needs in all, if this is its first task.
+    pub fn gang_led_by(&self, position: Position) -> Option<Resources> {
+        let need = |member: Position| self[member].task.least_need().times(self[member].task.instances);
+        (self.gang_of(position).next() == Some(position)).then(|| self.gang_of(position).map(need).sum())
     }
 
     /// Changes an entry's `waiting`, `unstarted`, `shunned` or `since`.
     pub fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
         let entry = &mut self.entries[self.order[position] as usize];
         change(entry);
-        if self.tree.is_empty()
+        if position >= self.waits.len()
             || std::mem::replace(&mut self.waits[position], entry.waiting > 0) == (entry.waiting > 0)
         {
             return;
@@ -235,7 +377,8 @@ impl Queue {
 
     /// Whether an entry that waits in a stretch draws at most `watts` on some class of host.
     pub fn has_any_within(&self, within: Range<Position>, watts: Watts) -> bool {
-        let room = Bound::new(Resources::UNLIMITED.with_watts(watts), Span::UNLIMITED, u32::MAX);
+        let mut room = Bound::ANY_ROOM;
+        room.amounts[Resource::Watts as usize] = watts.thousandths() as f32;
         self.search(within, false, &room, |entry| entry.task.least_need().watts <= watts).is_some()
     }
 
@@ -256,7 +399,8 @@ impl Queue {
         room: &Bound,
         suits: impl Fn(&Entry) -> bool,
     ) -> Option<Position> {
-        if within.is_empty() || self.tree.is_empty() {
+        let within = within.start..within.end.min(self.bounds.len());
+        if within.is_empty() {
             return None;
         }
         let fits = |&position: &Position| {
@@ -303,7 +447,7 @@ impl Queue {
 
     fn summarize(&self, node: usize) -> Bound {
         match node.checked_sub(self.tree.len() / 2) {
-            Some(block) => self.join_entries(block * BLOCK..((block + 1) * BLOCK).min(self.entries.len())),
+            Some(block) => self.join_entries(block * BLOCK..((block + 1) * BLOCK).min(self.bounds.len())),
             None => self.tree[2 * node].join(self.tree[2 * node + 1]),
         }
     }

@@ -2,39 +2,40 @@
 
 use std::ops::Range;
 
-use super::{Earmark, Entry, Limits, Placement, Position, Queue, Site};
+use super::limits::Way;
+use super::{Cut, Entry, Limits, Placement, Position, Queue, Site, gang};
 use crate::resources::Resources;
 use crate::units::{Time, Watts};
 
 pub type SiteIndex = usize;
 
-/// What a policy sees: the sites on offer, and the waiting tasks of one priority.
+/// What a policy sees: the sites on offer, and the waiting tasks whose turn it is.
 pub struct Round<'q, 'a> {
-    queue: &'q mut Queue,
+    pub(super) queue: &'q mut Queue,
     sites: Vec<OpenSite<'a>>,
-    now: Time,
-    headroom: Watts,
-    /// Until the round reaches its priority.
-    earmark: Option<&'a Earmark>,
-    /// From then on, if its task could not start.
-    binding: Option<&'a Earmark>,
-    priority: Range<Position>,
-    placements: Vec<Placement>,
-    /// How many of them belong to higher priorities, or to the earmark.
+    /// As they bind this turn, but for the cuts.
+    pub(super) limits: Limits<'a>,
+    cuts: Vec<Cut>,
+    turn: Range<Position>,
+    /// The number of placements at which this turn is over.
+    turn_ends: usize,
+    pub(super) placements: Vec<Placement>,
+    /// How many of them belong to earlier turns.
     settled: usize,
 }
 
 struct OpenSite<'a> {
     site: Site<'a>,
-    /// Room only shrinks as tasks are placed, so entries outside this stretch need no second look.
-    may_fit: Range<Position>,
+    /// Room only shrinks as tasks are placed, so in this turn no entry before this needs a second look.
+    next: Position,
+    closed: bool,
 }
 
 impl<'q, 'a> Round<'q, 'a> {
     pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], limits: Limits<'a>) -> Self {
-        let sites = sites.iter().map(|&site| OpenSite { site, may_fit: queue.all() }).collect();
-        let Limits { now, headroom, earmark } = limits;
-        Self { queue, sites, now, headroom, earmark, binding: None, priority: 0..0, placements: Vec::new(), settled: 0 }
+        let sites = sites.iter().map(|&site| OpenSite { site, next: 0, closed: false }).collect();
+        let (cuts, limits) = (limits.cuts.to_vec(), limits.unkept());
+        Self { queue, sites, limits, cuts, turn: 0..0, turn_ends: 0, placements: Vec::new(), settled: 0 }
     }
 
     /// In the order that their offers came.
@@ -48,17 +49,27 @@ impl<'q, 'a> Round<'q, 'a> {
     }
 
     pub fn now(&self) -> Time {
-        self.now
+        self.limits.now
     }
 
     pub fn headroom(&self) -> Watts {
-        self.headroom
+        self.limits.headroom
     }
 
-    /// The entries of this priority that have instances waiting, in queue order.
+    /// Whether this turn may start no more. Nothing fits from then on.
+    pub fn is_over(&self) -> bool {
+        self.placements.len() >= self.turn_ends
+    }
+
+    /// The entries of this turn that have instances waiting, in queue order.
     pub fn waiting(&self) -> impl Iterator<Item = Position> {
-        let from = |start| self.queue.first_waiting(start..self.priority.end);
-        std::iter::successors(from(self.priority.start), move |&position| from(position + 1))
+        self.waiting_from(self.turn.start)
+    }
+
+    /// Those of them that are at `start` or behind it.
+    pub fn waiting_from(&self, start: Position) -> impl Iterator<Item = Position> {
+        let from = |start: Position| self.queue.first_waiting(start.max(self.turn.start)..self.turn.end);
+        std::iter::successors(from(start).filter(|_| !self.is_over()), move |&position| from(position + 1))
     }
 
     pub fn entry(&self, position: Position) -> &Entry {
@@ -67,23 +78,26 @@ impl<'q, 'a> Round<'q, 'a> {
 
     /// The entry nearest the front of the queue that fits `site`.
     pub fn first_fit(&mut self, site: SiteIndex) -> Option<Position> {
-        let stretch = self.stretch(site);
-        let found =
-            self.ways(site).filter_map(|(way, headroom)| self.queue.first_fit(stretch.clone(), &way, headroom)).min();
-        let open = &mut self.sites[site];
-        open.may_fit.start = found.unwrap_or(stretch.end).max(open.may_fit.start);
+        let (stretch, whole) = (self.stretch(site), self.sites[site].site);
+        if stretch.is_empty() {
+            return None;
+        }
+        let found = self.ways().filter_map(|way| self.queue.first_fit(stretch.clone(), &way.view(whole), way.headroom));
+        let found = found.min();
+        self.sites[site].next = found.unwrap_or(stretch.end);
         found
     }
 
     /// The entry nearest the back of the queue that fits `site`.
     pub fn last_fit(&self, site: SiteIndex) -> Option<Position> {
-        self.ways(site).filter_map(|(way, headroom)| self.queue.last_fit(self.stretch(site), &way, headroom)).max()
+        let whole = self.sites[site].site;
+        self.ways().filter_map(|way| self.queue.last_fit(self.stretch(site), &way.view(whole), way.headroom)).max()
     }
 
     /// What an instance of the entry would take on `site`, if it may start there.
     pub fn fit(&self, position: Position, site: SiteIndex) -> Option<Resources> {
-        let allowed = self.stretch(site).contains(&position) && self.queue[position].waiting > 0;
-        self.ways(site).filter(|_| allowed).find_map(|(way, headroom)| way.admits(&self.queue[position], headroom))
+        let entry = self.stretch(site).contains(&position).then(|| &self.queue[position])?;
+        self.limits().admit(entry, self.site(site)).filter(|_| entry.waiting > 0)
     }
 
     /// Starts one instance of an entry on a site, and says whether that was allowed.
@@ -100,85 +114,99 @@ impl<'q, 'a> Round<'q, 'a> {
         placed == group.len()
     }
 
-    /// What has been placed at this priority.
+    /// What has been placed in this turn.
     pub fn placed(&self) -> &[Placement] {
         &self.placements[self.settled..]
     }
 
-    /// Undoes the latest of this priority's placements.
+    /// Undoes the latest of this turn's placements.
     pub fn take_back(&mut self, count: usize) {
         for placement in self.placements.split_off(self.placements.len() - count.min(self.placed().len())) {
             self.queue.update(placement.position, |entry| entry.waiting += 1);
             self.sites[placement.site].site.room += placement.need;
-            self.headroom += placement.need.watts;
+            self.budgets_for(placement.position).for_each(|left| *left += placement.need.watts + placement.margin);
         }
-        for open in &mut self.sites {
-            open.may_fit.start = open.may_fit.start.min(self.priority.start);
-        }
+        self.sites.iter_mut().for_each(|open| open.next = self.turn.start);
     }
 
-    /// Keeps any further task off `site` in this round, at every priority.
+    /// Keeps any further task off `site` in this round, in every turn.
     pub fn close(&mut self, site: SiteIndex) {
-        self.sites[site].may_fit = 0..0;
+        self.sites[site].closed = true;
     }
 
-    /// The ways in which a task may use a site and the budget.
-    fn ways(&self, site: SiteIndex) -> impl Iterator<Item = (Site<'a>, Watts)> + use<'a> {
-        let (site, limits) = (self.sites[site].site, Limits { now: self.now, headroom: self.headroom, earmark: None });
-        let ways =
-            self.binding.map_or([Some((site, self.headroom)), None], |earmark| earmark.leaves(site, limits).map(Some));
-        ways.into_iter().flatten()
+    fn limits(&self) -> Limits<'_> {
+        Limits { cuts: &self.cuts, ..self.limits }
+    }
+
+    fn ways(&self) -> impl Iterator<Item = Way<'_>> {
+        self.limits().ways()
     }
 
     fn stretch(&self, site: SiteIndex) -> Range<Position> {
-        let may_fit = &self.sites[site].may_fit;
-        may_fit.start.max(self.priority.start)..may_fit.end.min(self.priority.end)
+        let OpenSite { next, closed, .. } = self.sites[site];
+        if closed || self.is_over() { 0..0 } else { next..self.turn.end }
+    }
+
+    /// The headroom now, and at each cut that an instance would run into.
+    fn budgets_for(&mut self, position: Position) -> impl Iterator<Item = &mut Watts> {
+        let ends = self.limits.now + self.queue[position].time_needed();
+        let crossed = self.cuts.iter_mut().take_while(move |cut| cut.at <= ends);
+        crossed.map(|cut| &mut cut.headroom).chain([&mut self.limits.headroom])
     }
 
     fn take(&mut self, position: Position, site: SiteIndex, need: Resources) {
+        let margin = self.site(site).margin_for(&self.queue[position]);
         self.queue.update(position, |entry| entry.waiting -= 1);
         self.sites[site].site.room -= need;
-        self.headroom -= need.watts;
-        self.placements.push(Placement { task: self.queue[position].key, position, site, need });
+        self.budgets_for(position).for_each(|left| *left -= need.watts + margin);
+        self.placements.push(Placement { task: self.queue[position].key, position, site, need, margin });
     }
 
-    /// Moves on to the highest remaining priority at which a task fits, if there is one.
-    pub(super) fn open_next_priority(&mut self) -> bool {
-        let rest = self.priority.end..self.queue.all().end;
-        let mut next = None;
-        self.priority = rest.clone();
+    /// Opens a turn in which up to `allowance` instances of a stretch may start.
+    pub(super) fn open_turn(&mut self, stretch: Range<Position>, allowance: usize) {
+        for placement in &self.placements[self.settled..] {
+            self.sites[placement.site].site.busy = true;
+        }
+        self.sites.iter_mut().for_each(|open| open.next = stretch.start);
+        (self.turn, self.settled) = (stretch, self.placements.len());
+        self.turn_ends = self.settled.saturating_add(allowance);
+    }
+
+    /// The entry nearest the front of a stretch that fits any site. It ends the turn.
+    pub(super) fn first_fit_anywhere(
+        &mut self,
+        stretch: Range<Position>,
+        is_good_enough: impl Fn(Position) -> bool,
+    ) -> Option<Position> {
+        self.open_turn(stretch, usize::MAX);
+        let mut first = None;
         for site in self.sites() {
-            if let Some(position) = self.first_fit(site) {
-                let priority = self.queue.priority_of(position);
-                // Only a higher priority is still of interest.
-                self.priority.end = priority.start;
-                next = Some(priority);
+            first = self.first_fit(site).or(first);
+            self.turn.end = first.unwrap_or(self.turn.end);
+            if first.is_some_and(&is_good_enough) {
+                break;
             }
         }
-        let Some(next) = next else { return false };
-        let starved = self.earmark.and_then(|earmark| Some((earmark, self.queue.position(earmark.task)?)));
-        if let Some((earmark, position)) = starved.filter(|&(_, position)| position < next.end) {
-            self.earmark = None;
-            self.honour(earmark, position);
+        first
+    }
+
+    /// What is on offer in all.
+    pub(super) fn room(&self) -> Resources {
+        let room: Resources = self.sites.iter().filter(|open| !open.closed).map(|open| open.site.room).sum();
+        room.with_watts(room.watts.min(self.headroom()))
+    }
+
+    /// Starts the whole gang of the entry at `position`, and says whether it could.
+    pub(super) fn place_gang(&mut self, position: Position) -> bool {
+        let Some(members) = self.queue.ready_gang(position) else { return false };
+        let open: Vec<_> = self.sites().filter(|&site| !self.sites[site].closed).collect();
+        let sites: Vec<_> = open.iter().map(|&site| self.sites[site].site).collect();
+        let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
+        let Some(arrangement) = gang::arrange(&entries, &sites, self.limits()) else { return false };
+        for (member, site) in arrangement.seats {
+            let need = self.queue[members[member]].task.need_on(sites[site].host);
+            self.take(members[member], open[site], need);
         }
-        (self.priority, self.settled) = (next, self.placements.len());
         true
-    }
-
-    /// Starts the earmarked task if it can start, and otherwise sets aside what it will need.
-    fn honour(&mut self, earmark: &'a Earmark, position: Position) {
-        let entry = &self.queue[position];
-        if entry.waiting == 0 {
-            return;
-        }
-        let fit = self.sites().find_map(|site| Some((site, self.sites[site].site.admits(entry, self.headroom)?)));
-        if let Some((site, need)) = fit {
-            return self.take(position, site, need);
-        }
-        self.binding = Some(earmark);
-    }
-
-    pub(super) fn into_placements(self) -> Vec<Placement> {
-        self.placements
     }
 }

@@ -12,7 +12,7 @@ pub use open::{Durability, FORMAT_VERSION};
 
 use self::rows::Json;
 use crate::cluster::Identity;
-use crate::engine::{Attempt, AttemptId, Instance, Record, Run, Runtime, Saved, Standing};
+use crate::engine::{Attempt, AttemptId, Instance, RecentUse, Record, Run, Runtime, Saved, Standing};
 use crate::input::Source;
 use crate::placement::RunId;
 use crate::power::Level;
@@ -175,7 +175,11 @@ impl Store {
     /// All that an engine needs to go on with a run.
     pub fn load(&self, id: RunId, workload: &Workload) -> Result<Saved> {
         let snapshot = self.db.unchecked_transaction()?;
-        let mut run = Run::new(id, workload);
+        let mut run = Run::new(
+            id,
+            workload,
+            snapshot.query_row("SELECT started FROM runs WHERE id = ?", [id], |row| row.get(0))?,
+        );
         let mut all_belong = true;
         self.each_instance(id, |task, index, instance| all_belong &= run.restore_instance(task, index, instance))?;
         self.each("SELECT task, closure FROM closures WHERE run = ?", [id], |row| {
@@ -193,6 +197,9 @@ impl Store {
             attempts,
             hosts,
             runtimes: self.runtimes()?,
+            uses: self.all("SELECT * FROM uses", [], |row| {
+                Ok(RecentUse { project: row.get(0)?, used: row.get::<_, Json<_>>(1)?.0, at: row.get(2)? })
+            })?,
             last_attempt: last_attempt.unwrap_or(0) as AttemptId,
         })
     }
@@ -215,6 +222,11 @@ impl Store {
         let select = "SELECT * FROM attempts WHERE id BETWEEN (SELECT min(id) FROM attempts WHERE run = ?1)
                       AND (SELECT max(id) FROM attempts WHERE run = ?1) AND +run = ?1 ORDER BY id";
         self.each(select, [run], |row| Ok(rows::attempt(row).map(&mut visit)?))
+    }
+
+    pub fn finished_instances(&self, run: RunId, task: u32, among_first: u32) -> Result<u32> {
+        let count = "SELECT count(*) FROM instances WHERE run = ? AND task = ? AND instance < ? AND standing = ?";
+        Ok(self.db.query_row(count, params![run, task, among_first, Json(Standing::Finished)], |row| row.get(0))?)
     }
 
     /// A task's attempts, in the order of their launch.

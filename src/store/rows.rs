@@ -5,7 +5,7 @@ use rusqlite::{Connection, Result, Row, ToSql, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::engine::{Attempt, Instance, Record, Runtime};
+use crate::engine::{Attempt, Instance, RecentUse, Record, Runtime};
 use crate::placement::TaskKey;
 use crate::resources::Resources;
 use crate::units::{Cores, Mib, Span, Time, Watts};
@@ -89,6 +89,9 @@ pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
         Record::Host(id, None) => execute("DELETE FROM hosts WHERE id = ?", params![id]),
         Record::Level(run, level) => {
             execute("INSERT OR REPLACE INTO levels VALUES (?, ?, ?)", params![run, level.at, Json(level)])
+        }
+        Record::Use(RecentUse { project, used, at }) => {
+            execute("INSERT OR REPLACE INTO uses VALUES (?, ?, ?)", params![project, Json(used), at])
         }
         Record::Runtime(Runtime { fingerprint, class, mean, count }) => execute(
             "INSERT OR REPLACE INTO runtimes VALUES (?, ?, ?, ?)",

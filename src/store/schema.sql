@@ -90,3 +90,10 @@ CREATE TABLE runtimes (
     count INTEGER NOT NULL,
     PRIMARY KEY (fingerprint, class)
 ) STRICT, WITHOUT ROWID;
+
+-- What each project has used lately: cores, MiB, GPUs and watts, as decayed means.
+CREATE TABLE uses (
+    project TEXT PRIMARY KEY,
+    used TEXT NOT NULL,
+    at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;

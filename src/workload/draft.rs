@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{
-    Actual, Basis, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TEXT_BYTES, Program, Selector, Task, Volume, assumed_watts,
-    schema,
+    Actual, Basis, DEFAULT_PROJECT, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TEXT_BYTES, Program, Role, Task, Volume,
+    assumed_watts, projects, schema,
 };
 use crate::input::{Fault, Node};
 use crate::resources::Resources;
@@ -20,6 +20,7 @@ pub(super) struct Draft<'a> {
     pub task: Task,
     /// The names in `after`, with where each stands.
     pub after: Arc<[(String, Node<'a>)]>,
+    pub gang: Option<Arc<str>>,
 }
 
 impl<'a> Draft<'a> {
@@ -41,6 +42,7 @@ impl<'a> Draft<'a> {
             need: Resources::default(),
             basis: Basis::Assumed,
             class_watts: Arc::default(),
+            measured: Arc::default(),
             selector: Arc::default(),
             program,
             runtime: None,
@@ -48,10 +50,14 @@ impl<'a> Draft<'a> {
             retries: 0,
             at_most_once: false,
             priority: 0,
+            deadline: None,
+            project: DEFAULT_PROJECT.into(),
+            gang: None,
+            role: Role::default(),
             after: Vec::new(),
             actual: Actual::default(),
         };
-        Self { task, after: Arc::default() }
+        Self { task, after: Arc::default(), gang: None }
     }
 
     /// This draft with the keys of `object` laid over it.
@@ -84,7 +90,12 @@ impl<'a> Draft<'a> {
             "watts" => (task.need.watts, task.basis) = (value.quantity()?, Basis::Declared),
             "class_to_watts" => task.class_watts = Arc::new(class_watts(value)?),
             "host" => Arc::make_mut(&mut task.selector).host_prefix = limited(value, 255)?.trim().to_owned(),
-            "constraints" => constrain(Arc::make_mut(&mut task.selector), value)?,
+            "constraints" => add_attributes(&mut Arc::make_mut(&mut task.selector).constraints, value)?,
+            "avoid" => add_attributes(&mut Arc::make_mut(&mut task.selector).avoid, value)?,
+            "deadline" => task.deadline = Some(value.quantity()?),
+            "project" => task.project = projects::name(value)?,
+            "gang" => self.gang = unless_blank(limited(value, MAX_NAME_BYTES)?.trim().to_owned()),
+            "gang_role" => task.role = role(value)?,
             "runtime" => task.runtime = Some(value.quantity()?),
             "timeout" => task.timeout = Some(value.positive()?),
             "retries" => task.retries = value.count(0, 1_000_000)?,
@@ -121,6 +132,9 @@ impl<'a> Draft<'a> {
         }
         if program.image.is_none() && program.network.as_deref().is_some_and(|network| network != "host") {
             return Err("`network` needs an `image`");
+        }
+        if task.role == Role::Server && self.gang.is_none() {
+            return Err("`gang_role` needs a `gang`");
         }
         if task.name.is_empty() {
             task.name = default_name(position);
@@ -176,12 +190,18 @@ fn class_watts(value: Node<'_>) -> Result<BTreeMap<String, Watts>, Fault> {
     Ok(classes)
 }
 
-fn constrain(selector: &mut Selector, value: Node<'_>) -> Result<(), Fault> {
-    selector.constraints.extend(value.map(|allowed| match allowed.one_or_many(Node::text)? {
-        values if values.is_empty() => Err(allowed.fault("an empty list matches no host")),
+fn role(value: Node<'_>) -> Result<Role, Fault> {
+    let text = value.text()?;
+    let role = [Role::Server, Role::Worker].into_iter().find(|role| role.name().eq_ignore_ascii_case(text.trim()));
+    role.ok_or_else(|| value.refuse("is neither \"ps\" nor \"worker\""))
+}
+
+fn add_attributes(attributes: &mut BTreeMap<String, Arc<[String]>>, value: Node<'_>) -> Result<(), Fault> {
+    attributes.extend(value.map(|listed| match listed.one_or_many(Node::text)? {
+        values if values.is_empty() => Err(listed.fault("an empty list matches no host")),
         values => Ok(values.into()),
     })?);
-    if selector.constraints.len() > MAX_CONSTRAINTS {
+    if attributes.len() > MAX_CONSTRAINTS {
         return Err(value.fault(format!("has more than the limit of {MAX_CONSTRAINTS} attributes")));
     }
     Ok(())

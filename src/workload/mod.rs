@@ -3,6 +3,8 @@
 mod dependencies;
 mod draft;
 mod fingerprint;
+mod gangs;
+mod projects;
 mod read;
 mod schema;
 
@@ -13,6 +15,8 @@ use serde::{Deserialize, Serialize};
 
 pub use draft::default_name;
 pub use fingerprint::Fingerprint;
+pub use gangs::{Gang, MAX_GANG_SIZE, Role};
+pub use projects::{DEFAULT_PROJECT, Project, Share};
 pub use schema::schema;
 
 use crate::host::Host;
@@ -33,9 +37,11 @@ pub fn assumed_watts(cpu: Cores) -> Watts {
 }
 
 /// A checked set of tasks, in file order.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Workload {
     pub tasks: Vec<Arc<Task>>,
+    /// Of the projects that the file lists.
+    pub shares: BTreeMap<Project, Share>,
 }
 
 impl Workload {
@@ -61,6 +67,8 @@ pub struct Task {
     pub need: Resources,
     pub basis: Basis,
     pub class_watts: Arc<BTreeMap<String, Watts>>,
+    /// The classes whose watts have been measured, with "" for hosts that have none. A file gives no such thing.
+    pub measured: Arc<[Arc<str>]>,
     pub selector: Arc<Selector>,
     pub program: Program,
     pub runtime: Option<Span>,
@@ -68,6 +76,11 @@ pub struct Task {
     pub retries: u32,
     pub at_most_once: bool,
     pub priority: i32,
+    /// From the start of its run.
+    pub deadline: Option<Span>,
+    pub project: Project,
+    pub gang: Option<Arc<Gang>>,
+    pub role: Role,
     /// Positions in the workload of the tasks that must finish first.
     pub after: Vec<u32>,
     /// Only a simulated cluster reads this. The engine must find it out.
@@ -87,16 +100,19 @@ pub struct Actual {
 pub enum Basis {
     Declared,
     Assumed,
+    Measured,
     /// In a simulation, the truth.
     Actual,
 }
 
 impl Task {
     pub fn watts_on(&self, class: Option<&str>) -> (Watts, Basis) {
-        match class.and_then(|class| self.class_watts.get(class)) {
+        let (watts, basis) = match class.and_then(|class| self.class_watts.get(class)) {
             Some(&watts) => (watts, Basis::Declared),
             None => (self.need.watts, self.basis),
-        }
+        };
+        let is_measured = self.measured.iter().any(|measured| **measured == *class.unwrap_or_default());
+        (watts, if is_measured { Basis::Measured } else { basis })
     }
 
     pub fn need_on(&self, host: &Host) -> Resources {
@@ -115,17 +131,21 @@ pub struct Selector {
     pub host_prefix: String,
     /// Attribute, or `hostname`, to the values of which the host must have one.
     pub constraints: BTreeMap<String, Arc<[String]>>,
+    /// The same, of which it must have none.
+    pub avoid: BTreeMap<String, Arc<[String]>>,
 }
 
 impl Selector {
     pub fn admits_all(&self) -> bool {
-        self.host_prefix.is_empty() && self.constraints.is_empty()
+        self.host_prefix.is_empty() && self.constraints.is_empty() && self.avoid.is_empty()
     }
 
     pub fn admits(&self, host: &Host) -> bool {
+        let has_any = |(name, values): (&String, &Arc<[String]>)| values.iter().any(|value| host.has(name, value));
         // Comparing with an empty string is slow on some processors, and this runs for every task and host.
         (self.host_prefix.is_empty() || host.name.starts_with(&self.host_prefix))
-            && self.constraints.iter().all(|(name, allowed)| allowed.iter().any(|value| host.has(name, value)))
+            && self.constraints.iter().all(has_any)
+            && !self.avoid.iter().any(has_any)
     }
 }
 

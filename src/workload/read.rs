@@ -1,10 +1,12 @@
 //! From a file's text to a checked workload.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::draft::{Draft, default_name};
-use super::{MAX_DEPENDENCIES, MAX_INSTANCES, MAX_TASKS, Selector, Task, Workload, dependencies};
+use super::{
+    MAX_DEPENDENCIES, MAX_INSTANCES, MAX_TASKS, Project, Selector, Share, Task, Workload, dependencies, gangs, projects,
+};
 use crate::input::{Document, Fault, InputError, Node, Source};
 use crate::text::{quoted, suggestion};
 
@@ -12,30 +14,42 @@ type Objection<'a> = &'a dyn Fn(&Task) -> Option<String>;
 
 pub(super) fn workload(source: &Source, objection: Objection<'_>) -> Result<Workload, InputError> {
     Document::new(source).read(|top| {
-        let (defaults, list) = sections(top)?;
+        let Sections { defaults, shares, list } = sections(top)?;
         let nodes = list.items(MAX_TASKS).map_err(|fault| fault.within("the tasks"))?;
         if nodes.is_empty() {
             return Err(list.fault("the list of tasks is empty"));
         }
         let mut drafts = drafts(&defaults, &nodes, objection)?;
         resolve_names(&mut drafts, &nodes)?;
+        let fault_at =
+            |(position, cause): (usize, String)| blame(nodes[position], position, nodes[position].fault(cause));
+        gangs::form(&mut drafts).map_err(fault_at)?;
         let tasks: Vec<_> = drafts.into_iter().map(|draft| Arc::new(draft.task)).collect();
+        projects::check(&tasks, &shares).map_err(fault_at)?;
         match dependencies::find_cycle(&tasks) {
-            Some(cycle) => Err(blame(nodes[cycle[0]], cycle[0], nodes[cycle[0]].fault(describe_cycle(&tasks, &cycle)))),
-            None => Ok(Workload { tasks }),
+            Some(cycle) => Err(fault_at((cycle[0], describe_cycle(&tasks, &cycle)))),
+            None => Ok(Workload { tasks, shares }),
         }
     })
 }
 
-fn sections(top: Node<'_>) -> Result<(Draft<'_>, Node<'_>), Fault> {
+struct Sections<'a> {
+    defaults: Draft<'a>,
+    shares: BTreeMap<Project, Share>,
+    list: Node<'a>,
+}
+
+fn sections(top: Node<'_>) -> Result<Sections<'_>, Fault> {
     const SHAPE: &str = "expected a list of tasks in [ ], or an object with such a list under `tasks`";
-    let mut defaults = Draft::blank();
+    let (mut defaults, mut shares) = (Draft::blank(), BTreeMap::new());
     if top.is_array() {
-        return Ok((defaults, top));
+        return Ok(Sections { defaults, shares, list: top });
     }
     let list = top.peek("tasks").ok_or_else(|| top.fault(SHAPE))?;
-    top.fields(&["tasks", "defaults"], |key, value| {
-        if key == "defaults" {
+    top.fields(&["tasks", "defaults", "projects"], |key, value| {
+        if key == "projects" {
+            shares = projects::shares(value).map_err(|fault| fault.within("`projects`"))?;
+        } else if key == "defaults" {
             defaults = defaults.overlaid(value).map_err(|fault| fault.within("`defaults`"))?;
             if !defaults.task.name.is_empty() {
                 return Err(value.fault("`defaults` cannot give a `name`, because names are unique"));
@@ -43,7 +57,7 @@ fn sections(top: Node<'_>) -> Result<(Draft<'_>, Node<'_>), Fault> {
         }
         Ok(())
     })?;
-    Ok((defaults, list))
+    Ok(Sections { defaults, shares, list })
 }
 
 fn drafts<'a>(defaults: &Draft<'a>, nodes: &[Node<'a>], objection: Objection<'_>) -> Result<Vec<Draft<'a>>, Fault> {
@@ -116,5 +130,7 @@ fn describe_cycle(tasks: &[Arc<Task>], cycle: &[usize]) -> String {
     if cycle.len() > SHOWN {
         names.push(format!("{} more", cycle.len() - SHOWN));
     }
-    format!("`after` goes round in a circle: {} after {}", names.join(" after "), names[0])
+    let through_gang = cycle.iter().any(|&position| tasks[position].gang.is_some());
+    let note = if through_gang { " (a gang waits for all that any of its tasks does)" } else { "" };
+    format!("`after` goes round in a circle: {} after {}{note}", names.join(" after "), names[0])
 }

@@ -20,7 +20,7 @@ enum Shape {
 
 use Shape::*;
 
-const KEYS: [(&str, Shape, &str); 27] = [
+const KEYS: [(&str, Shape, &str); 32] = [
     ("name", Text, "Unique in the file. task-N if absent."),
     ("cpu", PositiveAmount, "Cores of each instance. Required, here or in defaults."),
     ("ram", PositiveAmount, "MiB of each instance, or a string such as \"4GiB\". Required, here or in defaults."),
@@ -41,12 +41,17 @@ const KEYS: [(&str, Shape, &str); 27] = [
     ("force_pull", Flag, "Pull the image even if the host has it."),
     ("kill_grace", Amount, "Seconds between SIGTERM and SIGKILL. Default 3."),
     ("constraints", MapOf(&Texts), "Host attribute, or hostname, to the value or values that it must have."),
+    ("avoid", MapOf(&Texts), "Host attribute, or hostname, to the value or values that it must not have."),
     ("runtime", Amount, "Expected seconds, or a string such as \"10m\"."),
     ("timeout", PositiveAmount, "Seconds after which an attempt is stopped and has failed."),
     ("retries", Whole { least: 0, most: 1_000_000 }, "Further attempts after the task's own failure. Default 0."),
     ("at_most_once", Flag, "Never replace an attempt whose fate is unknown."),
     ("priority", Whole { least: i32::MIN as i64, most: i32::MAX as i64 }, "Higher goes first. Default 0."),
     ("after", Texts, "Names of tasks that must all have finished first."),
+    ("deadline", Amount, "Seconds from the run's start by which it should have finished."),
+    ("project", Text, "The project whose share it uses."),
+    ("gang", Text, "Tasks of one gang start together or not at all."),
+    ("gang_role", Text, "ps or worker. Default worker."),
     ("actual", Truth, "Only for simulation: the true runtime and watts."),
 ];
 
@@ -86,7 +91,12 @@ pub fn schema() -> Value {
             "additionalProperties": false,
         })
     };
-    let mut sections = object(json!({"tasks": {"$ref": "#/$defs/tasks"}, "defaults": {"$ref": "#/$defs/task"}}));
+    let project = object(json!({"share": Amount.schema()}));
+    let mut sections = object(json!({
+        "tasks": {"$ref": "#/$defs/tasks"},
+        "defaults": {"$ref": "#/$defs/task"},
+        "projects": {"type": ["object", "null"], "additionalProperties": project},
+    }));
     sections["required"] = json!(["tasks"]);
     json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",

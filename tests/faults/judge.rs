@@ -92,12 +92,22 @@ impl Judge {
             let since = self.out_of_reach.get(earlier.min(&id));
             let past_grace = since.is_some_and(|&since| now - since >= scenario.settings.unreachable_grace);
             ensure!(ending.is_some() || past_grace, "{instance:?} has two live attempts, {earlier} and {id}");
-            let excused = past_grace || self.unreported.contains(earlier);
+            // A gang runs again whole, unless all of it had finished. `judge_gangs` sees to that.
+            let excused = past_grace || self.unreported.contains(earlier) || task.gang.is_some();
             ensure!(*ending != Some(Ending::Finished) || excused, "{instance:?} started again after it had finished");
             let failed_by_itself =
                 *ending == Some(Ending::Failed) || *ending == Some(Ending::Killed) && task.timeout.is_some();
-            ensure!(!task.at_most_once || failed_by_itself, "{instance:?} is at_most_once and started again");
+            let fate_is_known = task.gang.is_some() && ending.is_some_and(|ending| ending != Ending::Lost);
+            ensure!(
+                !task.at_most_once || failed_by_itself || fate_is_known,
+                "{instance:?} is at_most_once and started again"
+            );
         }
+        ensure!(
+            self.outcomes.get(&instance) != Some(&Standing::Finished)
+                || self.ran[&instance].keys().any(|other| self.out_of_reach.contains_key(other.min(&id))),
+            "{instance:?} started again after it was stored as finished"
+        );
         for &needed in &task.after {
             let instances = 0..scenario.workload.tasks[needed as usize].instances;
             ensure!(
@@ -122,10 +132,37 @@ impl Judge {
         self.ran.get(&instance).is_some_and(|ran| ran.values().any(|ending| *ending == Some(Ending::Finished)))
     }
 
+    /// The stored attempts of a gang's members come in whole rounds, and it has finished whole or not at all.
+    fn judge_gangs(&self, store: &Store, scenario: &Scenario) -> Verdict {
+        for gang in scenario.workload.tasks.iter().filter_map(|task| task.gang.as_ref()) {
+            let mut rounds: BTreeMap<u32, Vec<Attempt>> = BTreeMap::new();
+            for attempt in gang.tasks.iter().flat_map(|&task| store.attempts_of(1, task).unwrap()) {
+                rounds.entry(attempt.number).or_default().push(attempt);
+            }
+            for round in rounds.values() {
+                let is_whole = round.len() == gang.size as usize
+                    && round.iter().all(|member| member.launched == round[0].launched);
+                ensure!(is_whole, "gang {} was launched in part", gang.name);
+            }
+            let outcomes = self.outcomes.iter().filter(|((task, _), _)| gang.tasks.contains(task));
+            let finished = outcomes.filter(|(_, outcome)| **outcome == Standing::Finished).count();
+            let ran_well =
+                rounds.values().last().is_some_and(|last| last.iter().all(|member| member.state == State::Finished));
+            ensure!(
+                finished == 0 || finished == gang.size as usize && ran_well,
+                "gang {} has finished in part",
+                gang.name
+            );
+        }
+        Ok(())
+    }
+
     pub fn on_commit(&mut self, store: &Store) -> Verdict {
         let mut stored = BTreeMap::new();
         store.each_instance(1, |task, index, instance| _ = stored.insert((task, index), instance.standing)).unwrap();
-        stored.retain(|_, standing| !matches!(standing, Standing::Waiting { .. } | Standing::Running(_)));
+        stored.retain(|_, standing| {
+            !matches!(standing, Standing::Waiting { .. } | Standing::Running(_) | Standing::Parked(..))
+        });
         for (instance, outcome) in &self.outcomes {
             ensure!(stored.get(instance) == Some(outcome), "the outcome of {instance:?} is no longer {outcome:?}");
         }
@@ -138,12 +175,22 @@ impl Judge {
 
     /// `counts` are those of an engine that has only the store to go by.
     pub fn at_end(&self, store: &Store, scenario: &Scenario, counts: Counts) -> Verdict {
+        self.judge_gangs(store, scenario)?;
         let outcomes = u64::from(counts.finished + counts.failed + counts.not_run);
         ensure!(outcomes == scenario.workload.instances(), "not every instance has one outcome: {counts:?}");
         for (&(task, index), _) in self.outcomes.iter().filter(|(_, outcome)| matches!(outcome, Standing::Failed(_))) {
-            let attempts = store.attempts_of(1, task).unwrap();
-            let count = |state| attempts.iter().filter(|a| a.instance == index && a.state == state).count() as u32;
+            let peers =
+                scenario.workload.tasks[task as usize].gang.as_ref().map_or(vec![task], |gang| gang.tasks.clone());
+            let attempts: Vec<_> = peers.into_iter().flat_map(|task| store.attempts_of(1, task).unwrap()).collect();
             let task = &scenario.workload.tasks[task as usize];
+            let own = attempts.iter().filter(|attempt| attempt.instance == index || task.gang.is_some());
+            let count = |state| {
+                own.clone()
+                    .filter(|attempt| attempt.state == state)
+                    .map(|attempt| attempt.number)
+                    .collect::<BTreeSet<_>>()
+                    .len() as u32
+            };
             let deserved = count(State::Failed) > task.retries || count(State::LaunchFailed) >= 3 || task.at_most_once;
             ensure!(deserved, "instance {index} of {} has failed with tries left", task.name);
         }

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use wattpack::cluster::model::Master;
 use wattpack::engine::{Attempt, Call, Ending, Engine, Event, Report};
+use wattpack::placement::policies::Tuning;
 use wattpack::scheduler::Scheduler;
 use wattpack::store::{NewRun, Store};
 use wattpack::units::{Span, Time};
@@ -319,7 +320,7 @@ impl World {
 fn restore(store: &Store, scenario: &Scenario, now: Time) -> Engine {
     Engine::new(
         scenario.settings.clone(),
-        scenario.policy.build(None, scenario.goal),
+        scenario.policy.build(Tuning { goal: scenario.goal, ..Tuning::default() }),
         store.load(1, &scenario.workload).unwrap(),
         now,
     )

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test program uses some of them")]
 
 pub mod program;
+pub mod scene;
 
 use serde_json::{Value, json};
 use wattpack::host::{Host, parse_cluster};

@@ -1,13 +1,14 @@
 //! What this machine has, and which of it is in use.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
+use crate::engine::Access;
 use crate::host::Host;
 use crate::resources::Resources;
 use crate::units::{Cores, Mib};
@@ -18,7 +19,12 @@ const PORTS: RangeInclusive<u32> = 31_000..=32_000;
 pub(super) struct Machine {
     pub host: Host,
     in_use: Resources,
+    /// Neither leased nor, when last tried, in use by another program.
     free_ports: BTreeSet<u32>,
+    leased_ports: BTreeSet<u32>,
+    /// Where offers start to list ports. It is drawn by lot, so that two wattpacks seldom reach for the same.
+    first_port: u32,
+    pub access: Arc<Access>,
     free_gpus: BTreeSet<String>,
 }
 
@@ -46,30 +52,58 @@ impl Machine {
             ..Resources::default()
         };
         let host = Host::new(&System::host_name().unwrap_or_else(|_| "localhost".into()), total);
-        Self { host, in_use: Resources::default(), free_ports, free_gpus }
+        let (leased_ports, first_port, access) = (BTreeSet::new(), fastrand::u32(PORTS), Arc::default());
+        let mut machine =
+            Self { host, in_use: Resources::default(), free_ports, leased_ports, first_port, access, free_gpus };
+        machine.list_ports();
+        machine
+    }
+
+    fn list_ports(&mut self) {
+        let ports = self.free_ports.range(self.first_port..).chain(self.free_ports.range(..self.first_port));
+        let ports = ports.map(|&port| port..=port).collect();
+        self.access = Arc::new(Access { address: Ipv4Addr::LOCALHOST.to_string(), ports, ..Access::default() });
+    }
+
+    /// Finds out which ports other programs are using.
+    pub fn try_ports(&mut self) {
+        self.free_ports = PORTS.filter(|port| !self.leased_ports.contains(port) && is_unused(port)).collect();
+        self.list_ports();
     }
 
     pub fn free(&self) -> Resources {
-        self.host.total - self.in_use
+        Resources { ports: self.free_ports.len() as u32, ..self.host.total - self.in_use }
     }
 
-    pub fn lease(&mut self, claim: Resources) -> io::Result<Lease> {
-        let is_unused = |port: &u32| TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port as u16)).is_ok();
-        let ports: Vec<_> = self.free_ports.extract_if(.., is_unused).take(claim.ports as usize).collect();
-        if ports.len() < claim.ports as usize {
-            self.free_ports.extend(ports);
-            return Err(io::Error::other("other programs are using the ports from 31000 to 32000"));
+    /// `None` if another program has taken one of the ports since they were offered.
+    pub fn lease(&mut self, claim: Resources, ports: Vec<u32>) -> Option<Lease> {
+        if !ports.iter().all(is_unused) {
+            self.try_ports();
+            return None;
+        }
+        if !ports.is_empty() {
+            self.leased_ports.extend(&ports);
+            self.free_ports.retain(|port| !self.leased_ports.contains(port));
+            self.list_ports();
         }
         let gpus = std::iter::from_fn(|| self.free_gpus.pop_first()).take(claim.gpus as usize).collect();
         self.in_use += claim;
-        Ok(Lease { claim, ports, gpus })
+        Some(Lease { claim, ports, gpus })
     }
 
     pub fn release(&mut self, lease: Lease) {
         self.in_use -= lease.claim;
-        self.free_ports.extend(lease.ports);
+        if !lease.ports.is_empty() {
+            lease.ports.iter().for_each(|port| _ = self.leased_ports.remove(port));
+            self.free_ports.extend(lease.ports);
+            self.list_ports();
+        }
         self.free_gpus.extend(lease.gpus);
     }
+}
+
+fn is_unused(port: &u32) -> bool {
+    TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port as u16)).is_ok()
 }
 
 /// The NVIDIA GPUs that we may use, as CUDA names them.

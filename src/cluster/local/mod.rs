@@ -67,13 +67,15 @@ impl Local {
         self.logs.join(format!("run-{}/task-{}/{instance}.{number}.{}", task.run, task.index + 1, stream.name()))
     }
 
-    fn start(&mut self, launch: &Launch) -> io::Result<()> {
+    fn start(&mut self, launch: &Launch) {
         let id = launch.attempt.id;
-        let lease = self.machine.lease(launch.claim)?;
+        let Some(lease) = self.machine.lease(launch.claim, launch.ports.clone()) else {
+            return self.end(id, Ending::Dropped, "another program has taken its port".into());
+        };
         let program = &launch.task.program;
         let mut job = Job {
             argv: Vec::new(),
-            env: launch.variables(&lease.ports),
+            env: launch.variables(),
             directory: self.directory.clone(),
             output: Stream::BOTH.map(|stream| self.output_path(&launch.attempt, stream)),
             kill_grace: program.kill_grace,
@@ -86,7 +88,10 @@ impl Local {
             job.env.extend((!lease.gpus.is_empty()).then(|| ("CUDA_VISIBLE_DEVICES".into(), lease.gpus.join(","))));
         }
         self.leases.insert(id, lease);
-        self.pool.start(id, job)
+        if let Err(error) = self.pool.start(id, job) {
+            // If files or processes have run out, the end of another attempt will free some.
+            self.end(id, if self.leases.len() > 1 { Ending::Dropped } else { Ending::LaunchFailed }, error.to_string());
+        }
     }
 
     fn end(&mut self, attempt: AttemptId, ending: Ending, message: String) {
@@ -110,14 +115,23 @@ impl Local {
     }
 
     fn offer(&mut self) -> Option<Event> {
+        if self.refused.take_if(|(_, until)| Instant::now() >= *until).is_some() {
+            self.machine.try_ports();
+        }
         let resources = self.machine.free();
-        self.refused.take_if(|(refused, until)| !resources.fits_in(refused) || Instant::now() >= *until);
+        self.refused.take_if(|(refused, _)| !resources.fits_in(refused));
         if self.offered || self.suppressed || self.refused.is_some() {
             return None;
         }
         self.offered = true;
         let host = self.machine.host.id.clone();
-        Some(Event::Offers(vec![Offer { id: host.clone(), host, resources, maintenance: None, locator: "".into() }]))
+        Some(Event::Offers(vec![Offer {
+            id: host.clone(),
+            host,
+            resources,
+            maintenance: None,
+            access: self.machine.access.clone(),
+        }]))
     }
 
     fn take_in(&mut self, attempt: AttemptId, news: News) {
@@ -161,13 +175,7 @@ impl Cluster for Local {
     fn send(&mut self, call: Call) {
         match call {
             Call::Accept { launches, refuse, .. } => {
-                for launch in launches {
-                    if let Err(error) = self.start(&launch) {
-                        // If files or processes have run out, the end of another attempt will free some.
-                        let ending = if self.leases.len() > 1 { Ending::Dropped } else { Ending::LaunchFailed };
-                        self.end(launch.attempt.id, ending, error.to_string());
-                    }
-                }
+                launches.iter().for_each(|launch| self.start(launch));
                 self.refuse(refuse);
             }
             Call::Decline { refuse, .. } => self.refuse(refuse),

@@ -1,11 +1,11 @@
 //! The offers that we hold, as Mesos wrote them, so that a launch can hand back their very entries.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::resources::Pool;
 use super::{sandbox, wire};
-use crate::engine::{Offer, OfferId};
+use crate::engine::{Access, Offer, OfferId};
 use crate::units::Watts;
 
 #[derive(Default)]
@@ -31,12 +31,15 @@ impl Book {
     }
 
     pub fn enter(&self, offer: wire::Offer, framework: &str) -> Offer {
+        let pool = Pool::new(offer.resources.iter().cloned());
+        let address = offer.url.as_ref().map(|url| url.address.ip().into()).unwrap_or_default();
+        let access = Access { locator: sandbox::locator(&offer, framework).into(), address, ports: pool.ports() };
         let entered = Offer {
             id: offer.id.value.as_str().into(),
             host: offer.agent.value.as_str().into(),
-            resources: Pool::new(offer.resources.iter().cloned()).total(),
+            resources: pool.total(),
             maintenance: offer.downtime.as_ref().map(Into::into),
-            locator: sandbox::locator(&offer, framework).into(),
+            access: Arc::new(access),
         };
         let mut pages = self.pages();
         pages.held.insert(entered.id.clone(), offer.resources);

@@ -1,5 +1,7 @@
 //! Mesos's lists of resource entries: adding them up, and carving a task's share out of them.
 
+use std::ops::RangeInclusive;
+
 use super::wire::{self, Resource};
 use crate::host::Window;
 use crate::resources::Resources;
@@ -20,6 +22,11 @@ fn amount(entry: &Resource) -> f64 {
     entry.scalar.map_or(0.0, |scalar| scalar.value)
 }
 
+fn port_ranges(entry: &Resource) -> impl Iterator<Item = RangeInclusive<u32>> {
+    let ranges = entry.ranges.iter().filter(|_| entry.name == "ports").flat_map(|ranges| &ranges.ranges);
+    ranges.map(|range| range.first.min(65_536) as u32..=range.last.min(65_535) as u32)
+}
+
 pub(super) fn add_up<'a>(entries: impl IntoIterator<Item = &'a Resource>) -> Resources {
     let mut sum = Resources::default();
     for entry in entries {
@@ -30,9 +37,8 @@ pub(super) fn add_up<'a>(entries: impl IntoIterator<Item = &'a Resource>) -> Res
             "watts" => sum.watts += Watts::nearest(amount(entry)),
             "gpus" => sum.gpus = sum.gpus.saturating_add(amount(entry) as u32),
             "ports" => {
-                let ranges = entry.ranges.iter().flat_map(|ranges| &ranges.ranges);
-                let count = |range: &wire::Range| (range.first.min(65_536)..range.last.min(65_535) + 1).count() as u32;
-                sum.ports = ranges.map(count).fold(sum.ports, u32::saturating_add);
+                sum.ports =
+                    port_ranges(entry).map(|range| range.size_hint().0 as u32).fold(sum.ports, u32::saturating_add)
             }
             _ => {}
         }
@@ -55,8 +61,12 @@ impl Pool {
         add_up(&self.0)
     }
 
-    /// Copies of the entries that `claim` is taken from, and the port numbers among them.
-    pub fn take(&mut self, claim: Resources) -> Option<(Vec<Resource>, Vec<u32>)> {
+    pub fn ports(&self) -> Vec<RangeInclusive<u32>> {
+        self.0.iter().flat_map(port_ranges).collect()
+    }
+
+    /// Copies of the entries that `claim` is taken from. The engine has chosen the `ports`, and gives none out twice.
+    pub fn take(&mut self, claim: Resources, ports: &[u32]) -> Option<Vec<Resource>> {
         if !claim.fits_in(&self.total()) {
             return None;
         }
@@ -80,23 +90,16 @@ impl Pool {
                 }
             }
         }
-        let mut ports = Vec::new();
-        for entry in self.0.iter_mut().filter(|entry| entry.name == "ports") {
-            let mut parts = Vec::new();
-            for range in entry.ranges.iter_mut().flat_map(|ranges| &mut ranges.ranges) {
-                let wanted = claim.ports as usize - ports.len();
-                let numbers: Vec<_> = (range.first..=range.last.min(65_535)).take(wanted).collect();
-                if let (Some(&first), Some(&last)) = (numbers.first(), numbers.last()) {
-                    parts.push(wire::Range { first, last });
-                    range.first = last + 1;
-                }
-                ports.extend(numbers.into_iter().map(|port| port as u32));
-            }
-            if !parts.is_empty() {
-                taken.push(Resource { ranges: Some(wire::Ranges { ranges: parts }), ..entry.clone() });
-            }
+        for entry in &self.0 {
+            let here: Vec<_> =
+                ports.iter().filter(|port| port_ranges(entry).any(|range| range.contains(port))).collect();
+            let range = |run: &[&u32]| wire::Range { first: (*run[0]).into(), last: (*run[run.len() - 1]).into() };
+            let ranges: Vec<_> = here.chunk_by(|a, b| *a + 1 == **b).map(range).collect();
+            taken.extend(
+                (!ranges.is_empty()).then(|| Resource { ranges: Some(wire::Ranges { ranges }), ..entry.clone() }),
+            );
         }
-        Some((taken, ports))
+        Some(taken)
     }
 }
 
@@ -127,18 +130,17 @@ mod tests {
         let revocable = Resource { revocable: Some(Vec::new()), ..cpus(9.0, None) };
         let mut pool = Pool::new([cpus(1.0, None), revocable, cpus(0.3, Some("ops"))]);
         let claim = Resources { cpu: Cores::nearest(0.5), ..Default::default() };
-        assert_eq!(pool.take(claim).unwrap().0, [cpus(0.3, Some("ops")), cpus(0.2, None)]);
-        assert_eq!(pool.take(claim).unwrap().0, [cpus(0.5, None)]);
-        assert_eq!(pool.take(claim), None);
+        assert_eq!(pool.take(claim, &[]).unwrap(), [cpus(0.3, Some("ops")), cpus(0.2, None)]);
+        assert_eq!(pool.take(claim, &[]).unwrap(), [cpus(0.5, None)]);
+        assert_eq!(pool.take(claim, &[]), None);
     }
 
     #[test]
-    fn ports_come_from_fragments_and_only_once() {
-        let mut pool = Pool::new([ports(&[(10, 10), (20, 22)])]);
-        let claim = Resources { ports: 2, ..Default::default() };
-        assert_eq!(pool.take(claim).unwrap(), (vec![ports(&[(10, 10), (20, 20)])], vec![10, 20]));
-        assert_eq!(pool.take(claim).unwrap(), (vec![ports(&[(21, 22)])], vec![21, 22]));
-        assert_eq!(pool.take(claim), None);
+    fn ports_come_from_the_entries_that_have_them() {
+        let mut pool = Pool::new([ports(&[(10, 10), (20, 22)]), ports(&[(30, 39)])]);
+        assert_eq!((pool.ports(), pool.total().ports), (vec![10..=10, 20..=22, 30..=39], 14));
+        let claim = Resources { ports: 4, ..Default::default() };
+        assert_eq!(pool.take(claim, &[10, 20, 21, 30]).unwrap(), [ports(&[(10, 10), (20, 21)]), ports(&[(30, 30)])]);
     }
 
     #[test]

@@ -86,8 +86,8 @@ impl Subscription {
 }
 
 fn framework_info(config: &Config, identity: &Identity) -> wire::Framework {
-    use capability::Kind::{GpuResources, MultiRole, PartitionAware, ReservationRefinement};
-    let capabilities = [GpuResources, MultiRole, PartitionAware, ReservationRefinement];
+    use capability::Kind::{GpuResources, MultiRole, PartitionAware, RegionAware, ReservationRefinement};
+    let capabilities = [GpuResources, MultiRole, PartitionAware, RegionAware, ReservationRefinement];
     wire::Framework {
         user: config.user.clone(),
         name: config.name.clone(),

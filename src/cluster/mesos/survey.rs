@@ -104,6 +104,12 @@ impl Surveyor {
             host.limit_to(usable.watts, Limit::Advertised);
         }
         add_attributes(&mut host, &info.attributes);
+        // A gang is seated by `rack` and `domain`. The fault domain stands in for an agent that has no such attributes.
+        if let Some(fault) = info.domain.as_ref().and_then(|domain| domain.fault.as_ref()) {
+            for (name, place) in [("rack", &fault.zone), ("domain", &fault.region)] {
+                Arc::make_mut(&mut host.attributes).entry(name.into()).or_insert_with(|| vec![place.value.clone()]);
+            }
+        }
         host
     }
 

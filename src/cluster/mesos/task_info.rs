@@ -31,9 +31,9 @@ pub(super) fn objection(task: &Task, containerizer: Containerizer) -> Option<&'s
 }
 
 pub(super) fn build(launch: &Launch, pool: &mut Pool, containerizer: Containerizer) -> Option<wire::TaskInfo> {
-    let (resources, ports) = pool.take(launch.claim)?;
+    let resources = pool.take(launch.claim, &launch.ports)?;
     let program = &launch.task.program;
-    let pairs = launch.variables(&ports).into_iter().map(|(key, value)| wire::Pair { key, value: Some(value) });
+    let pairs = launch.variables().into_iter().map(|(key, value)| wire::Pair { key, value: Some(value) });
     let line = program.shell_line();
     let command = wire::Command {
         uris: program.uris.iter().map(wire::Text::of).collect(),
@@ -49,7 +49,7 @@ pub(super) fn build(launch: &Launch, pool: &mut Pool, containerizer: Containeriz
         agent: wire::Text::of(&launch.attempt.host),
         resources,
         command: Some(command),
-        container: container(program, &ports, containerizer),
+        container: container(program, &launch.ports, containerizer),
         kill_policy: Some(wire::task_info::KillPolicy { grace: Some(grace) }),
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Agent, Contact};
-use crate::engine::{Offer, OfferId};
+use crate::engine::{Access, Offer, OfferId};
 use crate::resources::Resources;
 use crate::units::{Cores, Mib, Span, Time};
 
@@ -19,7 +19,7 @@ pub(super) struct Allocator {
     offers_made: u64,
     suppressed: bool,
     next_cycle: Time,
-    no_locator: Arc<str>,
+    no_access: Arc<Access>,
 }
 
 struct Stock {
@@ -154,7 +154,7 @@ impl Allocator {
             host: host.id.clone(),
             resources,
             maintenance: host.maintenance,
-            locator: self.no_locator.clone(),
+            access: self.no_access.clone(),
         })
     }
 }

@@ -1,20 +1,18 @@
 //! The policies that come with wattpack.
 
-mod bin_packing;
-mod first_fit;
-mod max_greedymins;
-mod max_min;
+mod elektron;
 mod optimize;
+mod spreading;
+mod switching;
 
 use serde::{Deserialize, Serialize};
 
-pub use bin_packing::BinPacking;
-pub use first_fit::FirstFit;
-pub use max_greedymins::MaxGreedyMins;
-pub use max_min::MaxMin;
+pub use elektron::{Elektron, Rule, Sort};
 pub use optimize::{Goal, Optimize};
+pub use spreading::{LowestUtilization, MostCores};
+pub use switching::{Criterion, PolicyTable, Switching, SwitchingPlan};
 
-use super::{Entry, Outlook, Policy};
+use super::Policy;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -30,36 +28,39 @@ pub enum PolicyName {
     MaxMin,
     /// One heaviest task per offer, then as bin-packing
     MaxGreedymins,
+    /// Choose among those four as the queue changes
+    Switching,
+    /// Each task to the host whose dominant share is lowest
+    LowestUtilization,
+    /// Tasks with most cores first, each to the host with the lowest share of its cores in use
+    MostCores,
+}
+
+/// The settings of all policies. Each takes those that concern it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tuning {
+    pub goal: Goal,
+    pub sort: Option<Sort>,
+    pub switching: SwitchingPlan,
 }
 
 impl PolicyName {
-    /// `optimize` has a goal, and the others have a sort.
-    pub fn build(self, sort: Option<Sort>, goal: Goal) -> Box<dyn Policy> {
+    pub fn build(self, tuning: Tuning) -> Box<dyn Policy> {
+        let elektron = |rule| Box::new(Elektron(rule, tuning.sort));
         match self {
-            Self::Optimize => Box::new(Optimize(goal)),
-            Self::FirstFit => Box::new(FirstFit(sort)),
-            Self::BinPacking => Box::new(BinPacking(sort.unwrap_or_default())),
-            Self::MaxMin => Box::new(MaxMin(sort.unwrap_or_default())),
-            Self::MaxGreedymins => Box::new(MaxGreedyMins(sort.unwrap_or_default())),
+            Self::Optimize => Box::new(Optimize(tuning.goal)),
+            Self::FirstFit => elektron(Rule::FirstFit),
+            Self::BinPacking => elektron(Rule::BinPacking),
+            Self::MaxMin => elektron(Rule::MaxMin),
+            Self::MaxGreedymins => elektron(Rule::MaxGreedymins),
+            Self::Switching => Box::new(Switching::new(tuning.switching, tuning.sort)),
+            Self::LowestUtilization => Box::new(LowestUtilization),
+            Self::MostCores => Box::new(MostCores),
         }
     }
-}
 
-/// What makes a task light or heavy.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Sort {
-    #[default]
-    Watts,
-    Cores,
-}
-
-impl Sort {
-    fn rank(self, outlook: &Outlook<'_>) -> Vec<f64> {
-        let weight = |entry: &Entry| match self {
-            Self::Watts => entry.task.need.watts.as_f64(),
-            Self::Cores => entry.task.need.cpu.as_f64(),
-        };
-        outlook.entries.iter().map(weight).collect()
+    /// Whether it has light and heavy tasks.
+    pub fn takes_sort(self) -> bool {
+        !matches!(self, Self::Optimize | Self::LowestUtilization | Self::MostCores)
     }
 }

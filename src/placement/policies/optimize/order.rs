@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::placement::{Entry, Outlook};
+use crate::placement::{Entry, Outlook, each_dependency};
 use crate::resources::{Resource, Resources};
 
 /// A task is to start this many times its remaining path before the expected end, in case it is misjudged.
@@ -32,8 +32,7 @@ impl Weights {
         let runtimes: Vec<_> =
             outlook.entries.iter().map(|entry| seconds(entry).unwrap_or_else(|| guessed(entry))).collect();
 
-        let capacity: Resources = outlook.hosts.iter().map(|host| host.total).sum();
-        let capacity = capacity.with_watts(capacity.watts.min(outlook.power));
+        let capacity = outlook.capacity();
         let mut loads = [0.0; Resource::ALL.len()];
         for (entry, runtime) in outlook.entries.iter().zip(&runtimes) {
             for (load, share) in loads.iter_mut().zip(entry.task.need.shares_of(&capacity)) {
@@ -111,23 +110,6 @@ pub(super) fn for_makespan(outlook: &Outlook<'_>) -> Vec<f64> {
     ranks
 }
 
-/// Visits each task that another waits for, and that other, once all that wait for the other have been visited.
-fn each_dependency(entries: &[Entry], mut visit: impl FnMut(usize, usize)) {
-    let needed_by = |at: usize| {
-        entries[at].task.after.iter().map(move |&index| at - entries[at].key.index as usize + index as usize)
-    };
-    let mut dependents = vec![0u32; entries.len()];
-    (0..entries.len()).flat_map(needed_by).for_each(|earlier| dependents[earlier] += 1);
-    let mut settled: Vec<_> = (0..entries.len()).filter(|&at| dependents[at] == 0).collect();
-    while let Some(later) = settled.pop() {
-        for earlier in needed_by(later) {
-            visit(earlier, later);
-            dependents[earlier] -= 1;
-            settled.extend((dependents[earlier] == 0).then_some(earlier));
-        }
-    }
-}
-
 /// By the address of a selector that rules some hosts out: the seconds that its tasks need of the rest.
 fn backlogs(outlook: &Outlook<'_>, runtimes: &[f64]) -> HashMap<usize, f64> {
     let mut groups = HashMap::new();
@@ -140,7 +122,10 @@ fn backlogs(outlook: &Outlook<'_>, runtimes: &[f64]) -> HashMap<usize, f64> {
         let (capacity, loads) = groups.entry(Arc::as_ptr(selector).addr()).or_insert_with(|| {
             let admitted: Vec<_> =
                 outlook.hosts.iter().filter(|host| selector.admits(host)).map(|host| host.total).collect();
-            ((admitted.len() < outlook.hosts.len()).then(|| admitted.into_iter().sum()), [0.0; Resource::ALL.len()])
+            (
+                (admitted.len() < outlook.hosts.len()).then(|| admitted.into_iter().sum::<Resources>()),
+                [0.0; Resource::ALL.len()],
+            )
         });
         for (load, share) in
             loads.iter_mut().zip(capacity.iter().flat_map(|&capacity| entry.task.need.shares_of(&capacity)))

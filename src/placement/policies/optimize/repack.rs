@@ -21,7 +21,7 @@ fn assignment(round: &Round<'_, '_>) -> Assignment {
     round.placed().iter().map(|placed| (placed.position, placed.site)).collect()
 }
 
-/// Replaces this priority's placements, if the round allows the new ones.
+/// Replaces this turn's placements, if the round allows the new ones.
 fn reassign(round: &mut Round<'_, '_>, new: &Assignment) {
     let old = assignment(round);
     if *new != old {
@@ -33,7 +33,7 @@ fn reassign(round: &mut Round<'_, '_>, new: &Assignment) {
 /// Some sites of one class, and what is placed on them.
 struct Part {
     sites: Vec<SiteIndex>,
-    /// With this priority's placements taken out.
+    /// With this turn's placements taken out.
     rooms: Vec<Resources>,
     positions: Vec<Position>,
     items: Vec<(Resources, Option<usize>)>,

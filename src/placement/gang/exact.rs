@@ -1,0 +1,154 @@
+//! The best arrangement, by dynamic programming up the tree of hosts, racks and domains.
+//!
+//! A state is a count of each kind of member, as one number in mixed radix. For each part of the tree, a table has the
+//! least score with which that part can seat each state.
+
+use std::collections::BTreeMap;
+
+use super::problem::{Problem, Roles, Seat};
+use crate::resources::Resources;
+
+const MOST_STATES: usize = 4096;
+/// States times hosts, which is what the tables take.
+const MOST_CELLS: usize = 200_000;
+const MOST_STEPS: usize = 4_000_000;
+
+pub(super) enum Outcome {
+    Best(Vec<Seat>),
+    Impossible,
+    TooLarge,
+}
+
+struct Table {
+    /// Of the states that can be seated.
+    scores: Vec<(usize, i64)>,
+    origin: Origin,
+}
+
+enum Origin {
+    Host(usize),
+    /// Each part, and the state that it takes of each state that it and the parts before it seat.
+    Parts(Vec<(Origin, Vec<u16>)>),
+}
+
+struct Solver<'p> {
+    problem: &'p Problem<'p>,
+    /// By state: its counts as bit fields, each under a spare bit, so that one subtraction compares them all.
+    packed: Vec<u64>,
+    spare_bits: u64,
+    roles: Vec<Roles>,
+    steps: usize,
+}
+
+pub(super) fn solve(problem: &Problem<'_>) -> Outcome {
+    let states = problem.kinds.iter().try_fold(1usize, |states, kind| states.checked_mul(kind.members.len() + 1));
+    if states.is_none_or(|states| states > MOST_STATES || states * problem.spots.len() > MOST_CELLS) {
+        return Outcome::TooLarge;
+    }
+    let mut solver = Solver::new(problem);
+    let Some(Table { scores, origin }) = solver.table(3, (0..problem.spots.len()).collect()) else {
+        return Outcome::TooLarge;
+    };
+    let (whole, mut seats) = (solver.packed.len() - 1, Vec::new());
+    if scores.iter().all(|(state, _)| *state != whole) {
+        return Outcome::Impossible;
+    }
+    solver.trace(&origin, whole, &mut seats);
+    Outcome::Best(seats)
+}
+
+impl<'p> Solver<'p> {
+    fn new(problem: &'p Problem<'p>) -> Self {
+        let (mut packed, mut roles, mut spare_bits, mut shift) = (vec![0u64], vec![Roles::default()], 0, 0);
+        for kind in &problem.kinds {
+            let (most, earlier) = (kind.members.len() as u64, packed.len());
+            for (count, state) in (1..=most).flat_map(|count| (0..earlier).map(move |state| (count, state))) {
+                packed.push(packed[state] | count << shift);
+                roles.push(std::array::from_fn(|role| {
+                    roles[state][role] + if role == kind.role { count as i64 } else { 0 }
+                }));
+            }
+            shift += most.ilog2() + 2;
+            spare_bits |= 1 << (shift - 1);
+        }
+        Self { problem, packed, spare_bits, roles, steps: 0 }
+    }
+
+    /// For the spots of one host, rack, domain or cluster (`level` 0 to 3). `None` once the steps have run out.
+    fn table(&mut self, level: usize, spots: Vec<usize>) -> Option<Table> {
+        let mut table = if level == 0 { self.of_host(spots[0]) } else { self.of_parts(level, spots)? };
+        for (state, score) in table.scores.iter_mut().filter(|_| level < 3) {
+            *score += self.problem.score_of_group(level, self.roles[*state]);
+        }
+        Some(table)
+    }
+
+    fn of_host(&self, spot: usize) -> Table {
+        let mut seated: Vec<(usize, i64, Resources)> = vec![(0, 0, self.problem.spots[spot].site.room)];
+        let mut stride = 1;
+        for (kind, members) in self.problem.kinds.iter().map(|kind| kind.members.len()).enumerate() {
+            if let Some(need) = self.problem.need((kind, spot)) {
+                let each = self.problem.score_of_seat((kind, spot));
+                for (state, score, room) in seated.clone() {
+                    let counts = 1..=need.count_in(&room).min(members as u32);
+                    seated.extend(
+                        counts
+                            .map(|n| (state + stride * n as usize, score + each * i64::from(n), room - need.times(n))),
+                    );
+                }
+            }
+            stride *= members + 1;
+        }
+        Table {
+            scores: seated.into_iter().map(|(state, score, _)| (state, score)).collect(),
+            origin: Origin::Host(spot),
+        }
+    }
+
+    fn of_parts(&mut self, level: usize, spots: Vec<usize>) -> Option<Table> {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        spots
+            .into_iter()
+            .for_each(|spot| groups.entry(self.problem.spots[spot].groups[level - 1]).or_default().push(spot));
+        let (mut scores, mut parts, whole) = (vec![(0, 0)], Vec::new(), self.packed.len() - 1);
+        for spots in groups.into_values() {
+            let part = self.table(level - 1, spots)?;
+            self.steps += scores.len() * part.scores.len();
+            if self.steps > MOST_STEPS {
+                return None;
+            }
+            let (mut best, mut taken) = (vec![i64::MAX; whole + 1], vec![0; whole + 1]);
+            for &(added, score) in &part.scores {
+                let rest = self.packed[whole - added] | self.spare_bits;
+                for &(state, before) in &scores {
+                    if (rest - self.packed[state]) & self.spare_bits == self.spare_bits
+                        && before + score < best[state + added]
+                    {
+                        (best[state + added], taken[state + added]) = (before + score, added as u16);
+                    }
+                }
+            }
+            scores = best.into_iter().enumerate().filter(|(_, score)| *score < i64::MAX).collect();
+            parts.push((part.origin, taken));
+        }
+        Some(Table { scores, origin: Origin::Parts(parts) })
+    }
+
+    fn trace(&self, origin: &Origin, mut state: usize, seats: &mut Vec<Seat>) {
+        match origin {
+            Origin::Host(spot) => {
+                for (kind, radix) in self.problem.kinds.iter().map(|kind| kind.members.len() + 1).enumerate() {
+                    seats.extend(std::iter::repeat_n((kind, *spot), state % radix));
+                    state /= radix;
+                }
+            }
+            Origin::Parts(parts) => {
+                for (part, taken) in parts.iter().rev() {
+                    let taken = usize::from(taken[state]);
+                    self.trace(part, taken, seats);
+                    state -= taken;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Tasks that start together or not at all.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::draft::Draft;
+use super::{MAX_DEPENDENCIES, Task};
+use crate::text::quoted;
+
+/// Every member gets the addresses of all in one variable, whose size Linux limits.
+pub const MAX_GANG_SIZE: u32 = 2048;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Gang {
+    pub name: String,
+    /// Positions in the workload, rising.
+    pub tasks: Vec<u32>,
+    /// The instances of them all, each of which is a member.
+    pub size: u32,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    /// A parameter server.
+    Server,
+    #[default]
+    Worker,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Server => "ps",
+            Self::Worker => "worker",
+        }
+    }
+}
+
+/// Joins tasks into their gangs. An error is with the position of the task at fault.
+pub(super) fn form(drafts: &mut [Draft<'_>]) -> Result<(), (usize, String)> {
+    let mut gangs: BTreeMap<Arc<str>, Vec<u32>> = BTreeMap::new();
+    for (draft, position) in drafts.iter().zip(0..) {
+        draft.gang.iter().for_each(|name| gangs.entry(name.clone()).or_default().push(position));
+    }
+    let mut dependencies = 0;
+    for (name, positions) in gangs {
+        let tasks = || positions.iter().map(|&position| (position as usize, &drafts[position as usize].task));
+        let (first, gang) = (positions[0] as usize, quoted(&name));
+        let size = tasks().map(|(_, task)| task.instances).sum();
+        if size > MAX_GANG_SIZE {
+            return Err((first, format!("gang {gang} has {size} members, past the limit of {MAX_GANG_SIZE}")));
+        }
+        if let Some((position, _)) = tasks().find(|(_, task)| task.project != drafts[first].task.project) {
+            return Err((position, format!("its `project` is not that of the rest of gang {gang}")));
+        }
+        let waits_for_peer = |task: &Task| task.after.iter().any(|earlier| positions.binary_search(earlier).is_ok());
+        if let Some((position, _)) = tasks().find(|(_, task)| waits_for_peer(task)) {
+            return Err((position, format!("`after` names a task of its own gang, {gang}, which starts as one")));
+        }
+        let terms = common_terms(tasks().map(|(_, task)| task), drafts[first].task.clone());
+        dependencies += terms.after.len() * positions.len();
+        if dependencies > MAX_DEPENDENCIES {
+            return Err((first, format!("gang {gang} takes `after` past the limit of {MAX_DEPENDENCIES} names")));
+        }
+        let gang = Arc::new(Gang { name: name.to_string(), tasks: positions, size });
+        gang.tasks.iter().for_each(|&position| enrol(&mut drafts[position as usize].task, &gang, &terms));
+    }
+    Ok(())
+}
+
+/// What one task asks of when the gang starts, or starts again, holds for all.
+fn common_terms<'a>(tasks: impl Iterator<Item = &'a Task>, mut terms: Task) -> Task {
+    for task in tasks {
+        terms.priority = terms.priority.max(task.priority);
+        terms.retries = terms.retries.max(task.retries);
+        terms.at_most_once |= task.at_most_once;
+        terms.deadline = terms.deadline.into_iter().chain(task.deadline).min();
+        terms.after.extend(&task.after);
+    }
+    terms.after.sort_unstable();
+    terms.after.dedup();
+    terms
+}
+
+fn enrol(task: &mut Task, gang: &Arc<Gang>, terms: &Task) {
+    (task.priority, task.retries, task.at_most_once) = (terms.priority, terms.retries, terms.at_most_once);
+    (task.deadline, task.after, task.gang) = (terms.deadline, terms.after.clone(), Some(gang.clone()));
+    // A member is reached at its host's address, on a port of its own.
+    task.need.ports = task.need.ports.max(1);
+    if task.program.image.is_some() {
+        task.program.network.get_or_insert_with(|| "host".into());
+    }
+}

@@ -1,0 +1,119 @@
+//! The engine against the model master, in virtual time, with a perfect network.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use wattpack::cluster::model::{Fate, Master};
+use wattpack::engine::{Attempt, Call, Counts, Ending, Engine, Event, Launch, Record, Run, Saved, Settings};
+use wattpack::host::Host;
+use wattpack::placement::policies::PolicyName;
+use wattpack::units::{Span, Time, Watts};
+use wattpack::workload::Workload;
+
+pub struct Scene {
+    pub engine: Engine,
+    pub master: Master,
+    pub workload: Workload,
+    pub now: Time,
+    pub attempts: BTreeMap<u64, Attempt>,
+    pub calls: Vec<Call>,
+    pub notices: String,
+}
+
+/// A task takes its `runtime`, or 10 s. Its `cmd` says how it ends, and nothing launches on a host called "broken".
+fn fate(launch: &Launch) -> Fate {
+    let ending = match launch.task.program.cmd.as_deref() {
+        _ if &*launch.attempt.host == "broken" => Ending::LaunchFailed,
+        Some("false") => Ending::Failed,
+        Some("unlaunchable") => Ending::LaunchFailed,
+        _ => Ending::Finished,
+    };
+    Fate { runtime: launch.task.runtime.unwrap_or(Span::whole(10)), ending }
+}
+
+pub fn budget(watts: i64) -> Settings {
+    Settings { budget: Some(Watts::whole(watts)), ..Settings::default() }
+}
+
+impl Scene {
+    pub fn new(tasks: Value, hosts: Value, settings: Settings) -> Self {
+        Self::on(tasks, super::hosts(hosts), settings)
+    }
+
+    pub fn on(tasks: Value, hosts: Vec<Host>, settings: Settings) -> Self {
+        let (workload, mut master) = (super::workload(tasks), Master::new(hosts, fate));
+        let saved = Saved { runs: vec![Run::new(1, &workload, Time(0))], ..Saved::default() };
+        let engine = Engine::new(settings, PolicyName::BinPacking.build(Default::default()), saved, Time(0));
+        master.subscribe();
+        Self {
+            engine,
+            master,
+            workload,
+            now: Time(0),
+            attempts: BTreeMap::new(),
+            calls: Vec::new(),
+            notices: String::new(),
+        }
+    }
+
+    pub fn until(&mut self, seconds: i64) -> &mut Self {
+        let end = Time(seconds * 1000);
+        loop {
+            self.master.advance(self.now);
+            self.master.take_events().into_iter().for_each(|event| self.handle(event));
+            let output = self.engine.poll(self.now);
+            self.notices.extend(output.notices.iter().map(|notice| format!("{notice}\n")));
+            self.attempts.extend(output.records.into_iter().filter_map(|record| match record {
+                Record::Attempt(attempt) => Some((attempt.id, attempt)),
+                _ => None,
+            }));
+            self.calls.extend(output.calls.iter().cloned());
+            if output.calls.is_empty() {
+                if self.now == end {
+                    return self;
+                }
+                self.now = [self.engine.deadline(), self.master.deadline()]
+                    .into_iter()
+                    .flatten()
+                    .fold(end, Time::min)
+                    .max(self.now);
+            }
+            output.calls.into_iter().for_each(|call| self.master.call(call));
+        }
+    }
+
+    pub fn handle(&mut self, event: Event) {
+        self.engine.handle(event, self.now);
+    }
+
+    pub fn of(&self, task: &str) -> Vec<&Attempt> {
+        self.attempts.values().filter(|attempt| self.workload.tasks[attempt.task.index as usize].name == task).collect()
+    }
+
+    /// In whole seconds.
+    pub fn starts(&self, task: &str) -> Vec<i64> {
+        self.of(task).iter().map(|attempt| attempt.launched.0 / 1000).collect()
+    }
+
+    pub fn hosts(&self, task: &str) -> String {
+        self.of(task).iter().map(|attempt| &*attempt.host).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn outcomes(&self) -> [u32; 3] {
+        let Counts { finished, failed, not_run, .. } = self.engine.status(1).unwrap().counts;
+        [finished, failed, not_run]
+    }
+
+    pub fn why(&self, task: &str) -> String {
+        self.engine.tasks(1, |_, _| true).find(|status| status.task == task).unwrap().reasons[0].reason.clone()
+    }
+
+    pub fn count(&self, chosen: impl Fn(&Call) -> bool) -> usize {
+        self.calls.iter().filter(|call| chosen(call)).count()
+    }
+
+    pub fn lose(&mut self, agent: usize) {
+        self.master.cut_off(agent);
+        self.master.mark_unreachable(agent);
+    }
+}
