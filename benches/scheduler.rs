@@ -155,16 +155,7 @@ fn store(criterion: &mut Criterion) {
     let fresh = || {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut store = Store::open(folder.path()).unwrap();
-        store
-            .create_run(NewRun {
-                source: &source,
-                cluster: "",
-                settings: "",
-                retry_of: None,
-                started: Time(0),
-                carried: &[],
-            })
-            .unwrap();
+        store.create_run(NewRun::of(&source, "", "", Time(0))).unwrap();
         (store, folder)
     };
     let mut group = criterion.benchmark_group("syncing 100 launches to disk");

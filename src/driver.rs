@@ -1,12 +1,10 @@
 //! The one loop that joins a scheduler to a cluster, a clock and its user's commands.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
 
-use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
-
+use crate::clock::Clock;
 use crate::cluster::{Cluster, ClusterError};
-use crate::control::{self, Errand};
 use crate::engine::{Engine, Event, Notice};
 use crate::power::UnknownIdle;
 use crate::scheduler::Scheduler;
@@ -26,21 +24,48 @@ pub enum DriveError {
     Power(#[from] UnknownIdle),
 }
 
-/// The time of day, read once and then counted on, so that it never jumps.
-#[derive(Debug, Clone, Copy)]
-pub struct Clock {
-    began: Instant,
-    origin: Time,
-}
+/// Tells whoever asked for a change that it is stored.
+type Receipt = Box<dyn FnOnce() + Send>;
+type Errand = Box<dyn FnOnce(&mut Scheduler, Time) -> Option<Receipt> + Send>;
 
-impl Clock {
-    pub fn start() -> Self {
-        let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self { began: Instant::now(), origin: Time::default() + since_1970.into() }
+/// A way to the scheduler from other tasks. Each method gives `None` if the scheduler has gone.
+#[derive(Clone)]
+pub struct Line(mpsc::Sender<Errand>);
+
+/// The driver's end of a [`Line`].
+pub struct Errands(mpsc::Receiver<Errand>);
+
+impl Line {
+    pub fn new() -> (Self, Errands) {
+        let (line, errands) = mpsc::channel(256);
+        (Self(line), Errands(errands))
     }
 
-    pub fn now(&self) -> Time {
-        self.origin + self.began.elapsed().into()
+    pub async fn look<T: Send + 'static>(&self, look: impl FnOnce(&Engine) -> T + Send + 'static) -> Option<T> {
+        let (answer, answered) = oneshot::channel();
+        let errand = |scheduler: &mut Scheduler, _| {
+            // Whoever asked may have gone.
+            let _ = answer.send(look(&scheduler.engine));
+            None
+        };
+        self.0.send(Box::new(errand)).await.ok()?;
+        answered.await.ok()
+    }
+
+    /// A success is answered once all that it changed is stored.
+    pub async fn change<T: Send + 'static, E: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Scheduler, Time) -> Result<T, E> + Send + 'static,
+    ) -> Option<Result<T, E>> {
+        let (answer, answered) = oneshot::channel();
+        let errand = |scheduler: &mut Scheduler, now| -> Option<Receipt> {
+            match change(scheduler, now) {
+                Ok(outcome) => Some(Box::new(|| drop(answer.send(Ok(outcome))))),
+                refusal => answer.send(refusal).ok().and(None),
+            }
+        };
+        self.0.send(Box::new(errand)).await.ok()?;
+        answered.await.ok()
     }
 }
 
@@ -48,13 +73,12 @@ pub struct Driver {
     pub scheduler: Scheduler,
     pub cluster: Box<dyn Cluster>,
     pub clock: Clock,
-    errands: mpsc::Receiver<Errand>,
-    /// Each is answered once what it changed is stored.
-    unanswered: Vec<Errand>,
+    errands: Errands,
+    unanswered: Vec<Receipt>,
 }
 
 impl Driver {
-    pub fn new(scheduler: Scheduler, cluster: Box<dyn Cluster>, clock: Clock, errands: mpsc::Receiver<Errand>) -> Self {
+    pub fn new(scheduler: Scheduler, cluster: Box<dyn Cluster>, clock: Clock, errands: Errands) -> Self {
         Self { scheduler, cluster, clock, errands, unanswered: Vec::new() }
     }
 
@@ -79,10 +103,7 @@ impl Driver {
             step.calls.into_iter().for_each(|call| self.cluster.send(call));
             let (engine, saved) = (&self.scheduler.engine, self.scheduler.is_saved());
             watch(engine, &step.notices);
-            for errand in self.unanswered.extract_if(.., |errand| saved || !errand.request.is_command()) {
-                // Whoever asked may have gone.
-                let _ = errand.reply.send(control::answer(engine, &errand.request));
-            }
+            self.unanswered.extract_if(.., |_| saved).for_each(|receipt| receipt());
             if let Some(fault) = engine.fault() {
                 return Err(fault.clone().into());
             }
@@ -90,21 +111,25 @@ impl Driver {
                 return Ok(());
             }
             let nap = self.scheduler.deadline().map_or(TICK, |deadline| TICK.min(deadline - now));
-            tokio::select! {
-                events = self.cluster.events() => self.scheduler.engine.handle_all(events?, self.clock.now()),
-                Some(errand) = self.errands.recv() => self.take(errand),
-                () = sleep(nap.into()) => {}
-            }
+            self.wait(Instant::now() + nap.into()).await?;
         }
     }
 
-    fn take(&mut self, errand: Errand) {
-        match control::event(&self.scheduler.engine, &errand.request) {
-            Ok(event) => {
-                event.into_iter().for_each(|event| self.handle(event));
-                self.unanswered.push(errand);
+    /// Until there is something to step for. A mere look at the engine is not.
+    async fn wait(&mut self, until: Instant) -> Result<(), ClusterError> {
+        loop {
+            let mut errands = Vec::new();
+            tokio::select! {
+                events = self.cluster.events() => return events.map(|events| self.scheduler.engine.handle_all(events, self.clock.now())),
+                1.. = self.errands.0.recv_many(&mut errands, 16) => {}
+                () = sleep_until(until) => return Ok(()),
             }
-            Err(refusal) => drop(errand.reply.send(Err(refusal))),
+            let before = self.unanswered.len();
+            self.unanswered
+                .extend(errands.into_iter().filter_map(|errand| errand(&mut self.scheduler, self.clock.now())));
+            if self.unanswered.len() > before {
+                return Ok(());
+            }
         }
     }
 }

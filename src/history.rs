@@ -1,14 +1,17 @@
 //! What happened in a run, stored or simulated, and the time, power and energy that it adds up to.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use foldhash::HashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::engine::{Attempt, Counts, Engine, State};
 use crate::placement::RunId;
-use crate::power::Level;
+use crate::power::{HostEnergy, Level, Sample};
 use crate::store::{Store, StoreError};
 use crate::units::{Span, Time, Watts};
-use crate::workload::{Basis, Workload};
+use crate::workload::{Basis, Project, Workload};
 
 pub struct History<'a> {
     pub run: RunId,
@@ -18,6 +21,11 @@ pub struct History<'a> {
     /// When the run ended or, if it has not, the present.
     pub until: Time,
     pub levels: Vec<Level>,
+    pub samples: Vec<Sample>,
+    /// In a simulation with meters, what the tasks really drew from each moment on.
+    pub truth: Option<&'a [(Time, Watts)]>,
+    /// What each host's meter counted meanwhile.
+    pub meters: BTreeMap<Arc<str>, HostEnergy>,
     pub attempts: &'a dyn Attempts,
 }
 
@@ -60,7 +68,7 @@ impl Attempts for Store {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
     #[serde(rename = "makespan_s")]
     pub makespan: Span,
@@ -70,15 +78,43 @@ pub struct Totals {
     /// With idle draw, and without other frameworks' tasks. So is the peak.
     pub energy_j: f64,
     pub idle_energy_j: f64,
+    /// The part of the tasks' energy that meters have counted. The rest is by figures.
+    pub metered_energy_j: f64,
     pub peak_watts: Watts,
+    /// The highest sample of the whole cluster, whoever drew it.
+    pub measured_peak_watts: Option<Watts>,
+    /// With other frameworks' tasks.
+    pub over_budget_s: Span,
     #[serde(rename = "budget_watts")]
     pub budget: Option<Watts>,
     #[serde(rename = "attempts_by_watts_basis")]
     pub bases: Bases,
 }
 
+/// Where a run's joules went.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// Above idle, by position in the workload.
+    #[serde(skip)]
+    pub tasks: Vec<f64>,
+    #[serde(rename = "energy_by_project_j")]
+    pub projects: BTreeMap<Project, f64>,
+    /// Those that have a meter.
+    #[serde(rename = "energy_by_host")]
+    pub hosts: Vec<HostLedger>,
+}
+
+/// `tasks_j` is of this run's attempts. With the other three parts, it adds up to `meter_j`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HostLedger {
+    pub host: Arc<str>,
+    #[serde(flatten)]
+    pub energy: HostEnergy,
+    pub other_runs_j: f64,
+}
+
 /// Attempts by where their watts come from.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bases {
     pub declared: u64,
     pub assumed: u64,
@@ -136,7 +172,7 @@ pub struct FailureGroup {
     pub count: u32,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NotRun {
     pub task: String,
     pub count: u32,
@@ -156,8 +192,7 @@ impl<'a> History<'a> {
     /// When an attempt drew power, from the run's start.
     pub fn span_of(&self, attempt: &Attempt) -> (Span, Span) {
         let start = attempt.launched - self.started;
-        let end = attempt.ended.map_or(self.until, |ended| ended.min(self.until)) - self.started;
-        (start, if attempt.state == State::Dropped { start } else { end.max(start) })
+        (start, start + attempt.life(self.until))
     }
 
     pub fn failures(&self) -> Result<Vec<FailureGroup>, StoreError> {
@@ -173,6 +208,38 @@ impl<'a> History<'a> {
         Ok(groups)
     }
 
+    /// What meters have shown of an attempt, or else its figure.
+    pub fn watts_of(&self, attempt: &Attempt) -> Watts {
+        let life = attempt.life(self.until);
+        let is_metered = attempt.metered.covered.min(life) > Span::ZERO && self.truth.is_none();
+        if is_metered { Watts::nearest(attempt.joules(self.until) / life.as_f64()) } else { attempt.need.watts }
+    }
+
+    pub fn ledger(&self) -> Result<Ledger, StoreError> {
+        let (mut tasks, mut on_host) = (vec![0.0; self.workload.tasks.len()], HashMap::<_, f64>::default());
+        self.each_attempt(|attempt| {
+            tasks.get_mut(attempt.task.index as usize).into_iter().for_each(|sum| *sum += attempt.joules(self.until));
+            if attempt.metered.joules > 0.0 {
+                *on_host.entry(attempt.host_name.clone()).or_default() += attempt.metered.joules;
+            }
+        })?;
+        let mut projects = BTreeMap::<_, f64>::new();
+        self.workload
+            .tasks
+            .iter()
+            .zip(&tasks)
+            .for_each(|(task, joules)| *projects.entry(task.project.clone()).or_default() += joules);
+        let hosts = self.meters.iter().map(|(host, all)| {
+            let tasks_j = on_host.get(host).copied().unwrap_or(0.0);
+            HostLedger {
+                host: host.clone(),
+                energy: HostEnergy { tasks_j, ..*all },
+                other_runs_j: ((all.tasks_j - tasks_j) * 1000.0).round() / 1000.0 + 0.0,
+            }
+        });
+        Ok(Ledger { tasks, projects, hosts: hosts.collect() })
+    }
+
     pub fn totals(&self) -> Result<Totals, StoreError> {
         self.totals_with(|_| {})
     }
@@ -181,7 +248,9 @@ impl<'a> History<'a> {
     pub fn totals_with(&self, mut visit: impl FnMut(Draw)) -> Result<Totals, StoreError> {
         let (mut totals, mut steps, mut finished) = (Totals::default(), HashMap::<Span, i64>::default(), (0i128, 0));
         self.each_attempt(|attempt| {
-            let ((start, end), milliwatts) = (self.span_of(attempt), attempt.need.watts.thousandths());
+            let ((start, end), milliwatts) =
+                (self.span_of(attempt), if self.truth.is_some() { 0 } else { self.watts_of(attempt).thousandths() });
+            totals.metered_energy_j += attempt.metered.joules;
             *steps.entry(start).or_default() += milliwatts;
             *steps.entry(end).or_default() -= milliwatts;
             totals.makespan = totals.makespan.max(end);
@@ -190,6 +259,12 @@ impl<'a> History<'a> {
                 finished = (finished.0 + i128::from(end.thousandths()), finished.1 + 1);
             }
         })?;
+        let mut before = 0;
+        for (at, watts) in self.truth.into_iter().flatten() {
+            *steps.entry(*at - self.started).or_default() +=
+                watts.thousandths() - std::mem::replace(&mut before, watts.thousandths());
+        }
+        totals.measured_peak_watts = self.samples.iter().map(|sample| sample.measured).max();
         totals.mean_completion = Span::from_thousandths((finished.0 / finished.1.max(1)) as i64);
         totals.budget = self.levels.last().and_then(|level| level.load.budget);
         let changes = self.levels.iter().map(|level| level.at - self.started).filter(|at| *at <= totals.makespan);
@@ -201,6 +276,9 @@ impl<'a> History<'a> {
         for (from, change) in steps {
             for (sum, watts) in microjoules.iter_mut().zip([draw.tasks + draw.idle, draw.idle]) {
                 *sum += i128::from(watts.thousandths()) * i128::from((from - draw.from).thousandths());
+            }
+            if draw.budget.is_some_and(|budget| draw.tasks + draw.idle + draw.others > budget) {
+                totals.over_budget_s += from - draw.from;
             }
             milliwatts += change;
             // The first level is taken to hold from the start.

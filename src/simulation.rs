@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::cluster::model::{Fate, Master};
+use foldhash::HashMap;
+
+use crate::cluster::model::{Fate, Master, MeterModel};
 use crate::engine::{
-    Attempt, AttemptId, Ending, Engine, Instance, Launch, Notice, Record, Run, Runtime, Saved, Settings, Standing,
+    Attempt, AttemptId, Ending, Engine, Instance, Launch, Learned, Notice, Record, Run, Saved, Settings, Standing,
     State,
 };
 use crate::history::{Attempts, History, Outcomes};
 use crate::host::{Host, HostId};
 use crate::placement::{Policy, RunId, TaskKey};
-use crate::power::Level;
+use crate::power::{HostEnergy, Level, Metered, Sample};
 use crate::store::StoreError;
 use crate::units::{Span, Time, Watts};
 use crate::workload::{Basis, Task, Workload};
@@ -24,13 +26,19 @@ pub struct Trial {
     pub hosts: Vec<Host>,
     pub settings: Settings,
     /// What the engine starts out knowing.
-    pub runtimes: Vec<Runtime>,
+    pub learned: Learned,
+    pub meters: MeterModel,
 }
 
 impl Trial {
-    /// With no budget, and nothing learned.
+    /// With no budget, nothing learned, and exact meters.
     pub fn on(hosts: Vec<Host>) -> Self {
-        Self { hosts, settings: Settings::for_known_hosts(), runtimes: Vec::new() }
+        Self {
+            hosts,
+            settings: Settings::for_known_hosts(),
+            learned: Learned::default(),
+            meters: MeterModel::default(),
+        }
     }
 }
 
@@ -42,6 +50,10 @@ pub struct Simulation<'a> {
     /// The attempts that decided a failure.
     failed: BTreeSet<AttemptId>,
     levels: Vec<Level>,
+    samples: Vec<Sample>,
+    truth: Option<Vec<(Time, Watts)>>,
+    metered: HashMap<AttemptId, Metered>,
+    meters: BTreeMap<Arc<str>, HostEnergy>,
     ended: Time,
 }
 
@@ -74,14 +86,34 @@ pub fn objection(task: &Task) -> Option<String> {
 impl<'a> Simulation<'a> {
     /// Every task must pass [`objection`].
     pub fn run(workload: &'a Workload, trial: Trial, policy: Box<dyn Policy>, mut tell: impl FnMut(Notice)) -> Self {
-        let Trial { hosts, settings, runtimes } = trial;
-        let fate = |launch: &Launch| Fate {
-            runtime: true_runtime(&launch.task).unwrap_or_default(),
-            ending: Ending::Finished,
+        let Trial { hosts, settings, learned, meters } = trial;
+        let classes: HashMap<_, _> =
+            hosts.iter().filter_map(|host| Some((host.id.clone(), host.class()?.to_owned()))).collect();
+        let fate = move |Launch { task, attempt, .. }: &Launch| {
+            let class = if task.class_watts.is_empty() { None } else { classes.get(&attempt.host).map(String::as_str) };
+            Fate {
+                runtime: true_runtime(task).unwrap_or_default(),
+                ending: Ending::Finished,
+                watts: task.actual.watts.unwrap_or(task.watts_on(class).0),
+            }
         };
         let (mut master, mut now) = (Master::new(hosts, fate), Time::default());
-        let saved = Saved { runs: vec![Run::new(RUN, workload, now)], runtimes, ..Saved::default() };
-        let engine = Engine::new(settings, policy, saved, now);
+        // Otherwise readings could only repeat what is declared, and nothing would turn on them.
+        let differs = meters != MeterModel::default()
+            || !learned.draws.is_empty()
+            || workload.tasks.iter().any(|task| task.actual.watts.is_some());
+        if differs || settings.any_budget().is_some() || settings.powercap.is_some() {
+            master.add_meters(MeterModel { never_rests: meters.never_rests || settings.powercap.is_some(), ..meters });
+        }
+        let mut run = Run::new(RUN, workload, now);
+        run.learned = learned;
+        // A simulated task draws its watts from its first moment.
+        let engine = Engine::new(
+            Settings { warm_up: Span::whole(1), ..settings },
+            policy,
+            Saved { runs: vec![run], ..Saved::default() },
+            now,
+        );
         let traces = Vec::with_capacity(workload.instances().min(1 << 20) as usize);
         let mut simulation = Self {
             workload,
@@ -90,9 +122,14 @@ impl<'a> Simulation<'a> {
             messages: BTreeMap::new(),
             failed: BTreeSet::new(),
             levels: Vec::new(),
+            samples: Vec::new(),
+            truth: None,
+            metered: HashMap::default(),
+            meters: BTreeMap::new(),
             ended: now,
         };
         master.subscribe();
+        let mut ended = None;
         loop {
             master.advance(now);
             master.take_happenings();
@@ -104,13 +141,20 @@ impl<'a> Simulation<'a> {
                 output.calls.into_iter().for_each(|call| master.call(call));
                 continue;
             }
-            match simulation.engine.deadline().into_iter().chain(master.deadline()).min() {
-                Some(next) if !simulation.engine.is_complete(RUN) => now = now.max(next),
-                _ => break,
+            if ended.is_none() && simulation.engine.is_complete(RUN) {
+                ended = Some(now);
+                master.wake_meters();
             }
+            // The last readings come after the end.
+            let is_wanted = |&next: &Time| ended.is_none_or(|ended| next < ended + meters.lag + Span::whole(1));
+            let Some(next) = simulation.engine.deadline().into_iter().chain(master.deadline()).min().filter(is_wanted)
+            else {
+                break;
+            };
+            now = now.max(next);
         }
         simulation.traces.sort_unstable_by_key(|trace| trace.id);
-        Self { ended: now, ..simulation }
+        Self { ended: ended.unwrap_or(now), truth: master.take_truth(), ..simulation }
     }
 
     fn keep(&mut self, record: Record) {
@@ -139,6 +183,12 @@ impl<'a> Simulation<'a> {
                 self.failed.insert(id);
             }
             Record::Level(_, level) => self.levels.push(level),
+            Record::Sample(sample) => self.samples.push(sample),
+            Record::HostEnergy(host, energy) => *self.meters.entry(host).or_default() += energy,
+            Record::Energy(id, Metered { joules, covered }) => {
+                let sum = self.metered.entry(id).or_default();
+                *sum = Metered { joules: sum.joules + joules, covered: sum.covered + covered };
+            }
             _ => {}
         }
     }
@@ -165,6 +215,7 @@ impl<'a> Simulation<'a> {
             started: Some(launched),
             unreachable_since: None,
             ended: Some(ended),
+            metered: self.metered.get(&id).copied().unwrap_or_default(),
         }
     }
 
@@ -176,6 +227,9 @@ impl<'a> Simulation<'a> {
             started: Time::default(),
             until: self.ended,
             levels: self.levels.clone(),
+            samples: self.samples.clone(),
+            truth: self.truth.as_deref(),
+            meters: self.meters.clone(),
             attempts: self,
         }
     }

@@ -227,7 +227,8 @@ impl fmt::Display for Mib {
 
 impl fmt::Display for Watts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} W", self.as_f64())
+        // Measured figures have more digits than meaning.
+        write!(f, "{} W", if *self < Self::whole(10) { self.as_f64() } else { (self.as_f64() * 10.0).round() / 10.0 })
     }
 }
 

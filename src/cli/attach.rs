@@ -1,24 +1,48 @@
-//! Being a run's scheduler: joining its cluster, taking commands and signals, and parting.
+//! Being a state folder's scheduler: joining its cluster, taking commands and signals, and parting.
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::mpsc;
+use std::sync::Arc;
 
 use super::failure::Failure;
 use super::options::{Context, Layers, STATE_FOLDER};
-use super::progress::{Progress, say};
+use super::progress::say;
 use super::show::shell_word;
+use super::signals::Signals;
+use crate::clock::Clock;
 use crate::cluster::{Cluster, Identity, Parting};
-use crate::control::Listener;
-use crate::driver::{Clock, DriveError, Driver};
-use crate::engine::{Engine, Event};
+use crate::driver::{DriveError, Driver, Errands, Line};
+use crate::engine::{Engine, Event, Notice, Saved};
 use crate::scheduler::Scheduler;
-use crate::store::{Durability, RunInfo, Store};
-use crate::workload::Workload;
+use crate::service::{Desk, Intake, Socket, TOKEN_FILE, api_router};
+use crate::store::{Durability, Store};
+use crate::web::Token;
+
+/// Where commands come in. They wait there until a scheduler is attached.
+pub struct Door {
+    pub desk: Arc<Desk>,
+    pub token: Token,
+    pub line: Line,
+    errands: Errands,
+    socket: Socket,
+}
+
+impl Door {
+    /// The caller must be the folder's one writer.
+    pub fn open(context: &Context, intake: Option<Arc<Intake>>) -> Result<Self, Failure> {
+        let unusable = |error| {
+            Failure::unusable(format!("no socket and token can be made in {}: {error}", context.state.display()))
+        };
+        let (token_file, (line, errands)) = (context.state.join(TOKEN_FILE), Line::new());
+        Token::make(&token_file).map_err(unusable)?;
+        let token = Token::read(&token_file).map_err(Failure::unusable)?;
+        let desk = Desk::new(context.state.clone(), Some(line.clone()), intake, context.outputs());
+        let socket = Socket::bind(&context.state, api_router(desk.clone(), token.clone())).map_err(unusable)?;
+        Ok(Self { desk, token, line, errands, socket })
+    }
+}
 
 pub struct Attached {
     pub driver: Driver,
-    pub run: RunInfo,
-    listener: Listener,
+    socket: Socket,
     signals: Signals,
     on_mesos: bool,
 }
@@ -35,86 +59,102 @@ pub fn identity(store: &mut Store) -> Result<Identity, Failure> {
     Ok(store.identity(&format!("{:016x}", fastrand::u64(..)))?)
 }
 
-/// An engine with all that the store has of a run.
-pub fn restore(
-    store: &Store,
-    run: &RunInfo,
-    workload: &Workload,
-    layers: &Layers,
-    clock: Clock,
-) -> Result<Engine, Failure> {
-    let options = layers.merged()?;
-    Ok(Engine::new(
-        options.settings(!run.cluster.is_empty()),
-        layers.policy()?,
-        store.load(run.id, workload)?,
-        clock.now(),
-    ))
+pub fn engine(layers: &Layers, saved: Saved, clock: Clock) -> Result<Engine, Failure> {
+    Ok(Engine::new(layers.merged()?.settings(!layers.place()?.is_empty())?, layers.policy()?, saved, clock.now()))
+}
+
+/// Checks that the budget can be kept, and joins the cluster.
+pub async fn join(cluster: &mut dyn Cluster, layers: &Layers, identity: Identity) -> Result<(), Failure> {
+    let settings = layers.merged()?.settings(!layers.place()?.is_empty())?;
+    for mut host in cluster.survey().await?.hosts {
+        settings.figures.complete(&mut host, settings.any_budget())?;
+    }
+    Ok(cluster.open(identity).await?)
+}
+
+/// Such as "within 400 W".
+pub fn budget_words(engine: &Engine, layers: &Layers) -> Result<String, Failure> {
+    let power = engine.power();
+    let words = power.load.budget.map_or_else(|| "with no power budget".into(), |budget| format!("within {budget}"));
+    Ok(match () {
+        () if power.load.budget != power.budget_set => words + ", by the daily schedule",
+        () if power.budget_set != layers.merged()?.power_budget => words + ", as `wattpack budget` has set it",
+        () => words,
+    })
 }
 
 impl Attached {
     /// `cluster` must be open.
-    pub async fn new(
-        context: &Context,
+    pub fn new(
+        door: Door,
         scheduler: Scheduler,
         cluster: Box<dyn Cluster>,
-        run: RunInfo,
+        on_mesos: bool,
         clock: Clock,
     ) -> Result<Self, Failure> {
-        let on_mesos = !run.cluster.is_empty();
         scheduler.store.set_durability(if on_mesos { Durability::PowerLoss } else { Durability::KilledProcess })?;
-        let (errands, inbox) = mpsc::channel(16);
-        let listener = Listener::bind(&context.state, errands).await.map_err(|error| {
-            Failure::unusable(format!("no socket can be made in {}: {error}", context.state.display()))
-        })?;
         let signals = Signals::listen().map_err(Failure::unusable)?;
-        Ok(Self { driver: Driver::new(scheduler, cluster, clock, inbox), run, listener, signals, on_mesos })
+        Ok(Self {
+            driver: Driver::new(scheduler, cluster, clock, door.errands),
+            socket: door.socket,
+            signals,
+            on_mesos,
+        })
     }
 
     pub fn engine(&self) -> &Engine {
         &self.driver.scheduler.engine
     }
 
-    pub async fn wait_until(&mut self, done: impl Fn(&Engine) -> bool) -> Result<Waited, DriveError> {
-        let mut progress = Progress::new(self.run.id, self.driver.clock, self.run.started);
+    pub async fn wait_until(
+        &mut self,
+        done: impl Fn(&Engine) -> bool,
+        watch: impl FnMut(&Engine, &[Notice]),
+    ) -> Result<Waited, DriveError> {
         tokio::select! {
-            driven = self.driver.run_until(done, |engine, notices| progress.watch(engine, notices)) => driven.map(|()| Waited::Done),
+            biased;
             () = self.signals.next() => Ok(Waited::Interrupted),
+            driven = self.driver.run_until(done, watch) => driven.map(|()| Waited::Done),
         }
     }
 
     /// Tasks on this machine cannot outlive us, so they are given their grace period first.
-    pub async fn stop_local_tasks(&mut self) -> Result<(), DriveError> {
+    pub async fn stop_local_tasks(&mut self, watch: impl FnMut(&Engine, &[Notice])) -> Result<(), DriveError> {
         if !self.on_mesos {
-            say("Stopping the running tasks; Ctrl-C again kills them at once");
             self.driver.handle(Event::Interrupt);
-            self.wait_until(|engine| !engine.is_stopping()).await?;
+            if self.engine().is_stopping() {
+                say("Stopping the running tasks; Ctrl-C again kills them at once");
+            }
+            self.wait_until(|engine| !engine.is_stopping(), watch).await?;
         }
         Ok(())
     }
 
-    /// Parts from an unfinished run.
+    /// Parts from the cluster with runs unfinished.
     pub async fn leave(&mut self) {
         // What is lost in leaving is sent again on resuming.
         let _ = self.driver.cluster.close(Parting::Leave).await;
     }
 
-    /// Parts from a complete run. It counts as ended only now, so that a crash before this repeats no work.
+    /// Parts from the cluster for good. Complete runs count as ended only now, so that a crash before this repeats no work.
     pub async fn finish(&mut self) -> Result<(), Failure> {
         let torn_down = self.driver.cluster.close(Parting::TearDown).await;
         if let Err(error) = &torn_down {
             say(format_args!("The framework could not be torn down ({error}); the next run here takes it over"));
         }
-        let now = self.driver.clock.now();
-        self.run.ended = Some(now);
-        Ok(self.driver.scheduler.store.end_run(self.run.id, now, self.on_mesos && torn_down.is_ok())?)
+        let Scheduler { engine, store, .. } = &mut self.driver.scheduler;
+        engine.runs().try_for_each(|(run, counts)| store.end_run(run, self.driver.clock.now(), counts))?;
+        if self.on_mesos && torn_down.is_ok() {
+            store.drop_identity()?;
+        }
+        Ok(())
     }
 
     /// Stops taking commands.
-    pub async fn into_parts(self) -> (Scheduler, Box<dyn Cluster>, RunInfo) {
-        let (scheduler, cluster) = self.driver.into_parts();
-        self.listener.close().await;
-        (scheduler, cluster, self.run)
+    pub async fn into_parts(self) -> (Scheduler, Box<dyn Cluster>) {
+        let parts = self.driver.into_parts();
+        self.socket.close().await;
+        parts
     }
 }
 
@@ -126,34 +166,8 @@ pub fn state_flag(context: &Context) -> String {
     }
 }
 
-pub fn how_to_go_on(context: &Context, run: &RunInfo) -> String {
-    let (file, state) = (shell_word(&run.file), state_flag(context));
-    let fate = if run.cluster.is_empty() { "What has finished is kept." } else { "Tasks that have started run on." };
+pub fn how_to_go_on(context: &Context, file: &str, on_mesos: bool) -> String {
+    let (file, state) = (shell_word(file), state_flag(context));
+    let fate = if on_mesos { "Tasks that have started run on." } else { "What has finished is kept." };
     format!("{fate}\n  To resume: wattpack run {file}{state}\n  To cancel: wattpack cancel{state}")
-}
-
-struct Signals {
-    interrupt: Signal,
-    terminate: Signal,
-    /// `None` under `nohup`, which asks us to go on.
-    hang_up: Option<Signal>,
-}
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        let status = std::fs::read_to_string("/proc/self/status")?;
-        let ignored =
-            status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-        let hang_up =
-            ignored.is_none_or(|signals| signals & 1 == 0).then(|| signal(SignalKind::hangup())).transpose()?;
-        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())?, hang_up })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-            Some(()) = async { self.hang_up.as_mut()?.recv().await } => {}
-        }
-    }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::path::Path;
 
 use super::failure::Failure;
 use crate::text::{quoted, suggestion};
@@ -110,7 +109,8 @@ fn parse(arguments: &[OsString]) -> Result<HashMap<&'static str, String>, String
 
 pub fn translate(arguments: &[OsString]) -> Result<Translation, Failure> {
     let mut given = parse(arguments).map_err(Failure::usage)?;
-    if Path::new("config").is_file() {
+    // Elektron reads this file unless it is given another.
+    if std::fs::read("config").is_ok_and(|list| String::from_utf8_lossy(&list).contains("RAPL_ENERGY")) {
         given.entry("pcpConfigFile").or_insert_with(|| "config".into());
     }
     let is_on = |name| given.get(name).is_some_and(|value| value == "true");

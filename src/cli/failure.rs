@@ -7,6 +7,7 @@ use crate::cluster::ClusterError;
 use crate::driver::DriveError;
 use crate::input::InputError;
 use crate::power::UnknownIdle;
+use crate::service::Refusal;
 use crate::store::StoreError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,7 +19,8 @@ pub enum Exit {
     Interrupted = 130,
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Failure {
     exit: Exit,
     message: String,
@@ -60,6 +62,16 @@ impl From<UnknownIdle> for Failure {
 impl From<ClusterError> for Failure {
     fn from(error: ClusterError) -> Self {
         if matches!(error, ClusterError::Usage(_)) { Self::usage(error) } else { Self::unusable(error) }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        if [400, 404, 413, 422].contains(&refusal.status.as_u16()) {
+            Self::usage(refusal)
+        } else {
+            Self::unusable(refusal)
+        }
     }
 }
 

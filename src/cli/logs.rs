@@ -4,18 +4,21 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 use std::time::Duration;
 
+use reqwest::Method;
 use serde::Serialize;
 
 use super::failure::{Exit, Failure};
-use super::inspect::{Phase, look, open_run};
+use super::inspect::run_path;
 use super::options::Context;
 use super::progress::say;
 use super::show;
-use crate::cluster::{Cluster, Stream};
-use crate::control::find_task;
-use crate::engine::{Attempt, AttemptId, State};
+use crate::cluster::Stream;
+use crate::engine::{AttemptId, State};
 use crate::placement::RunId;
+use crate::service::{AttemptView, Client, Phase, RunView, SIZE_HEADER, Why};
 use crate::text::{printable, quoted};
+
+type Attempt = AttemptView<String>;
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -38,7 +41,7 @@ impl Selection {
     fn pick(&self, attempts: Vec<Attempt>) -> BTreeMap<u32, Attempt> {
         let wanted = attempts.into_iter().filter(|attempt| {
             self.instance.is_none_or(|instance| instance == attempt.instance)
-                && self.attempt.map_or(attempt.state != State::Dropped, |number| number == attempt.number)
+                && self.attempt.map_or(attempt.state != State::Dropped, |number| number == attempt.attempt)
         });
         wanted.map(|attempt| (attempt.instance, attempt)).collect()
     }
@@ -56,7 +59,7 @@ struct Piece {
 }
 
 struct Reader {
-    cluster: Box<dyn Cluster>,
+    client: Client,
     json: bool,
     headings: bool,
     offsets: HashMap<(AttemptId, Stream), u64>,
@@ -66,15 +69,12 @@ struct Reader {
 }
 
 pub async fn logs(context: &Context, number: Option<RunId>, selection: Selection) -> Result<Exit, Failure> {
-    let (store, run) = open_run(context, number)?;
-    let workload = store.workload(run.id)?;
-    let task =
-        find_task(workload.tasks.iter().map(|task| task.name.as_str()), &selection.task).map_err(Failure::usage)?;
-
+    let client = context.client()?;
+    let run: RunView = client.get(&run_path(number), &()).await?;
     let mut reader = Reader {
-        cluster: context.layers.resuming(&run)?.cluster(&context.state)?,
+        client,
         json: context.json,
-        headings: selection.instance.is_none() && workload.tasks[task as usize].instances > 1,
+        headings: false,
         offsets: HashMap::new(),
         last_heading: None,
         closed: false,
@@ -83,15 +83,14 @@ pub async fn logs(context: &Context, number: Option<RunId>, selection: Selection
     let (mut reading, mut done) = (BTreeMap::new(), HashSet::new());
     loop {
         // Asked before reading, so that the last read has all the output.
-        let mut more = selection.follow && {
-            let (phase, answer) = look(context, &store, &run, Some(selection.task.clone())).await?;
-            let runs_on = phase == Phase::Live || phase == Phase::Detached && !run.cluster.is_empty();
-            if runs_on && phase == Phase::Detached && !std::mem::replace(&mut warned, true) {
-                say("The run has no scheduler, so the task's end will not be noticed: Ctrl-C stops following");
-            }
-            runs_on && answer.tasks.iter().any(|task| task.counts.open() > 0)
-        };
-        let attempts = store.attempts_of(run.id, task)?;
+        let Why { state, status, attempts, .. } =
+            reader.client.get(&format!("runs/{}/why", run.run), &[("task", &selection.task)]).await?;
+        let runs_on = state == Phase::Live || state == Phase::Detached && !run.cluster.is_empty();
+        if selection.follow && runs_on && state == Phase::Detached && !std::mem::replace(&mut warned, true) {
+            say("The run has no scheduler, so the task's end will not be noticed: Ctrl-C stops following");
+        }
+        let mut more = selection.follow && runs_on && status.counts.open() > 0;
+        reader.headings = selection.instance.is_none() && status.counts.total() > 1;
         // An attempt that has been retried since the last look still gets its last read.
         let known = attempts
             .iter()
@@ -112,7 +111,7 @@ pub async fn logs(context: &Context, number: Option<RunId>, selection: Selection
                     done.insert(attempt.id);
                 }
             }
-            done.extend(attempt.ended.map(|_| attempt.id));
+            done.extend(attempt.end_s.map(|_| attempt.id));
             if reader.closed {
                 return Ok(exit);
             }
@@ -125,7 +124,7 @@ pub async fn logs(context: &Context, number: Option<RunId>, selection: Selection
     if context.json && !selection.follow {
         show::json(&serde_json::json!({"task": selection.task, "attempts": pieces}))?;
     } else if done.is_empty() && reading.is_empty() {
-        say(format_args!("{} has no such attempt in run {}", quoted(&selection.task), run.id));
+        say(format_args!("{} has no such attempt in run {}", quoted(&selection.task), run.run));
     }
     Ok(exit)
 }
@@ -134,38 +133,37 @@ impl Reader {
     /// Prints what is new of an attempt's output or, for `--json`, gives it back.
     async fn read(&mut self, attempt: &Attempt) -> Result<Piece, Failure> {
         let place =
-            format!("instance {}, attempt {}, on {}", attempt.instance, attempt.number, printable(&attempt.host_name));
+            format!("instance {}, attempt {}, on {}", attempt.instance, attempt.attempt, printable(&attempt.host));
         let mut kept = [Vec::new(), Vec::new()];
         for (stream, kept) in Stream::BOTH.into_iter().zip(&mut kept) {
             let (mut offset, mut end) = (self.offsets.get(&(attempt.id, stream)).copied().unwrap_or(0), None);
             // A task may write faster than we read, so stop at the size that it had at first.
             while end.is_none_or(|end| offset < end) && !self.closed {
-                let chunk = self.cluster.output(attempt, stream, offset).await;
-                let chunk = match chunk.map_err(|error| Failure::unusable(format!("{place}: {error}")))? {
-                    None if attempt.started.is_some() && attempt.ended.is_some() => {
-                        return Err(Failure::unusable(format!("{place}: the agent no longer has its output")));
-                    }
-                    Some(chunk) if !chunk.data.is_empty() => chunk,
-                    _ => break,
-                };
-                (offset, end) = (offset + chunk.data.len() as u64, end.or(Some(chunk.size)));
+                let path = format!("attempts/{}/output?stream={}&offset={offset}", attempt.id, stream.name());
+                let chunk = self.client.send(self.client.request(Method::GET, &path)).await;
+                let (headers, data) = chunk.map_err(|error| Failure::unusable(format!("{place}: {error}")))?;
+                if data.is_empty() {
+                    break;
+                }
+                let size = headers.get(SIZE_HEADER).and_then(|size| size.to_str().ok()?.parse().ok());
+                (offset, end) = (offset + data.len() as u64, end.or(size));
                 if self.json {
-                    kept.extend(chunk.data);
+                    kept.extend(data);
                     continue;
                 }
                 if self.headings && self.last_heading.replace(attempt.id) != Some(attempt.id) {
                     say(format_args!("==> {place} <=="));
                 }
                 self.closed = match stream {
-                    Stream::Stdout => io::stdout().write_all(&chunk.data).and_then(|()| io::stdout().flush()),
-                    Stream::Stderr => io::stderr().write_all(&chunk.data),
+                    Stream::Stdout => io::stdout().write_all(&data).and_then(|()| io::stdout().flush()),
+                    Stream::Stderr => io::stderr().write_all(&data),
                 }
                 .is_err();
             }
             self.offsets.insert((attempt.id, stream), offset);
         }
         let [stdout, stderr] = kept.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let (instance, host, state) = (attempt.instance, attempt.host_name.to_string(), attempt.state);
-        Ok(Piece { instance, attempt: attempt.number, host, state, stdout, stderr })
+        let (instance, host, state) = (attempt.instance, attempt.host.clone(), attempt.state);
+        Ok(Piece { instance, attempt: attempt.attempt, host, state, stdout, stderr })
     }
 }

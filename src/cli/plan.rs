@@ -12,7 +12,7 @@ use super::failure::{Exit, Failure};
 use super::options::Context;
 use super::progress::say;
 use super::show;
-use crate::driver::Clock;
+use crate::clock::Clock;
 use crate::engine::{Call, Engine, Event, Launch, Notice, Offer, Run, Saved, Settings, Survey};
 use crate::history::Bases;
 use crate::host::Host;
@@ -53,21 +53,25 @@ pub async fn plan(context: &Context, file: &Path, learned: bool) -> Result<Exit,
     let given = &context.layers.given;
     let on_mesos = options.address()?.is_some() && (given.cluster.is_none() || given.master.is_some());
     let listed_hosts = options.listed_hosts()?.filter(|_| !on_mesos);
-    let runtimes = if learned || listed_hosts.is_none() { context.runtimes()? } else { Vec::new() };
+    let learned = learned || listed_hosts.is_none();
     let (workload, survey) = match listed_hosts {
         Some(hosts) => (Workload::parse(&source)?, Survey { hosts, ..Survey::default() }),
         None => {
-            let mut cluster = context.layers.cluster(&context.state)?;
+            let mut cluster = context.layers.bare_cluster(&context.state)?;
             (Workload::parse_for(&source, |task| cluster.objection(task))?, cluster.survey().await?)
         }
     };
     // A task that can never fit is to be explained, not given up.
-    let settings = Settings { unfit_grace: Span::UNLIMITED, ..options.settings(on_mesos) };
+    let settings = Settings { unfit_grace: Span::UNLIMITED, ..options.settings(on_mesos)? };
     let mut hosts = survey.hosts.clone();
-    hosts.iter_mut().try_for_each(|host| settings.figures.complete(host, settings.budget))?;
+    hosts.iter_mut().try_for_each(|host| settings.figures.complete(host, settings.any_budget()))?;
 
     let now = Clock::start().now();
-    let saved = Saved { runs: vec![Run::new(1, &workload, now)], runtimes, ..Saved::default() };
+    let mut run = Run::new(1, &workload, now);
+    if learned {
+        run.learned = context.learned(run.fingerprints())?;
+    }
+    let saved = Saved { runs: vec![run], ..Saved::default() };
     let (policy, began) = (context.layers.policy()?, Instant::now());
     let mut engine = Engine::new(settings, policy, saved, now);
     let offers = survey.hosts.iter().filter(|host| host.online).map(Offer::of_all_that_is_free).collect();

@@ -8,9 +8,10 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use tracing_subscriber::EnvFilter;
 
 use super::show;
-use crate::driver::Clock;
-use crate::engine::{Engine, Notice, RunStatus};
+use crate::clock::Clock;
+use crate::engine::{Counts, Engine, Notice, PowerStatus};
 use crate::placement::RunId;
+use crate::text::printable;
 use crate::units::{Span, Time};
 
 /// Notices that are shown one by one in any minute.
@@ -44,34 +45,53 @@ pub fn start_logging() {
 }
 
 pub struct Progress {
-    run: RunId,
     clock: Clock,
     started: Time,
     bar: ProgressBar,
     next_look: Time,
     last_line: String,
+    crier: Crier,
+}
+
+/// Says notices, but only so many a minute of those about single tasks and meters.
+#[derive(Default)]
+pub struct Crier {
     minute_ends: Time,
     notices: u32,
 }
 
 impl Progress {
-    pub fn new(run: RunId, clock: Clock, started: Time) -> Self {
+    pub fn new(clock: Clock, started: Time) -> Self {
         let style =
             ProgressStyle::with_template("[{wide_bar}] {prefix}\n{msg}").map(|style| style.progress_chars("=> "));
         let bar =
             SCREEN.add(ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())));
         let next_look = clock.now() + Span::from_thousandths(200);
-        Self { run, clock, started, bar, next_look, last_line: String::new(), minute_ends: started, notices: 0 }
+        Self { clock, started, bar, next_look, last_line: String::new(), crier: Crier::default() }
     }
 
-    pub fn watch(&mut self, engine: &Engine, notices: &[Notice]) {
+    pub fn watch(&mut self, engine: &Engine, run: RunId, notices: &[Notice]) {
         let now = self.clock.now();
-        notices.iter().for_each(|notice| self.tell(notice, now));
-        let Some(status) = (now >= self.next_look).then(|| engine.status(self.run)).flatten() else { return };
-        let (elapsed, line) = (now - self.started, describe(&status));
+        notices.iter().for_each(|notice| self.crier.tell(notice, now));
+        if let Some(status) = (now >= self.next_look).then(|| engine.status(run)).flatten() {
+            self.show(status.counts, &status.power, status.held_back_by.as_deref());
+        }
+    }
+
+    pub fn show(&mut self, counts: Counts, power: &PowerStatus, held_back_by: Option<&str>) {
+        let now = self.clock.now();
+        if now < self.next_look {
+            return;
+        }
+        let held_back = held_back_by.map(|cause| format!("; held back: {}", printable(cause))).unwrap_or_default();
+        let measured = power.measured.map(|watts| format!(", {:.0} W measured", watts.as_f64())).unwrap_or_default();
+        let (elapsed, line) = (
+            now - self.started,
+            format!("{counts}; {}{measured}{held_back}", show::draw(power.load.total(), power.load.budget)),
+        );
         if !self.bar.is_hidden() {
-            self.bar.set_length(status.counts.total().into());
-            self.bar.set_position((status.counts.total() - status.counts.open()).into());
+            self.bar.set_length(counts.total().into());
+            self.bar.set_position((counts.total() - counts.open()).into());
             self.bar.set_prefix(elapsed.to_string());
             self.bar.set_message(line);
             self.next_look = now + Span::from_thousandths(200);
@@ -84,19 +104,22 @@ impl Progress {
         // A log of days needs no line for each second.
         self.next_look = now + Span::from_thousandths((elapsed.thousandths() / 60).clamp(1000, 60_000));
     }
+}
 
-    fn tell(&mut self, notice: &Notice, now: Time) {
+impl Crier {
+    pub fn tell(&mut self, notice: &Notice, now: Time) {
         if now >= self.minute_ends {
             (self.minute_ends, self.notices) = (now + Span::whole(60), 0);
         }
-        self.notices += u32::from(matches!(notice, Notice::Setback { .. } | Notice::Unfit { .. }));
-        match notice {
-            Notice::Setback { .. } | Notice::Unfit { .. } if self.notices > NOTICES_A_MINUTE => {
-                if self.notices == NOTICES_A_MINUTE + 1 {
-                    say("more tasks are in trouble than are shown here: see `wattpack status`");
-                }
-            }
-            _ => say(notice),
+        let is_one_of_many = !matches!(
+            notice,
+            Notice::OverBudget(_) | Notice::CannotStore(_) | Notice::Unreachable { .. } | Notice::Avoiding { .. }
+        );
+        self.notices += u32::from(is_one_of_many);
+        if !is_one_of_many || self.notices <= NOTICES_A_MINUTE {
+            say(notice);
+        } else if self.notices == NOTICES_A_MINUTE + 1 {
+            say("more tasks or meters are in trouble than are shown here: see `wattpack status`");
         }
     }
 }
@@ -105,9 +128,4 @@ impl Drop for Progress {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }
-}
-
-fn describe(status: &RunStatus) -> String {
-    let held_back = status.held_back_by.as_ref().map(|cause| format!("; held back: {cause}")).unwrap_or_default();
-    format!("{}; {}{held_back}", status.counts, show::draw(status.power.total(), status.power.budget))
 }

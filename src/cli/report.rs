@@ -4,21 +4,16 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use super::failure::{Exit, Failure};
-use super::inspect::open_run;
-use super::options::{Context, Layers};
-use super::progress::say;
-use super::{attach, show, summary};
-use crate::driver::Clock;
-use crate::history::{History, Outcomes};
-use crate::placement::RunId;
-use crate::report::{self, Digest, Table};
+use reqwest::Method;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Html,
-    Csv,
-}
+use super::failure::{Exit, Failure};
+use super::inspect::run_path;
+use super::options::Context;
+use super::progress::say;
+use super::show;
+use crate::placement::RunId;
+use crate::report::{Format, Table};
+use crate::service::RunView;
 
 #[derive(clap::Args)]
 pub struct Form {
@@ -27,7 +22,7 @@ pub struct Form {
     format: Option<Format>,
     /// CSV with only this kind of row
     #[arg(long, ignore_case = true, conflicts_with = "json")]
-    only: Option<Table>,
+    pub only: Option<Table>,
 }
 
 impl Form {
@@ -35,22 +30,6 @@ impl Form {
     pub fn format(&self, path: Option<&Path>) -> Option<Format> {
         let named_csv = path.and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
         self.format.or((named_csv || self.only.is_some()).then_some(Format::Csv))
-    }
-
-    pub fn write(
-        &self,
-        format: Format,
-        title: &str,
-        history: &History<'_>,
-        path: Option<&Path>,
-    ) -> Result<(), Failure> {
-        match format {
-            Format::Html => {
-                let page = report::run_page(title, &Digest::of(history)?);
-                save(path, |out| out.write_all(page.as_bytes()))
-            }
-            Format::Csv => save(path, |out| report::write_csv(out, history, self.only)),
-        }
     }
 }
 
@@ -64,18 +43,23 @@ pub fn save(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Resul
     Ok(())
 }
 
-pub fn report(context: &Context, number: Option<RunId>, form: Form, output: Option<PathBuf>) -> Result<Exit, Failure> {
-    let (store, run) = open_run(context, number)?;
-    let workload = store.workload(run.id)?;
-    let engine = attach::restore(&store, &run, &workload, &Layers::of(&run)?, Clock::start())?;
-    let history = summary::stored_history(&store, &run, &workload, Outcomes::of(&engine, run.id))?;
+pub async fn report(
+    context: &Context,
+    number: Option<RunId>,
+    form: Form,
+    output: Option<PathBuf>,
+) -> Result<Exit, Failure> {
     if context.json {
         return Err(Failure::usage("a report is HTML or CSV: for JSON, use `wattpack status --json`"));
     }
-    let format = form.format(output.as_deref()).unwrap_or(Format::Html);
+    let (client, format) = (context.client()?, form.format(output.as_deref()).unwrap_or(Format::Html));
+    let RunView { run, .. } = client.get(&run_path(number), &()).await?;
+    let request = client
+        .request(Method::GET, &format!("runs/{run}/report"))
+        .query(&[("format", format)])
+        .query(&[("only", form.only)]);
+    let (_, report) = client.send(request).await?;
     let unreadable = format == Format::Html && io::stdout().is_terminal();
-    let output = output.or_else(|| unreadable.then(|| format!("wattpack-run-{}.html", run.id).into()));
-    let title = format!("Run {} of {} on {}", run.id, run.file, show::place(&run.cluster));
-    form.write(format, &title, &history, output.as_deref())?;
-    Ok(Exit::Success)
+    let output = output.or_else(|| unreadable.then(|| format!("wattpack-run-{run}.html").into()));
+    save(output.as_deref(), |out| out.write_all(&report)).map(|()| Exit::Success)
 }

@@ -57,7 +57,7 @@ pub fn carry_over(store: &Store, last: &RunInfo, workload: &Workload) -> Result<
 
 /// A cancelled attempt on an unreachable host may run on, and a retry would start a second copy at once.
 pub fn refuse_if_in_doubt(context: &Context, store: &Store, last: &RunInfo) -> Result<(), Failure> {
-    let in_doubt = store.live_attempts(last.id)?.into_iter().find(|attempt| {
+    let in_doubt = store.live_attempts(&last.cluster)?.into_iter().find(|attempt| {
         attempt.task.run == last.id && attempt.stop == Some(Stop::Cancelled) && attempt.unreachable_since.is_some()
     });
     let Some(host) = in_doubt.map(|attempt| shell_word(&attempt.host_name)) else { return Ok(()) };

@@ -2,17 +2,19 @@
 
 use std::path::Path;
 
-use super::attach::{self, Attached, Waited, how_to_go_on, state_flag};
+use super::attach::{self, Attached, Door, Waited, how_to_go_on, state_flag};
 use super::failure::{Exit, Failure};
 use super::options::{Context, Layers};
-use super::progress::say;
+use super::progress::{Progress, say};
 use super::{retry, show, summary};
+use crate::clock::Clock;
 use crate::cluster::{Cluster, Identity};
-use crate::driver::Clock;
+use crate::engine::{Engine, Notice};
 use crate::history::Outcomes;
 use crate::input::Source;
 use crate::scheduler::Scheduler;
-use crate::store::{NewRun, RunInfo, Store};
+use crate::service::stored_history;
+use crate::store::{self, NewRun, RunInfo, Store};
 use crate::text::printable;
 use crate::workload::Workload;
 
@@ -39,10 +41,17 @@ pub async fn run(context: &Context, file: &Path, mode: Mode) -> Result<Exit, Fai
 
     let mut store = Store::open(&context.state)?;
     let latest = store.run(None)?;
+    if let Some(served) = store.runs(None, u32::MAX, true)?.iter().find(|run| run.served) {
+        let state = state_flag(context);
+        return Err(Failure::usage(format!(
+            "run {} of the service is unfinished here: start `wattpack serve{state}` again, or pass another --state",
+            served.id
+        )));
+    }
     if let Some(last) = latest.as_ref().filter(|_| mode.retry_failed) {
         retry::refuse_if_in_doubt(context, &store, last)?;
     }
-    let clock = Clock::start();
+    let (clock, resumes) = (Clock::start(), latest.as_ref().is_some_and(|run| run.ended.is_none()));
     let (run, prepared) = match (latest, &source) {
         (Some(run), _) if run.ended.is_none() => resume(context, &mut store, run, source.as_ref()).await?,
         (_, None) => return Err(Failure::usage("there is no unfinished run for --as-started to resume")),
@@ -58,9 +67,17 @@ pub async fn run(context: &Context, file: &Path, mode: Mode) -> Result<Exit, Fai
         store.reopen(run.id)?;
     }
     let Prepared { layers, cluster, workload, .. } = prepared;
-    let engine = attach::restore(&store, &run, &workload, &layers, clock)?;
-    let attached = Attached::new(context, Scheduler::new(engine, store), cluster, run, clock).await?;
-    see_through(context, attached, &workload).await
+    let engine = attach::engine(&layers, store.load(run.id, &workload)?, clock)?;
+    let (verb, budget) = (if resumes { "Resuming" } else { "Starting" }, attach::budget_words(&engine, &layers)?);
+    say(format_args!("{verb} run {} of {} on {}, {budget}", run.id, printable(&run.file), run.place()));
+    let attached = Attached::new(
+        Door::open(context, None)?,
+        Scheduler::new(engine, store),
+        cluster,
+        !run.cluster.is_empty(),
+        clock,
+    )?;
+    see_through(context, attached, run, &workload).await
 }
 
 impl Prepared {
@@ -69,32 +86,15 @@ impl Prepared {
         if place.is_empty() && layers.given.cluster.is_some() {
             return Err(Failure::usage("`run` takes --cluster only with --master; `plan` takes it alone"));
         }
-        // Its table is checked before any run is made.
-        layers.policy()?;
+        // These are checked before any run is made.
+        layers.policy().and(layers.merged()?.settings(false))?;
         let cluster = layers.cluster(&context.state)?;
         let workload = Workload::parse_for(source, |task| cluster.objection(task))?;
         Ok(Self { layers, place, cluster, workload })
     }
 
-    /// Checks that the budget can be kept, and joins the cluster.
     async fn join(&mut self, identity: Identity) -> Result<(), Failure> {
-        let settings = self.layers.merged()?.settings(!self.place.is_empty());
-        for mut host in self.cluster.survey().await?.hosts {
-            settings.figures.complete(&mut host, settings.budget)?;
-        }
-        Ok(self.cluster.open(identity).await?)
-    }
-
-    fn announce(&self, verb: &str, run: &RunInfo) -> Result<(), Failure> {
-        let budget = self.layers.merged()?.power_budget;
-        let budget = budget.map_or_else(|| "with no power budget".into(), |budget| format!("within {budget}"));
-        say(format_args!(
-            "{verb} run {} of {} on {}, {budget}",
-            run.id,
-            printable(&run.file),
-            show::place(&self.place)
-        ));
-        Ok(())
+        attach::join(&mut *self.cluster, &self.layers, identity).await
     }
 }
 
@@ -109,26 +109,13 @@ async fn begin(
         retried.map(|last| retry::carry_over(store, last, &prepared.workload)).transpose()?.unwrap_or_default();
     // A stored id may be from another master. If its framework is on this one, its tag finds it.
     prepared.join(Identity { framework: None, ..attach::identity(store)? }).await?;
-    let (settings, retry_of, started) = (prepared.layers.to_stored()?, retried.map(|last| last.id), clock.now());
+    let (settings, retry_of) = (prepared.layers.to_stored()?, retried.map(|last| last.id));
     let id = store.create_run(NewRun {
-        source,
-        cluster: &prepared.place,
-        settings: &settings,
         retry_of,
-        started,
         carried: &carried,
+        ..NewRun::of(source, &prepared.place, &settings, clock.now())
     })?;
-    let run = RunInfo {
-        id,
-        file: source.name.clone(),
-        cluster: prepared.place.clone(),
-        settings,
-        retry_of,
-        started,
-        ended: None,
-    };
-    prepared.announce("Starting", &run)?;
-    Ok((run, prepared))
+    Ok((store.run(Some(id))?.ok_or_else(|| Failure::unusable("the run has just been deleted"))?, prepared))
 }
 
 async fn resume(
@@ -140,7 +127,7 @@ async fn resume(
     let stored = store.source(run.id)?;
     let mut prepared = Prepared::new(context, context.layers.resuming(&run)?, &stored)?;
     let (file, state) = (show::shell_word(&run.file), state_flag(context));
-    let unfinished = format!("run {} of {file} on {} is unfinished", run.id, show::place(&run.cluster));
+    let unfinished = format!("run {} of {file} on {} is unfinished", run.id, run.place());
     let otherwise = format!(
         "  To give it up:                        wattpack cancel{state}\n  \
          Then, to run only what is left:       wattpack run FILE --retry-failed{state}\n  \
@@ -158,33 +145,42 @@ async fn resume(
         return Err(Failure::usage(format!("{unfinished}, and {changed}\n{as_started}\n{otherwise}")));
     }
     if prepared.place.is_empty() != run.cluster.is_empty() {
-        let place = show::place(&prepared.place);
+        let place = store::place(&prepared.place);
         return Err(Failure::usage(format!("{unfinished}, and cannot move to {place}\n{otherwise}")));
     }
     prepared.join(Identity { must_be_known: prepared.place != run.cluster, ..attach::identity(store)? }).await?;
     (run.cluster, run.settings) = (prepared.place.clone(), prepared.layers.to_stored()?);
     store.set_settings(run.id, &run.cluster, &run.settings)?;
-    prepared.announce("Resuming", &run)?;
+
     Ok((run, prepared))
 }
 
-async fn see_through(context: &Context, mut attached: Attached, workload: &Workload) -> Result<Exit, Failure> {
-    let id = attached.run.id;
-    let mut waited = attached.wait_until(|engine| engine.is_complete(id)).await;
+async fn see_through(
+    context: &Context,
+    mut attached: Attached,
+    run: RunInfo,
+    workload: &Workload,
+) -> Result<Exit, Failure> {
+    let (id, advice) = (run.id, how_to_go_on(context, &run.file, !run.cluster.is_empty()));
+    let mut progress = Progress::new(attached.driver.clock, run.started);
+    let mut watch = |engine: &Engine, notices: &[Notice]| progress.watch(engine, id, notices);
+    let mut waited = attached.wait_until(|engine| engine.is_complete(id), &mut watch).await;
     if matches!(waited, Ok(Waited::Interrupted)) {
-        waited = attached.stop_local_tasks().await.and(waited);
+        waited = attached.stop_local_tasks(&mut watch).await.and(waited);
     }
+    drop(progress);
     if matches!(waited, Ok(Waited::Done)) {
         attached.finish().await?;
     } else {
         attached.leave().await;
     }
-    let (scheduler, cluster, run) = attached.into_parts().await;
-    let waited = waited.map_err(|error| Failure::from(error).with_advice(how_to_go_on(context, &run)))?;
-    let history = summary::stored_history(&scheduler.store, &run, workload, Outcomes::of(&scheduler.engine, run.id))?;
+    let (Scheduler { engine, store, .. }, cluster) = attached.into_parts().await;
+    let waited = waited.map_err(|error| Failure::from(error).with_advice(&advice))?;
+    let run = store.run(Some(id))?.unwrap_or(run);
+    let history = stored_history(&store, &run, workload, Outcomes::of(&engine, id))?;
     summary::print(context, &history, Some(&*cluster)).await?;
     if waited == Waited::Interrupted {
-        say(format_args!("Interrupted. {}", how_to_go_on(context, &run)));
+        say(format_args!("Interrupted. {advice}"));
         return Ok(Exit::Interrupted);
     }
     let exit = summary::exit_for(history.outcomes.counts);

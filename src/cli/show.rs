@@ -5,7 +5,9 @@ use std::io::{self, BufWriter, Write};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use super::failure::Failure;
+use super::failure::{Exit, Failure};
+use super::options::Context;
+use crate::engine::PowerStatus;
 use crate::power::Load;
 use crate::units::Watts;
 
@@ -27,6 +29,15 @@ pub fn json(result: &impl Serialize) -> Result<(), Failure> {
     })
 }
 
+/// Ends a command that has succeeded, with its result as JSON or in words.
+pub fn result(
+    context: &Context,
+    result: &impl Serialize,
+    words: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<Exit, Failure> {
+    if context.json { json(result) } else { print(words) }.map(|()| Exit::Success)
+}
+
 pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(head).add_rows(rows);
@@ -39,13 +50,20 @@ pub fn draw(watts: Watts, budget: Option<Watts>) -> String {
     budget.map_or_else(|| watts.to_string(), |budget| format!("{watts} of {budget}"))
 }
 
-pub fn load(load: Load) -> String {
-    format!("{} ({})", draw(load.total(), load.budget), load.parts())
+/// With what the meters say, if there are any.
+pub fn power(power: &PowerStatus) -> String {
+    let notes = [
+        power.measured.map(|watts| format!("; {:.0} W measured", watts.as_f64())),
+        (power.hosts_without_reading > 0)
+            .then(|| format!("; hosts with no reading, counted by declared figures: {}", power.hosts_without_reading)),
+        (power.capped_hosts > 0).then(|| format!("; capped hosts: {}", power.capped_hosts)),
+        (power.load.budget != power.budget_set).then(|| "; the daily schedule sets this budget".into()),
+    ];
+    load(power.load) + &notes.into_iter().flatten().collect::<String>()
 }
 
-/// Where a stored run ran.
-pub fn place(cluster: &str) -> &str {
-    if cluster.is_empty() { "this machine" } else { cluster }
+pub fn load(load: Load) -> String {
+    format!("{} ({})", draw(load.total(), load.budget), load.parts())
 }
 
 /// A word that a shell reads back as it is.

@@ -9,14 +9,16 @@ use serde::Serialize;
 use super::failure::{Exit, Failure};
 use super::options::{Context, Shared};
 use super::progress::say;
-use super::report::{Form, Format, save};
+use super::report::{Form, save};
 use super::{show, summary};
-use crate::engine::{Counts, Notice};
+use crate::cluster::model::MeterModel;
+use crate::engine::{Counts, Learned, Notice};
 use crate::history::Totals;
 use crate::input::Source;
 use crate::placement::Policy;
 use crate::placement::policies::{Goal, PolicyName, Tuning};
-use crate::report::{self, Digest};
+use crate::power::Schedule;
+use crate::report::{self, Digest, Format};
 use crate::simulation::{self, Simulation, Trial};
 use crate::units::energy;
 use crate::workload::Workload;
@@ -28,11 +30,25 @@ pub struct Arguments {
     /// Also write an HTML page to this file
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "wattpack-report.html")]
     report: Option<PathBuf>,
-    /// Start from the runtimes that earlier runs have learned
+    /// Start from the runtimes and watts that earlier runs have learned
     #[arg(long)]
     learned: bool,
+    /// The standard deviation of the meters' readings, such as 3%
+    #[arg(long, value_name = "PERCENT", value_parser = percent, default_value = "0%")]
+    meter_noise: f64,
+    /// The time of day at which the run starts, for a daily budget
+    #[arg(long, value_name = "HH:MM", value_parser = Schedule::time_of_day, default_value = "00:00")]
+    start_at: jiff::civil::Time,
     #[command(flatten)]
     shared: Shared,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    number
+        .filter(|number| (0.0..=20.0).contains(number))
+        .map(|number| number / 100.0)
+        .ok_or("expected from 0% to 20%, with the sign")
 }
 
 struct Bench {
@@ -45,22 +61,20 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(Arguments { file, report, learned, shared }: Arguments) -> Result<Self, Failure> {
+    fn new(Arguments { file, report, learned, meter_noise, start_at, shared }: Arguments) -> Result<Self, Failure> {
         let context = Context::new(shared)?;
         let options = context.layers.merged()?;
         let hosts =
             options.listed_hosts()?.ok_or_else(|| Failure::usage("a simulation needs hosts: pass --cluster FILE"))?;
         let workload = Workload::parse_for(&Source::read(&file)?, simulation::objection)?;
-        let runtimes = if learned { context.runtimes()? } else { Vec::new() };
+        let learned = if learned { context.learned(&workload.fingerprints())? } else { Learned::default() };
+        let mut settings = options.settings(false)?;
+        settings.schedule = settings.schedule.map(|schedule| schedule.starting_at(start_at));
+        let meters =
+            MeterModel { lag: options.meter_lag.unwrap_or_default(), noise: meter_noise, ..MeterModel::default() };
         let cluster = options.cluster.as_ref().and_then(|path| path.file_name()).unwrap_or_default();
         let subject = format!("{} on {}", file.display(), cluster.display());
-        Ok(Self {
-            context,
-            report,
-            subject,
-            workload,
-            trial: Trial { hosts, settings: options.settings(false), runtimes },
-        })
+        Ok(Self { context, report, subject, workload, trial: Trial { hosts, settings, learned, meters } })
     }
 
     /// What concerns a task is in the summary. Doubts about the input are said if `warn`.
@@ -78,10 +92,11 @@ pub async fn simulate(trial: Arguments, form: Form) -> Result<Exit, Failure> {
     let bench = Bench::new(trial)?;
     let simulation = bench.run(bench.context.layers.policy()?, true);
     let (history, title) = (simulation.history(), format!("Simulation of {}", bench.subject));
+    let write = |format, path| save(path, |out| report::write(out, format, form.only, &title, &history));
     match (bench.report.as_deref(), form.format(bench.report.as_deref())) {
-        (None, Some(format)) => form.write(format, &title, &history, None)?,
+        (None, Some(format)) => write(format, None)?,
         (path, format) => {
-            path.map(|path| form.write(format.unwrap_or(Format::Html), &title, &history, Some(path))).transpose()?;
+            path.map(|path| write(format.unwrap_or(Format::Html), Some(path))).transpose()?;
             summary::print(&bench.context, &history, None).await?;
         }
     }
@@ -122,10 +137,10 @@ pub fn compare(trial: Arguments) -> Result<Exit, Failure> {
             let simulation = bench
                 .run(policy.build(Tuning { goal: goal.unwrap_or_default(), ..tuning.clone() }), contenders.is_empty());
             let history = simulation.history();
-            let contender = Contender { policy, goal, counts: history.outcomes.counts, totals: history.totals()? };
-            if bench.report.is_some() {
-                digests.push((contender.label(), Digest::of(&history)?));
-            }
+            let digest = bench.report.as_ref().map(|_| Digest::of(&history)).transpose()?;
+            let totals = digest.as_ref().map_or_else(|| history.totals(), |digest| Ok(digest.totals))?;
+            let contender = Contender { policy, goal, counts: history.outcomes.counts, totals };
+            digests.extend(digest.map(|digest| (contender.label(), digest)));
             contenders.push(contender);
         }
     }

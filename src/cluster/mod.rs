@@ -2,6 +2,7 @@
 
 pub mod local;
 pub mod mesos;
+pub mod metered;
 pub mod model;
 
 use async_trait::async_trait;
@@ -35,8 +36,10 @@ pub enum Parting {
     TearDown,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Stream {
+    #[default]
     Stdout,
     Stderr,
 }

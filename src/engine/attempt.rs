@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::HostId;
 use crate::placement::TaskKey;
+use crate::power::Metered;
 use crate::resources::Resources;
-use crate::units::Time;
+use crate::units::{Span, Time};
 use crate::workload::Basis;
 
 /// Unique in a store, and rising.
@@ -39,9 +40,29 @@ pub struct Attempt {
     pub started: Option<Time>,
     pub unreachable_since: Option<Time>,
     pub ended: Option<Time>,
+    /// As the store has it. The engine does not keep it up.
+    pub metered: Metered,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+impl Attempt {
+    /// How long it has drawn power, up to `until`.
+    pub fn life(&self, until: Time) -> Span {
+        if self.state == State::Dropped {
+            Span::ZERO
+        } else {
+            self.ended.map_or(until, |ended| ended.min(until)) - self.launched
+        }
+    }
+
+    /// Above idle: by the meters, and by its figure for any time that they did not cover.
+    pub fn joules(&self, until: Time) -> f64 {
+        let joules =
+            self.metered.joules + self.need.watts.as_f64() * (self.life(until) - self.metered.covered).as_f64();
+        (joules * 1000.0).round() / 1000.0
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Staging,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::{Attempt, Engine, Record};
+use crate::power::Draw;
 use crate::units::Span;
 use crate::workload::Fingerprint;
 
@@ -21,14 +22,31 @@ pub struct Runtime {
     pub count: u32,
 }
 
+/// What earlier attempts have shown.
+#[derive(Debug, Clone, Default)]
+pub struct Learned {
+    pub runtimes: Vec<Runtime>,
+    pub draws: Vec<Draw>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Estimates {
     learned: HashMap<Fingerprint, Vec<Runtime>>,
 }
 
 impl Estimates {
+    /// What is known already is the newer.
     pub fn restore(&mut self, runtimes: Vec<Runtime>) {
-        runtimes.into_iter().for_each(|runtime| self.learned.entry(runtime.fingerprint).or_default().push(runtime));
+        for runtime in runtimes {
+            let by_class = self.learned.entry(runtime.fingerprint).or_default();
+            if by_class.iter().all(|known| known.class != runtime.class) {
+                by_class.push(runtime);
+            }
+        }
+    }
+
+    pub fn retain(&mut self, is_wanted: impl Fn(&Fingerprint) -> bool) {
+        self.learned.retain(|kind, _| is_wanted(kind));
     }
 
     pub fn is_empty(&self) -> bool {

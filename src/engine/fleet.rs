@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
+use super::caps::Cap;
 use super::timers::Timer;
 use super::{Attempt, ByHost, Call, Engine, Notice, Record, Survey};
 use crate::host::{Host, HostId, Limit};
 use crate::placement::{Site, TaskKey};
-use crate::power::{Level, Load};
+use crate::power::{Excess, Gauge, Level, Load, Reading};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 use crate::workload::Task;
@@ -39,6 +40,11 @@ pub(super) struct Member {
     strikes: u32,
     pub avoided: bool,
     unreachable: bool,
+    /// From its first reading on.
+    pub gauge: Option<Box<Gauge>>,
+    pub meter_trouble: Option<String>,
+    pub excess: Excess,
+    pub cap: Box<Cap>,
 }
 
 impl Member {
@@ -54,6 +60,10 @@ impl Member {
             strikes: 0,
             avoided: false,
             unreachable: false,
+            gauge: None,
+            meter_trouble: None,
+            excess: Excess::default(),
+            cap: Box::default(),
         }
     }
 
@@ -67,6 +77,10 @@ impl Member {
 
     fn draws_nothing(&self) -> bool {
         self.slots.is_empty() && self.host.idle.unwrap_or_default() + self.host.others_draw == Watts::ZERO
+    }
+
+    pub fn reading(&self) -> Option<&Reading> {
+        self.gauge.as_ref()?.recent.back()
     }
 
     pub fn is_listed(&self) -> bool {
@@ -135,6 +149,16 @@ impl Fleet {
         }
     }
 
+    /// Gives what it was before.
+    pub fn set_excess(&mut self, id: &HostId, excess: Excess) -> Excess {
+        let Some(member) = self.members.get_mut(id) else { return excess };
+        let (before, load) = (std::mem::replace(&mut member.excess, excess), &mut self.load);
+        load.ours = load.ours + excess.surplus - before.surplus;
+        load.margin = load.margin + excess.margin - before.margin;
+        load.unlisted = load.unlisted + excess.unlisted - before.unlisted;
+        before
+    }
+
     /// Says whether this is news.
     pub fn note_unreachable(&mut self, host: &HostId) -> bool {
         self.members.get_mut(host).is_some_and(|member| !std::mem::replace(&mut member.unreachable, true))
@@ -176,17 +200,19 @@ impl Engine {
     /// A host as placement sees it when `offered` is on offer.
     pub(super) fn site<'a>(&'a self, member: &'a Member, offered: Resources) -> Site<'a> {
         let (host, busy) = (&member.host, member.ours + member.host.others != Resources::default());
-        let room = host.room(offered, member.ours.watts, Watts::ZERO);
-        Site { host, room, time_left: host.time_left(self.now), busy, margin: None }
-    }
-
-    pub(super) fn draw_of(&self, attempt: &Attempt) -> Watts {
-        attempt.need.watts
+        let room = host.room(offered, member.ours.watts, member.excess.surplus + member.excess.unlisted);
+        Site {
+            host,
+            room,
+            time_left: host.time_left(self.now),
+            busy,
+            margin: member.reading().map(|_| &self.metering.margin),
+        }
     }
 
     /// Whether there is a limit on power that the cluster knows nothing of.
     pub(super) fn power_is_ours_to_keep(&self) -> bool {
-        self.settings.budget.is_some() || self.fleet.has_configured_limits
+        self.budget.current.is_some() || self.fleet.has_configured_limits
     }
 
     /// A survey of a large cluster costs its master more, so it is made less often.
@@ -223,7 +249,7 @@ impl Engine {
             self.note_unused_figures(&hosts);
         }
         for host in &mut hosts {
-            if let Err(fault) = self.settings.figures.complete(host, self.settings.budget) {
+            if let Err(fault) = self.settings.figures.complete(host, self.budget.current) {
                 self.fault = Some(fault);
             }
         }
@@ -287,6 +313,7 @@ impl Engine {
                 self.out.records.push(Record::Host(member.host.id.clone(), Some(member.known())));
             }
         }
+        newly_missing.iter().for_each(|id| self.drop_meter(id));
         let gone = |_: &HostId, member: &mut Member| member.written_off && member.draws_nothing();
         self.out.records.extend(self.fleet.members.extract_if(.., gone).map(|(id, _)| Record::Host(id, None)));
         self.ask_if_gone(newly_missing);
@@ -302,14 +329,13 @@ impl Engine {
     }
 
     pub(super) fn drop_hosts(&mut self, hosts: &BTreeSet<HostId>) {
+        hosts.iter().for_each(|id| _ = self.fleet.set_excess(id, Excess::default()));
         self.fleet.members.retain(|id, _| !hosts.contains(id));
         self.out.records.extend(hosts.iter().map(|id| Record::Host(id.clone(), None)));
         self.recount(false, true);
     }
 
-    pub(super) fn on_budget(&mut self, budget: Option<Watts>) {
-        self.settings.budget = budget;
-        // The next survey checks idle figures and every task's fit against it, before anything starts.
+    pub(super) fn resurvey(&mut self) {
         self.fleet.surveyed = None;
         self.request_survey();
     }
@@ -319,7 +345,7 @@ impl Engine {
         Level { at: self.now, load: self.load(), capacity }
     }
 
-    fn recount(&mut self, afresh: bool, reshaped: bool) {
+    pub(super) fn recount(&mut self, afresh: bool, reshaped: bool) {
         let before = self.load();
         self.fleet.add_up();
         let load = self.load();
@@ -328,14 +354,21 @@ impl Engine {
             self.out.records.extend(self.runs.keys().map(|&run| Record::Level(run, level)));
             self.offers.reconsider();
         }
-        let over = load.budget.is_some_and(|budget| load.total() > budget && load.idle <= budget);
-        if over && !self.fleet.over_budget {
-            self.out.notices.push(Notice::OverBudget(load));
-        }
-        self.fleet.over_budget = over;
+        self.warn_if_over_budget();
         if self.fleet.is_surveyed() && (afresh || reshaped || load.idle != before.idle) {
             self.review_fit();
         }
+    }
+
+    /// Readings near the budget would otherwise have it said again and again.
+    pub(super) fn warn_if_over_budget(&mut self) {
+        let load = self.load();
+        let is_over = |budget: Watts| load.total() - load.margin > budget && load.idle <= budget;
+        let over = load
+            .budget
+            .is_some_and(|budget| is_over(if self.fleet.over_budget { budget.scaled(0.95) } else { budget }));
+        self.out.notices.extend((over && !self.fleet.over_budget).then_some(Notice::OverBudget(load)));
+        self.fleet.over_budget = over;
     }
 
     /// Counts a failed launch against a host. The last host in good standing is never avoided.

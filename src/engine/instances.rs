@@ -1,14 +1,19 @@
 //! Moving instances between waiting, running and done, and keeping the queue and dependent tasks in step.
 
 use super::timers::Timer;
-use super::{Closure, Engine, Instance, Record, Run, Standing, Stop};
+use super::{Closure, Engine, Instance, Learned, Record, Run, Standing, Stop};
 use crate::host::{Host, HostId};
 use crate::placement::{Entry, RunId, TaskKey};
+use crate::units::Span;
 use crate::workload::Task;
 
 impl Engine {
     /// Takes in a run, new or restored.
-    pub(super) fn admit(&mut self, run: Run) {
+    pub(super) fn admit(&mut self, mut run: Run) {
+        let Learned { runtimes, draws } = std::mem::take(&mut run.learned);
+        self.estimates.restore(runtimes);
+        self.draws.restore(draws);
+        self.closing.extend((run.counts.open() == 0).then_some(run.id));
         let mut entries = Vec::with_capacity(run.tasks.len());
         let mut backoffs = Vec::new();
         for (index, progress) in (0..).zip(&run.tasks) {
@@ -33,6 +38,21 @@ impl Engine {
             self.out.records.push(Record::Level(id, self.level()));
             self.review_fit_of(id..=id);
         }
+    }
+
+    pub(super) fn dismiss(&mut self, run: RunId) {
+        let Some(counts) = self.runs.get(&run).map(|run| run.counts).filter(|_| self.is_complete(run)) else { return };
+        self.store_energy();
+        // An unreachable attempt outlasts its run. It counts against the budget, but against no project.
+        for attempt in self.live.values().filter(|attempt| attempt.task.run == run).cloned().collect::<Vec<_>>() {
+            self.account_for(&attempt, false);
+        }
+        self.runs.remove(&run);
+        self.closing.remove(&run);
+        self.shunning.retain(|task| task.run != run);
+        self.queue.remove_run(run);
+        self.order.note_dismissal(self.queue.is_mostly_removed());
+        self.out.records.push(Record::Ended { run, at: self.now, counts });
     }
 
     /// Stores an instance's new standing, and follows it through. It does not refresh the task's own queue entry.
@@ -85,14 +105,16 @@ impl Engine {
         let is_untried = |host: &&Host| !tried.contains(&host.id);
         let has_other = |task: &Task| match task.gang {
             Some(_) => self.gang_could_fit(key, self.fleet.expected().filter(is_untried)),
-            None => self.fleet.could_ever_take(task, self.load()).any(|host| is_untried(&host)),
+            None => self.fleet.could_ever_take(task, self.best_load_for(Span::UNLIMITED)).any(|host| is_untried(&host)),
         };
         if !tried.is_empty() && self.task(key).is_some_and(|task| has_other(task)) { tried } else { Vec::new() }
     }
 
     /// Makes a task's queue entry agree with its instances.
     pub(super) fn refresh(&mut self, key: TaskKey) {
-        let (Some(progress), Some(position)) = (self.progress(key), self.queue.position(key)) else { return };
+        let (Some(run), Some(position)) = (self.runs.get(&key.run), self.queue.position(key)) else { return };
+        self.closing.extend((run.counts.open() == 0).then_some(key.run));
+        let progress = &run.tasks[key.index as usize];
         let ((waiting, shunned), unstarted) = if self.unfit.contains_key(&key) {
             ((0, &[][..]), 0)
         } else {

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, AttemptId, Closure, Instance, KnownHost, RecentUse, Run, Runtime};
+use super::{Attempt, AttemptId, BudgetChange, Closure, Counts, Instance, KnownHost, RecentUse, Run, Runtime};
 use crate::host::{Host, HostId, Window};
 use crate::placement::{RunId, TaskKey};
-use crate::power::Level;
+use crate::power::{Draw, HostEnergy, Level, Metered, Reading, Sample};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 use crate::workload::Task;
@@ -32,8 +32,14 @@ pub enum Event {
     Rescinded(OfferId),
     Update(Update),
     HostLost(HostId),
+    /// Or why there is none. A host has none from then until its next.
+    Reading(HostId, Result<Reading, String>),
+    /// The cap that a host now has, in percent, or why the one that was asked for could not be set.
+    Capped(HostId, Result<f64, String>),
 
     Submit(Box<Run>),
+    /// Ends a run that is complete, and frees all that was kept for it.
+    Dismiss(RunId),
     /// Gives up a whole run, or one task of it.
     Cancel {
         run: RunId,
@@ -158,6 +164,11 @@ pub enum Call {
     Reconcile(Vec<(AttemptId, HostId)>),
     Survey,
     Resubscribe,
+    /// In percent. 100 lifts the cap.
+    Cap {
+        host: HostId,
+        percent: f64,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -207,15 +218,33 @@ impl Launch {
     }
 }
 
-/// A fact to store. Each replaces any earlier record of the same thing.
+/// A fact to store. Each replaces any earlier record of the same thing, except that energy adds up.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Record {
     Framework(Option<String>),
     Attempt(Attempt),
-    Instance { task: TaskKey, index: u32, instance: Instance },
-    Closed { task: TaskKey, closure: Closure },
+    Instance {
+        task: TaskKey,
+        index: u32,
+        instance: Instance,
+    },
+    Closed {
+        task: TaskKey,
+        closure: Closure,
+    },
     Host(HostId, Option<KnownHost>),
     Level(RunId, Level),
     Runtime(Runtime),
     Use(RecentUse),
+    Draw(Draw),
+    Budget(BudgetChange),
+    Sample(Sample),
+    Energy(AttemptId, Metered),
+    /// By the host's name.
+    HostEnergy(Arc<str>, HostEnergy),
+    Ended {
+        run: RunId,
+        at: Time,
+        counts: Counts,
+    },
 }

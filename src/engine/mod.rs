@@ -2,7 +2,10 @@
 
 mod arrears;
 mod attempt;
+mod budget;
 mod by_id;
+mod caps;
+mod draws;
 mod earmark;
 mod estimates;
 mod fleet;
@@ -10,6 +13,7 @@ mod gangs;
 mod inspect;
 mod instances;
 mod messages;
+mod metering;
 mod muster;
 mod notice;
 mod offers;
@@ -28,10 +32,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use attempt::{Attempt, AttemptId, NO_ATTEMPT, State, Stop};
+pub use budget::BudgetChange;
 pub(crate) use by_id::ById;
-pub use estimates::Runtime;
+pub use estimates::{Learned, Runtime};
 pub use fleet::KnownHost;
-pub use inspect::{RunStatus, TaskStatus, Waiting};
+pub use inspect::{HostStatus, PowerStatus, RunStatus, TaskStatus, Waiting};
 pub use messages::{Access, Call, Ending, Event, Launch, Offer, OfferId, Record, Report, Roster, Survey, Update};
 pub use notice::Notice;
 pub use recovery::Saved;
@@ -41,7 +46,7 @@ pub use shares::{ProjectStatus, RecentUse};
 use self::run::Progress;
 use self::timers::{Timer, Timers};
 use crate::placement::{Arrears, Keep, Limits, Policy, Queue, Reason, RunId, TaskKey};
-use crate::power::{HostFigures, Load, UnknownIdle};
+use crate::power::{Capper, HostFigures, Load, Powercap, Schedule, Trust, UnknownIdle};
 use crate::units::{Span, Time, Watts};
 use crate::workload::{Project, Share, Task};
 
@@ -51,7 +56,13 @@ type ByHost<T> = indexmap::IndexMap<crate::host::HostId, T, foldhash::fast::Fixe
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
     pub budget: Option<Watts>,
+    /// Where both are given, the lower budget holds.
+    pub schedule: Option<Schedule>,
     pub figures: HostFigures,
+    pub trust: Trust,
+    /// How long meters must have watched an attempt for it to count as measured.
+    pub warm_up: Span,
+    pub powercap: Option<Powercap>,
     /// Whether other frameworks use the cluster, hosts come and go, and messages can be lost, as on Mesos.
     pub shared: bool,
     /// How long a task that fits no host waits for one to join.
@@ -70,6 +81,10 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             budget: None,
+            schedule: None,
+            trust: Trust::default(),
+            warm_up: Span::whole(10),
+            powercap: None,
             figures: HostFigures::default(),
             shared: true,
             unfit_grace: Span::whole(60),
@@ -82,6 +97,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Any budget at all, for which every host's idle draw must be known.
+    pub fn any_budget(&self) -> Option<Watts> {
+        self.budget.or(self.schedule.as_ref().map(|schedule| schedule.most_for(Span::ZERO)))
+    }
+
     /// For a cluster that is ours alone and does not change, where a host that gives no idle draw has none.
     pub fn for_known_hosts() -> Self {
         let figures = HostFigures { idle: Some(Watts::ZERO), ..HostFigures::default() };
@@ -111,7 +131,10 @@ pub struct Engine {
     out: Output,
 
     runs: BTreeMap<RunId, Run>,
+    /// Those of which every instance has its outcome.
+    closing: BTreeSet<RunId>,
     queue: Queue,
+    draws: draws::Draws,
     order: order::Order,
     estimates: estimates::Estimates,
     shares: shares::Shares,
@@ -127,7 +150,11 @@ pub struct Engine {
     /// Every attempt that may be running.
     live: ById<Attempt>,
     next_attempt: AttemptId,
+    ended: BTreeMap<State, u64>,
 
+    budget: budget::Budget,
+    metering: metering::Metering,
+    capper: Option<Capper>,
     fleet: fleet::Fleet,
     offers: offers::Offers,
     link: recovery::Link,
@@ -139,13 +166,18 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Settings, policy: Box<dyn Policy>, saved: Saved, now: Time) -> Self {
         let mut engine = Self {
+            capper: settings.powercap.map(Capper::new),
             settings,
             policy: RefCell::new(policy),
             now,
             timers: Timers::default(),
             out: Output::default(),
             runs: BTreeMap::new(),
+            closing: BTreeSet::new(),
             queue: Queue::default(),
+            draws: draws::Draws::default(),
+            budget: budget::Budget::default(),
+            metering: metering::Metering::default(),
             order: order::Order::default(),
             estimates: estimates::Estimates::default(),
             shares: shares::Shares::default(),
@@ -156,6 +188,7 @@ impl Engine {
             earmarks: earmark::Earmarks::default(),
             live: ById::default(),
             next_attempt: saved.last_attempt + 1,
+            ended: BTreeMap::new(),
             fleet: fleet::Fleet::default(),
             offers: offers::Offers::default(),
             link: recovery::Link::default(),
@@ -178,7 +211,10 @@ impl Engine {
             Event::Rescinded(offer) => self.offers.rescind(&offer),
             Event::Update(update) => self.on_update(update),
             Event::HostLost(host) => self.on_host_lost(&host),
+            Event::Reading(host, reading) => self.on_reading(&host, reading),
+            Event::Capped(host, outcome) => self.on_capped(&host, outcome),
             Event::Submit(run) => self.admit(*run),
+            Event::Dismiss(run) => self.dismiss(run),
             Event::Cancel { run, task } => self.cancel(run, task),
             Event::Forget(name) => self.forget(&name),
             Event::Budget(budget) => self.on_budget(budget),
@@ -201,8 +237,11 @@ impl Engine {
         while let Some(timer) = self.timers.pop_due(now) {
             self.fire(timer);
         }
+        self.review_meters();
+        self.review_caps();
         if self.link.connected {
             self.review_order();
+            self.review_cuts();
             self.review_shares();
             self.review_arrears();
             self.review_earmark();
@@ -224,14 +263,14 @@ impl Engine {
     }
 
     pub fn load(&self) -> Load {
-        Load { budget: self.settings.budget, ..self.fleet.load }
+        Load { budget: self.budget.current, ..self.fleet.load }
     }
 
     fn limits(&self) -> Limits<'_> {
         Limits {
             now: self.now,
             headroom: self.load().headroom(),
-            cuts: &[],
+            cuts: &self.budget.cuts,
             earmark: self.earmarks.current.as_ref(),
             arrears: self.arrears.as_ref(),
             standings: Some(&self.shares.standings),
@@ -249,10 +288,21 @@ impl Engine {
             Timer::Reconcile | Timer::Quiet => self.reconcile(),
             Timer::Survey => self.request_survey(),
             Timer::Earmark => self.drop_earmark(),
+            Timer::Schedule => {
+                self.follow_schedule();
+                self.recount(true, false);
+            }
+            Timer::Energy => self.store_energy(),
             Timer::Arrears => self.arrears = None,
             Timer::Deadline => self.order.invalidate(),
             // These only have to wake `poll`.
-            Timer::Revive | Timer::EarmarkHold | Timer::Muster | Timer::NextMuster | Timer::Order => {}
+            Timer::Revive
+            | Timer::EarmarkHold
+            | Timer::Muster
+            | Timer::NextMuster
+            | Timer::Order
+            | Timer::Sample
+            | Timer::Caps => {}
         }
     }
 

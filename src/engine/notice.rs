@@ -5,20 +5,52 @@ use std::sync::Arc;
 
 use super::{Attempt, State};
 use crate::placement::Reason;
-use crate::power::Load;
+use crate::power::{Load, UNCAPPED};
 use crate::text::{abridged, printable, quoted};
 use crate::units::Span;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Notice {
-    Setback { task: String, attempt: Box<Attempt>, again: bool },
-    Unfit { task: String, reason: Reason, grace: Span },
-    Unreachable { host: Arc<str>, grace: Span },
-    Avoiding { host: Arc<str>, span: Span },
+    Setback {
+        task: String,
+        attempt: Box<Attempt>,
+        again: bool,
+    },
+    Unfit {
+        task: String,
+        reason: Reason,
+        grace: Span,
+    },
+    Unreachable {
+        host: Arc<str>,
+        grace: Span,
+    },
+    Avoiding {
+        host: Arc<str>,
+        span: Span,
+    },
     OverBudget(Load),
     UnusedFigures(String),
-    UnusedClasses { task: String },
+    UnusedClasses {
+        task: String,
+    },
     CannotStore(String),
+    MeterOut {
+        host: Arc<str>,
+        cause: String,
+    },
+    MeterBack {
+        host: Arc<str>,
+    },
+    /// A host's first cap, or its end.
+    Capped {
+        host: Arc<str>,
+        percent: f64,
+    },
+    CannotCap {
+        host: Arc<str>,
+        cause: String,
+    },
 }
 
 impl fmt::Display for Notice {
@@ -50,14 +82,25 @@ impl fmt::Display for Notice {
             }
             Self::OverBudget(load) => write!(
                 f,
-                "the cluster is at {}, over the budget of {} ({} idle, {} other frameworks, {} our tasks): \
-                 nothing starts until it drops",
+                "the cluster is at {}, over the budget of {} ({}): nothing starts until it drops",
                 load.total(),
                 load.budget.unwrap_or_default(),
-                load.idle,
-                load.others,
-                load.ours
+                load.parts()
             ),
+            Self::MeterOut { host, cause } => {
+                write!(
+                    f,
+                    "{} has no reading, so it counts by declared figures: {}",
+                    printable(host),
+                    abridged(cause, 300)
+                )
+            }
+            Self::MeterBack { host } => write!(f, "{} has readings again", printable(host)),
+            Self::Capped { host, percent: UNCAPPED.. } => write!(f, "{} is no longer capped", printable(host)),
+            Self::Capped { host, percent } => write!(f, "{} is capped to {percent}%", printable(host)),
+            Self::CannotCap { host, cause } => {
+                write!(f, "the cap of {} cannot be set: {}", printable(host), abridged(cause, 300))
+            }
             Self::CannotStore(cause) => {
                 write!(f, "the state cannot be written ({cause}): running tasks go on, and nothing starts until it can")
             }

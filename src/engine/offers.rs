@@ -196,7 +196,7 @@ impl Engine {
 
     /// Notes that we turn down `left`, and says for how long.
     fn refuse(&mut self, host: &HostId, left: Resources) -> Span {
-        if self.settings.budget.is_some() && !self.offers.refused_for_budget {
+        if self.budget.current.is_some() && !self.offers.refused_for_budget {
             let unbound = Limits::none(self.now);
             self.offers.refused_for_budget = self.could_use_within(unbound, host, left);
         }
@@ -207,12 +207,15 @@ impl Engine {
     }
 
     /// The end of an attempt brings an offer of its host by itself, unless that offer came first and was refused.
-    pub(super) fn note_freed_watts(&mut self, host: &HostId) {
-        let member = self.fleet.members.get(host).filter(|member| member.host.limit == Limit::Configured);
+    /// A lower reading brings none.
+    pub(super) fn note_freed_watts(&mut self, host: &HostId, by_reading: bool) {
         let is_hidden = |member: &Member| {
-            member.refused.is_some_and(|refused| member.free().with_watts(Watts::ZERO).fits_in(&refused))
+            member.refused.is_some_and(|refused| by_reading || member.free().with_watts(Watts::ZERO).fits_in(&refused))
         };
-        self.offers.doubtful |= self.offers.refused_for_budget || member.is_some_and(is_hidden);
+        let is_ours_to_keep =
+            |member: &&Member| member.host.limit == Limit::Configured || by_reading && member.host.limit != Limit::None;
+        self.offers.doubtful |= self.offers.refused_for_budget
+            || self.fleet.members.get(host).filter(is_ours_to_keep).is_some_and(is_hidden);
     }
 
     /// Asks at once for all that is free, and says whether it could. If not, the engine wakes when it can.

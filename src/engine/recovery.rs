@@ -4,9 +4,11 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::timers::{Timer, backoff};
-use super::{Attempt, AttemptId, Call, Ending, Engine, KnownHost, NO_ATTEMPT, RecentUse, Record, Run, Runtime, State};
+use super::{
+    Attempt, AttemptId, BudgetChange, Call, Ending, Engine, KnownHost, NO_ATTEMPT, RecentUse, Record, Run, State,
+};
 use crate::host::HostId;
-use crate::units::{Span, Time};
+use crate::units::{Span, Time, Watts};
 
 const FIRST_REPEAT: Span = Span::whole(2);
 const LONGEST_REPEAT: Span = Span::whole(60);
@@ -21,7 +23,7 @@ pub struct Saved {
     /// Those that have not ended.
     pub attempts: Vec<Attempt>,
     pub hosts: Vec<KnownHost>,
-    pub runtimes: Vec<Runtime>,
+    pub budget: Option<BudgetChange>,
     pub uses: Vec<RecentUse>,
     pub last_attempt: AttemptId,
 }
@@ -42,7 +44,7 @@ pub(super) struct Link {
 impl Engine {
     pub(super) fn restore(&mut self, saved: Saved) {
         self.fleet.restore(saved.hosts);
-        self.estimates.restore(saved.runtimes);
+        self.budget.set = BudgetChange::apply(saved.budget, self.settings.budget);
         self.shares.restore(saved.uses);
         self.settings.shares.iter().for_each(|(project, &share)| self.shares.set_share(project, share));
         for run in saved.runs {
@@ -52,8 +54,9 @@ impl Engine {
             if attempt.stop.is_some() && attempt.state != State::Unreachable {
                 self.kill(attempt.id, Some(attempt.host.clone()));
             }
-            self.track(attempt);
+            self.track(attempt, Watts::ZERO);
         }
+        self.follow_schedule();
         if self.live.values().any(|attempt| attempt.orphaned) {
             self.outwait_retired();
         }
@@ -77,7 +80,7 @@ impl Engine {
         (self.offers, self.muster) = Default::default();
         self.fleet.doubt_survey();
         // What was decided for the old subscription means nothing to the next, and its launches must not go out.
-        self.out.calls.clear();
+        self.out.calls.retain(|call| matches!(call, Call::Cap { .. }));
     }
 
     /// Settles every launch in doubt, by voiding its offer.

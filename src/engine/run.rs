@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
-use super::AttemptId;
+use super::{AttemptId, Learned};
 use crate::host::HostId;
 use crate::placement::RunId;
 use crate::resources::Resources;
@@ -120,7 +120,9 @@ impl fmt::Display for Counts {
 #[derive(Debug, Clone)]
 pub struct Run {
     pub id: RunId,
-    pub(super) started: Time,
+    /// What the store knows of its tasks. The engine takes it out.
+    pub learned: Learned,
+    pub started: Time,
     /// As its file gives them.
     pub(super) shares: BTreeMap<Project, Share>,
     pub(super) has_deadlines: bool,
@@ -169,6 +171,7 @@ impl Run {
         });
         Self {
             id,
+            learned: Learned::default(),
             started,
             shares: workload.shares.clone(),
             has_deadlines: workload.tasks.iter().any(|task| task.deadline.is_some()),
@@ -179,11 +182,13 @@ impl Run {
         }
     }
 
-    /// What a task's runtimes are learned under.
+    /// What each task's runtimes and watts are learned under.
+    pub fn fingerprints(&self) -> &[Fingerprint] {
+        self.fingerprints.get_or_init(|| Fingerprint::of_each(self.tasks.iter().map(|progress| &*progress.task)))
+    }
+
     pub(super) fn fingerprint(&self, task: u32) -> Fingerprint {
-        let all =
-            self.fingerprints.get_or_init(|| Fingerprint::of_each(self.tasks.iter().map(|progress| &*progress.task)));
-        all[task as usize]
+        self.fingerprints()[task as usize]
     }
 
     /// Takes in a stored instance. Those of one task must come in rising order; says whether this one did.

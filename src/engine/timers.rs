@@ -23,6 +23,11 @@ pub(super) enum Timer {
     Earmark,
     EarmarkHold,
     Arrears,
+    /// The next step of the daily budget.
+    Schedule,
+    Energy,
+    Sample,
+    Caps,
     /// Offers have been held for a gang for long enough.
     Muster,
     /// The next gathering of offers for a gang may begin.

@@ -16,6 +16,7 @@ use crate::workload::Gang;
 impl Engine {
     /// After the hosts or the budget have changed.
     pub(super) fn review_fit(&mut self) {
+        self.order.invalidate();
         self.review_fit_of(..);
         // The other host that an instance was waiting for may have gone.
         for key in std::mem::take(&mut self.shunning) {
@@ -25,9 +26,8 @@ impl Engine {
     }
 
     pub(super) fn review_fit_of(&mut self, runs: impl RangeBounds<RunId>) {
-        self.order.invalidate();
         let mut explainer = Explainer::new(self.fleet.expected().map(Site::empty).collect());
-        let load = self.load();
+        let load = self.best_load_for(Span::UNLIMITED);
         let takes = |need: Resources| {
             need.watts <= load.for_tasks() && self.fleet.expected().any(|host| need.fits_in(&host.total))
         };
@@ -35,12 +35,12 @@ impl Engine {
             .runs
             .range(runs)
             .map(|(_, run)| run)
-            .filter(|run| !self.unfit.is_empty() || !run.largest.is_some_and(takes));
+            .filter(|run| !self.unfit.is_empty() || !self.draws.is_empty() || !run.largest.is_some_and(takes));
         let (mut changes, mut gangs) = (Vec::new(), HashMap::new());
         for (run, (index, progress)) in in_doubt.flat_map(|run| (0..).zip(&run.tasks).map(|task| (run.id, task))) {
             let key = TaskKey { run, index };
             let is_open = progress.closure.is_none() && progress.counts.open() > 0;
-            let mut reason = is_open.then(|| explainer.never(&progress.task, load)).flatten();
+            let mut reason = is_open.then(|| self.never_fits(key, &mut explainer)).flatten();
             if let Some(gang) = progress.task.gang.as_ref().filter(|_| is_open && reason.is_none()) {
                 reason = gangs
                     .entry((run, gang.tasks[0]))
@@ -68,11 +68,23 @@ impl Engine {
         }
     }
 
+    /// By its measured watts, where it has them.
+    fn never_fits(&self, key: TaskKey, explainer: &mut Explainer<'_>) -> Option<Reason> {
+        let entry = &self.queue[self.queue.position(key)?];
+        let (needed, reason) =
+            (entry.time_needed(), explainer.never(&entry.task, self.best_load_for(entry.time_needed()))?);
+        let is_too_long =
+            self.settings.schedule.is_some() && explainer.never(&entry.task, self.best_load_for(Span::ZERO)).is_none();
+        Some(if is_too_long { Reason::OutlastsBudget { needed, reason: Box::new(reason) } } else { reason })
+    }
+
     /// Why a task's gang could not start even on an empty cluster.
     fn gang_never_fits(&self, key: TaskKey, gang: &Arc<Gang>, explainer: &mut Explainer<'_>) -> Option<Reason> {
-        let tasks = || gang.tasks.iter().filter_map(|&index| self.task(TaskKey { index, ..key }));
-        let member = tasks().find_map(|task| Some((task.name.clone(), Box::new(explainer.never(task, self.load())?))));
-        let need = tasks().map(|task| task.least_need().times(task.instances)).sum();
+        let tasks =
+            || gang.tasks.iter().map(|&index| TaskKey { index, ..key }).filter_map(|key| Some((key, self.task(key)?)));
+        let member =
+            tasks().find_map(|(key, task)| Some((task.name.clone(), Box::new(self.never_fits(key, explainer)?))));
+        let need = tasks().map(|(_, task)| task.least_need().times(task.instances)).sum();
         (member.is_some() || !self.gang_could_fit(key, self.fleet.expected())).then(|| Reason::GangNeverFits {
             gang: gang.clone(),
             need,
@@ -85,8 +97,9 @@ impl Engine {
         let members = self.queue.position(key).into_iter().flat_map(|position| self.queue.gang_of(position));
         let members: Vec<_> =
             members.map(|position| Entry { shunned: Vec::new(), ..self.queue[position].clone() }).collect();
+        let headroom = self.best_load_for(members.iter().map(Entry::time_needed).max().unwrap_or_default()).for_tasks();
         let (sites, limits): (Vec<_>, _) =
-            (hosts.map(Site::empty).collect(), Limits { headroom: self.load().for_tasks(), ..Limits::none(self.now) });
+            (hosts.map(Site::empty).collect(), Limits { headroom, ..Limits::none(self.now) });
         gang::fits(&members.iter().collect::<Vec<_>>(), &sites, limits)
     }
 

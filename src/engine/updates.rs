@@ -11,6 +11,7 @@ use super::{
 };
 use crate::host::{HostId, Limit};
 use crate::placement::{Placement, TaskKey};
+use crate::power::Metered;
 use crate::units::{Span, Time, Watts};
 
 const FIRST_BACKOFF: Span = Span::whole(1);
@@ -57,7 +58,7 @@ impl Engine {
             locator: locator.clone(),
             slot: member.free_slot(key),
             need: placement.need,
-            basis: task.watts_on(host.class()).1,
+            basis: self.queue[placement.position].task.watts_on(host.class()).1,
             state: State::Staging,
             stop: None,
             orphaned: false,
@@ -66,19 +67,21 @@ impl Engine {
             started: None,
             unreachable_since: None,
             ended: None,
+            metered: Metered::default(),
         };
         self.out.records.push(Record::Attempt(attempt.clone()));
         self.record(key, index, instance);
-        self.track(attempt.clone());
+        self.track(attempt.clone(), placement.margin);
         self.expect_news_of(id);
         let claim = if claims_watts { attempt.need } else { attempt.need.with_watts(Watts::ZERO) };
         Some(Launch { attempt, task, claim, ports: Vec::new(), roster: None })
     }
 
     /// Counts an attempt, new or restored, as one that may be running.
-    pub(super) fn track(&mut self, attempt: Attempt) {
+    pub(super) fn track(&mut self, attempt: Attempt, margin: Watts) {
         self.fleet.add(&attempt);
         self.account_for(&attempt, true);
+        self.gauge_launch(&attempt, margin);
         self.set_timeout(attempt.id, attempt.task, attempt.started);
         self.live.insert(attempt.id, attempt);
     }
@@ -90,7 +93,7 @@ impl Engine {
         self.timers.clear(Timer::Timeout(id));
         self.timers.clear(Timer::UnreachableGrace(id));
         self.call_off_kill(id);
-        self.note_freed_watts(&attempt.host);
+        self.note_freed_watts(&attempt.host, false);
         self.note_room_on(&attempt.host);
         Some(attempt)
     }
@@ -179,6 +182,7 @@ impl Engine {
         self.set_timeout(id, task, started);
         if running_at.is_some() {
             self.pardon(&host);
+            self.gauge_change(&host, id, |stay| stay.started = started);
         }
         if !was_unreachable {
             return;
@@ -284,6 +288,8 @@ impl Engine {
             (Ending::Dropped, _) => (State::Dropped, message),
             (Ending::Lost, _) => (State::Lost, message),
         };
+        self.gauge_end(&attempt, at);
+        *self.ended.entry(attempt.state).or_default() += 1;
         self.out.records.push(Record::Attempt(attempt.clone()));
         if ending == Ending::Finished {
             self.learn_from(&attempt);

@@ -146,6 +146,11 @@ impl<'a> Node<'a> {
         self.text()?.trim().to_lowercase().parse().map_err(|_| self.refuse("is neither true nor false"))
     }
 
+    /// As a type that serde reads, which `expected` describes.
+    pub fn decode<T: serde::de::DeserializeOwned>(self, expected: &str) -> Result<T, Fault> {
+        serde_json::from_str(self.0.get()).map_err(|_| self.fault(format!("expected {expected}")))
+    }
+
     pub fn items(self, most: usize) -> Result<Vec<Self>, Fault> {
         if !self.is_array() {
             return Err(self.fault("expected a list in [ ]"));

@@ -23,6 +23,11 @@ pub enum Reason {
         budget: Watts,
         idle: Watts,
     },
+    /// The schedule has a budget that it would fit, but never for this long.
+    OutlastsBudget {
+        needed: Span,
+        reason: Box<Reason>,
+    },
     NoRoom(Shortage),
     Budget {
         need: Watts,
@@ -103,7 +108,7 @@ impl Reason {
         match self {
             Self::NoHosts => "no agent has joined",
             Self::NoMatchingHost(_) | Self::LargerThanAnyHost(_) | Self::GangNeverFits { .. } => "no host fits",
-            Self::LargerThanBudget { .. } | Self::Budget { .. } => "power budget",
+            Self::LargerThanBudget { .. } | Self::OutlastsBudget { .. } | Self::Budget { .. } => "power budget",
             Self::NoRoom(Shortage { resource: Resource::Watts, .. }) => "host power limit",
             Self::NoRoom(_) => "hosts are full",
             Self::Maintenance { .. } => "maintenance",
@@ -167,6 +172,10 @@ impl fmt::Display for Reason {
                 let (need, left) = (watts_text(*need, *basis), *budget - *idle);
                 write!(f, "can never fit the power budget: needs {need}, and {budget} less {idle} idle leaves {left}")
             }
+            Self::OutlastsBudget { needed, reason } => write!(
+                f,
+                "{reason}; no higher budget of the schedule lasts the {needed} that it is allowed (set by `runtime`)"
+            ),
             Self::NoRoom(shortage) => {
                 let (need, host, room) = shortage.texts();
                 write!(f, "no host has room: needs {need}, and the nearest, {host}, has {room} free")

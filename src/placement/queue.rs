@@ -162,6 +162,8 @@ pub struct Queue {
     entries: Vec<Entry>,
     /// Where each run starts in `entries`.
     runs: BTreeMap<RunId, Range<usize>>,
+    /// Entries of runs that have been removed.
+    removed: usize,
     /// From position to entry, and back.
     order: Vec<u32>,
     positions: Vec<u32>,
@@ -187,12 +189,17 @@ impl Queue {
 
     /// Drops a run of which nothing waits. Its entries go at the next `revise`.
     pub fn remove_run(&mut self, run: RunId) {
-        self.runs.remove(&run);
+        self.removed += self.runs.remove(&run).map_or(0, |entries| entries.len());
+    }
+
+    /// Whether most entries are of runs that have been removed.
+    pub fn is_mostly_removed(&self) -> bool {
+        2 * self.removed > self.entries.len()
     }
 
     /// Gives the entries in file order, for any change. `reorder` must follow.
     pub fn revise(&mut self) -> &mut [Entry] {
-        if self.runs.values().map(Range::len).sum::<usize>() < self.entries.len() {
+        if std::mem::take(&mut self.removed) > 0 {
             self.entries.retain(|entry| self.runs.contains_key(&entry.key.run));
             self.entries.shrink_to(2 * self.entries.len());
             let mut start = 0;
@@ -293,6 +300,15 @@ impl Queue {
     fn each_waiting(&self, within: Range<Position>) -> impl Iterator<Item = Position> {
         let from = move |start| self.first_waiting(start..within.end);
         std::iter::successors(from(within.start), move |&position| from(position + 1))
+    }
+
+    /// The waiting entry of a run that is nearest the front.
+    pub fn first_waiting_of(&self, run: RunId) -> Option<&Entry> {
+        let numbers = self.runs.get(&run)?.clone();
+        // Walking the queue is quick where the run is most of it, and walking the run is where it is not.
+        let near = self.iter_waiting().take(64).find(|entry| entry.key.run == run);
+        let waiting = numbers.filter(|&number| self.entries[number].waiting > 0);
+        near.or_else(|| waiting.min_by_key(|&number| self.positions[number]).map(|number| &self.entries[number]))
     }
 
     pub fn lanes(&self) -> &[Lane] {

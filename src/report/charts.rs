@@ -5,8 +5,9 @@ use std::fmt::Write;
 use maud::{Markup, html};
 
 use super::digest::{Power, Series, Usage};
+use crate::history::Draw;
 use crate::resources::Resource;
-use crate::units::Span;
+use crate::units::{Span, Watts};
 
 /// The height of a chart, in its own units.
 const TOP: f64 = 1000.0;
@@ -85,7 +86,7 @@ fn chart(label: &str, frame: Frame, length: Span, marks: &[Mark<'_>], tick_label
 impl Power {
     /// The top of a chart that has room for it.
     pub fn ceiling(&self) -> f64 {
-        1.08 * self.peak.most().max(self.budget.most())
+        1.08 * self.peak.most().max(self.budget.most()).max(self.measured.most()).max(self.declared.most())
     }
 
     fn has_others(&self) -> bool {
@@ -96,22 +97,60 @@ impl Power {
         let mut marks = vec![Mark::Area("peak", &self.peak)];
         marks.extend(self.has_others().then_some(Mark::Area("others", &self.with_others)));
         marks.extend([Mark::Area("ours", &self.ours), Mark::Area("idle", &self.idle)]);
-        marks.extend((self.budget.most() > 0.0).then_some(Mark::Line("budget", &self.budget)));
+        let lines = [("declared", &self.declared), ("measured", &self.measured), ("budget", &self.budget)];
+        marks.extend(
+            lines
+                .into_iter()
+                .filter(|(_, series)| series.most() > 0.0)
+                .map(|(class, series)| Mark::Line(class, series)),
+        );
         let (size, unit) =
             [(1e6, "MW"), (1e3, "kW")].into_iter().find(|(size, _)| frame.most >= 2.0 * size).unwrap_or((1.0, "W"));
         chart("Power over time", frame, length, &marks, |watts| format!("{} {unit}", watts / size))
+    }
+
+    /// Nothing, if no host was capped.
+    pub fn caps(&self, length: Span) -> Markup {
+        let area = |label, series: &Series, most, unit: &'static str| {
+            let chart = chart(label, Frame { length, most }, length, &[Mark::Area("others", series)], |tick| {
+                format!("{tick}{unit}")
+            });
+            html! { div { h3 { (label) } (chart) } }
+        };
+        html! {
+            @if self.capped_hosts.most() > 0.0 {
+                h2 { "Caps" }
+                .multiples {
+                    (area("Hosts under a cap", &self.capped_hosts, self.capped_hosts.most().max(4.0), ""))
+                    (area("Taken from the most capped host's limit", &self.deepest_cut, 100.0, "%"))
+                }
+            }
+        }
     }
 
     pub fn legend(&self) -> Markup {
         let entries = [
             ("ours", "tasks", true),
             ("idle", "idle", self.idle.most() > 0.0),
-            ("others", "other frameworks", self.has_others()),
+            ("others", "other load", self.has_others()),
             ("peak", "brief peaks", true),
+            ("measured", "measured", self.measured.most() > 0.0),
+            ("declared", "declared", self.declared.most() > 0.0),
             ("budget", "budget", self.budget.most() > 0.0),
         ];
         html! { p.legend { @for (class, label, _) in entries.into_iter().filter(|entry| entry.2) { span { i class=(class) {} (label) } } } }
     }
+}
+
+/// With its legend. Each draw holds until the next, and comes with what was measured then.
+pub fn power_chart(draws: impl Iterator<Item = (Draw, Option<Watts>)>, length: Span) -> Markup {
+    let (mut power, mut draws) = (Power::new(length), draws.peekable());
+    while let Some((draw, measured)) = draws.next() {
+        let until = draws.peek().map_or(length, |(next, _)| next.from);
+        power.add(draw, until);
+        power.measured.add((draw.from, until), measured.unwrap_or_default().as_f64());
+    }
+    html! { (power.legend()) (power.chart(Frame { length, most: power.ceiling().max(10.0) }, length)) }
 }
 
 impl Usage {

@@ -11,15 +11,17 @@ use crate::text::printable;
 use crate::units::{Cores, Mib, Span, Watts};
 use crate::workload::Basis;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Table {
     Attempts,
     Power,
+    Measured,
 }
 
 /// The fields of [`Row`]. The library would write no header for a run without rows.
 const HEADER: &str = "record start_s end_s watts energy_j task instance attempt host state cpu ram_mib gpus watts_basis \
-    message idle_watts other_frameworks_watts budget_watts";
+    message idle_watts other_frameworks_watts budget_watts project metered_s declared_watts capped_hosts";
 
 #[derive(Serialize, Default)]
 struct Row<'a> {
@@ -42,6 +44,10 @@ struct Row<'a> {
     idle_watts: Option<Watts>,
     other_frameworks_watts: Option<Watts>,
     budget_watts: Option<Watts>,
+    project: Cow<'a, str>,
+    metered_s: Option<Span>,
+    declared_watts: Option<Watts>,
+    capped_hosts: Option<u32>,
 }
 
 /// A spreadsheet would take some texts for formulas, unless an apostrophe comes first. A terminal would obey escapes.
@@ -59,7 +65,7 @@ fn joules(watts: Watts, span: Span) -> f64 {
     (watts.as_f64() * span.thousandths() as f64).round() / 1000.0
 }
 
-pub fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option<Table>) -> io::Result<()> {
+pub(super) fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option<Table>) -> io::Result<()> {
     let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(out);
     let mut written = writer.write_record(HEADER.split(' '));
     let mut write = |row: Row<'_>| {
@@ -67,7 +73,8 @@ pub fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option<Table>
             written = writer.serialize(row);
         }
     };
-    if only != Some(Table::Power) {
+    let wants = |table| only.is_none_or(|only| only == table);
+    if wants(Table::Attempts) {
         let read = history.each_attempt(|attempt| {
             let (start_s, end) = history.span_of(attempt);
             write(Row {
@@ -75,7 +82,14 @@ pub fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option<Table>
                 start_s,
                 end_s: attempt.ended.map(|_| end),
                 watts: attempt.need.watts,
-                energy_j: joules(attempt.need.watts, end - start_s),
+                energy_j: attempt.joules(history.until),
+                metered_s: Some(attempt.metered.covered),
+                project: history
+                    .workload
+                    .tasks
+                    .get(attempt.task.index as usize)
+                    .map(|task| inert(&task.project))
+                    .unwrap_or_default(),
                 task: inert(history.task_of(attempt)),
                 instance: Some(attempt.instance),
                 attempt: Some(attempt.number),
@@ -91,7 +105,7 @@ pub fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option<Table>
         });
         read.map_err(io::Error::other)?;
     }
-    if only != Some(Table::Attempts) {
+    if wants(Table::Power) {
         let mut previous = None;
         let read = history.totals_with(|next| {
             let Some(draw) = previous.replace(next) else { return };
@@ -108,6 +122,19 @@ pub fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option<Table>
             });
         });
         read.map_err(io::Error::other)?;
+    }
+    let ends = history.samples.iter().skip(1).map(|next| next.at).chain([history.until]);
+    for (sample, end) in history.samples.iter().zip(ends).filter(|_| wants(Table::Measured)) {
+        write(Row {
+            record: "measured",
+            start_s: sample.at - history.started,
+            end_s: Some(end.max(sample.at) - history.started),
+            watts: sample.measured,
+            energy_j: joules(sample.measured, end - sample.at),
+            declared_watts: Some(sample.declared),
+            capped_hosts: Some(sample.capped_hosts),
+            ..Row::default()
+        });
     }
     written.map_err(|error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,

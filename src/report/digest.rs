@@ -1,7 +1,8 @@
 //! A run boiled down to what a page can draw. Its size does not grow with the run's.
 
 use super::timeline::Timeline;
-use crate::history::{Draw, History, Outcomes, Totals};
+use crate::history::{Draw, History, Ledger, Outcomes, Totals};
+use crate::power::UNCAPPED;
 use crate::resources::{Resource, Resources};
 use crate::store::StoreError;
 use crate::units::Span;
@@ -53,6 +54,12 @@ pub(super) struct Power {
     pub with_others: Series,
     pub peak: Series,
     pub budget: Series,
+    /// All 0 where there is no meter.
+    pub measured: Series,
+    pub declared: Series,
+    pub capped_hosts: Series,
+    /// In percent.
+    pub deepest_cut: Series,
 }
 
 pub(super) struct Usage {
@@ -78,7 +85,8 @@ pub(super) struct Failed {
 }
 
 pub struct Digest {
-    pub(super) totals: Totals,
+    pub totals: Totals,
+    pub(super) ledger: Ledger,
     pub(super) outcomes: Outcomes,
     pub(super) power: Power,
     pub(super) usage: Vec<Usage>,
@@ -93,8 +101,15 @@ impl Digest {
     pub fn of(history: &History<'_>) -> Result<Self, StoreError> {
         let totals = history.totals()?;
         let series = || Series::new(SLICES, totals.makespan);
-        let mut power =
-            Power { idle: series(), ours: series(), with_others: series(), peak: series(), budget: series() };
+        let mut power = Power::new(totals.makespan);
+        let ends = history.samples.iter().skip(1).map(|next| next.at).chain([history.until]);
+        for (sample, end) in history.samples.iter().zip(ends) {
+            let span = (sample.at - history.started, end - history.started);
+            power.measured.add(span, sample.measured.as_f64());
+            power.declared.add(span, sample.declared.as_f64());
+            power.capped_hosts.raise(span, sample.capped_hosts.into());
+            power.deepest_cut.raise(span, UNCAPPED - sample.lowest_cap);
+        }
         let mut previous = Draw::default();
         history.totals_with(|next| power.add(std::mem::replace(&mut previous, next), next.from))?;
 
@@ -111,7 +126,7 @@ impl Digest {
                 task.absorb(&TaskEnergy {
                     attempts: 1,
                     seconds,
-                    joules: seconds * attempt.need.watts.as_f64(),
+                    joules: attempt.joules(history.until),
                     ..TaskEnergy::default()
                 });
             }
@@ -137,6 +152,7 @@ impl Digest {
         let timeline = Timeline::of(history, &totals, &tasks)?;
         Ok(Self {
             totals,
+            ledger: Ledger { tasks: Vec::new(), ..history.ledger()? },
             outcomes: history.outcomes.clone(),
             power,
             usage,
@@ -149,7 +165,13 @@ impl Digest {
 }
 
 impl Power {
-    fn add(&mut self, Draw { from, tasks, idle, others, budget }: Draw, until: Span) {
+    pub fn new(length: Span) -> Self {
+        let [idle, ours, with_others, peak, budget, measured, declared, capped_hosts, deepest_cut] =
+            std::array::from_fn(|_| Series::new(SLICES, length));
+        Self { idle, ours, with_others, peak, budget, measured, declared, capped_hosts, deepest_cut }
+    }
+
+    pub fn add(&mut self, Draw { from, tasks, idle, others, budget }: Draw, until: Span) {
         let span = (from, until);
         self.idle.add(span, idle.as_f64());
         self.ours.add(span, (idle + tasks).as_f64());

@@ -6,7 +6,7 @@ use super::charts::{Frame, percent};
 use super::digest::{Digest, MOST_FAILURES, TaskEnergy};
 use super::over_best;
 use super::timeline::COLOURS;
-use crate::history::Totals;
+use crate::history::{HostLedger, Ledger, Totals};
 use crate::text::abridged;
 use crate::units::{Span, energy};
 
@@ -19,7 +19,7 @@ fn page(title: &str, body: Markup) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { (title) }
-                style { (PreEscaped(include_str!("style.css"))) }
+                style { (PreEscaped(super::STYLE)) }
             }
             body { h1 { (title) } (body) }
         }
@@ -46,9 +46,13 @@ pub fn run_page(title: &str, digest: &Digest) -> String {
         .figures { @for (name, figure, detail) in figures { div { small { (name) } b { (figure) } small { (detail) } } } }
         @if !tasks.is_empty() {
             h2 { "Power" }
-            p.note { "Computed" (totals.bases.describe().trim_start_matches(',')) ", not measured." }
+            p.note {
+                @if totals.measured_peak_watts.is_some() { "Areas are what the tasks drew. Lines are the whole cluster by its meters, and by what was declared." }
+                @else { "Computed" (totals.bases.describe().trim_start_matches(',')) ", with no meter." }
+            }
             (power.legend())
             (power.chart(Frame { length: totals.makespan, most: power.ceiling() }, totals.makespan))
+            (power.caps(totals.makespan))
             h2 { "Hosts" }
             (timeline.draw(tasks))
             h2 { "Resources" }
@@ -62,6 +66,7 @@ pub fn run_page(title: &str, digest: &Digest) -> String {
             }
             h2 { "Energy by task" }
             (energy_table(digest))
+            (ledger_tables(&digest.ledger))
         }
         h2 { "Failures" }
         (failure_table(digest))
@@ -92,6 +97,36 @@ fn energy_table(Digest { tasks, other_tasks: (others, rest), .. }: &Digest) -> M
             }
             @if *others > 0 { (row(format!("{others} other tasks"), rest, None)) }
         } }
+    }
+}
+
+fn ledger_tables(Ledger { projects, hosts, .. }: &Ledger) -> Markup {
+    const MOST_ROWS: usize = 100;
+    let all = projects.values().sum::<f64>();
+    let parts = |HostLedger { energy, other_runs_j, .. }: &HostLedger| {
+        [energy.tasks_j, *other_runs_j, energy.idle_j, energy.other_j, energy.meter_j]
+    };
+    let sums =
+        hosts.iter().map(parts).fold([0.0; 5], |sums, parts| std::array::from_fn(|part| sums[part] + parts[part]));
+    let row = |name: String, parts: [f64; 5]| html! { tr { td { (name) } @for joules in parts { td.number { (energy(joules)) } } } };
+    html! {
+        @if projects.len() > 1 {
+            h2 { "Energy by project" }
+            .scroll { table {
+                tr { th { "Project" } th.number { "Energy above idle" } th.number { "Share" } th {} }
+                @for (project, &joules) in projects.iter().take(MOST_ROWS) {
+                    tr { td { (abridged(project, 80)) } td.number { (energy(joules)) } td.number { (percent(joules, all)) } td.bar { i.ours style={"width:" (percent(joules, all))} {} } }
+                }
+            } }
+        }
+        @if !hosts.is_empty() {
+            h2 { "Energy by meter" }
+            .scroll { table {
+                tr { th { "Host" } @for part in ["This run's tasks", "Other runs'", "Idle", "Other load", "The meter's total"] { th.number { (part) } } }
+                @for host in hosts.iter().take(MOST_ROWS) { (row(abridged(&host.host, 60), parts(host))) }
+                @if hosts.len() > 1 { (row(format!("All {} hosts", hosts.len()), sums)) }
+            } }
+        }
     }
 }
 

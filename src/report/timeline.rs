@@ -84,7 +84,7 @@ impl Timeline {
                         None => "rest".into(),
                     };
                     let (task, state, watts) =
-                        (abridged(history.task_of(attempt), 60), attempt.state.name(), attempt.need.watts);
+                        (abridged(history.task_of(attempt), 60), attempt.state.name(), history.watts_of(attempt));
                     let tip = format!("{task}, instance {}: {state}, {} at {watts}", attempt.instance, span.1 - span.0);
                     bars.push(Bar { span, lane, class, tip });
                 }

@@ -6,7 +6,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::engine::{Attempt, Instance, RecentUse, Record, Runtime};
-use crate::placement::TaskKey;
+use crate::placement::{RunId, TaskKey};
+use crate::power::{Draw, HostEnergy, Metered};
 use crate::resources::Resources;
 use crate::units::{Cores, Mib, Span, Time, Watts};
 use crate::workload::Fingerprint;
@@ -40,12 +41,23 @@ impl FromSql for Time {
     }
 }
 
+const ADD_JOULES: &str = "ON CONFLICT DO UPDATE SET meter = meter + excluded.meter, tasks = tasks + excluded.tasks,
+    idle = idle + excluded.idle, other = other + excluded.other";
+
+/// Adds what each meter has counted so far, times `sign`, to a run's figures.
+pub(super) fn add_meter_totals(db: &Connection, run: RunId, sign: f64) -> Result<()> {
+    let add = format!(
+        "INSERT INTO meters SELECT ?1, host, ?2 * meter, ?2 * tasks, ?2 * idle, ?2 * other FROM meters WHERE run = 0 {ADD_JOULES}"
+    );
+    db.prepare_cached(&add)?.execute(params![run, sign]).map(drop)
+}
+
 pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
-    let execute = |sql, params: &[&dyn ToSql]| db.prepare_cached(sql)?.execute(params).map(drop);
+    let execute = |sql: &str, params: &[&dyn ToSql]| db.prepare_cached(sql)?.execute(params).map(drop);
     match record {
         Record::Framework(id) => execute("UPDATE identity SET framework = ?", params![id]),
         Record::Attempt(attempt) => execute(
-            "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+            "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0)
              ON CONFLICT DO UPDATE SET state = excluded.state, stop = excluded.stop, message = excluded.message,
                 started = excluded.started, unreachable_since = excluded.unreachable_since, ended = excluded.ended,
                 orphaned = excluded.orphaned",
@@ -93,6 +105,26 @@ pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
         Record::Use(RecentUse { project, used, at }) => {
             execute("INSERT OR REPLACE INTO uses VALUES (?, ?, ?)", params![project, Json(used), at])
         }
+        Record::Draw(Draw { fingerprint, class, mean, deviation, peak, whole }) => execute(
+            "INSERT OR REPLACE INTO draws VALUES (?, ?, ?, ?, ?, ?)",
+            params![fingerprint.0.cast_signed(), class, mean, deviation, peak, whole],
+        ),
+        Record::Budget(change) => execute("INSERT OR REPLACE INTO budget VALUES (1, ?)", params![Json(change)]),
+        Record::Sample(sample) => {
+            execute("INSERT OR REPLACE INTO samples VALUES (?, ?)", params![sample.at, Json(sample)])
+        }
+        Record::Energy(id, Metered { joules, covered }) => execute(
+            "UPDATE attempts SET joules = joules + ?, covered = covered + ? WHERE id = ?",
+            params![joules, covered.thousandths(), *id as i64],
+        ),
+        Record::HostEnergy(host, HostEnergy { meter_j, tasks_j, idle_j, other_j }) => execute(
+            &format!("INSERT INTO meters VALUES (0, ?, ?, ?, ?, ?) {ADD_JOULES}"),
+            params![host, meter_j, tasks_j, idle_j, other_j],
+        ),
+        Record::Ended { run, at, counts } => {
+            execute("UPDATE runs SET ended = ?, counts = ? WHERE id = ?", params![at, Json(counts), run])?;
+            add_meter_totals(db, *run, 1.0)
+        }
         Record::Runtime(Runtime { fingerprint, class, mean, count }) => execute(
             "INSERT OR REPLACE INTO runtimes VALUES (?, ?, ?, ?)",
             params![fingerprint.0.cast_signed(), class, mean.thousandths(), count],
@@ -128,6 +160,7 @@ pub(super) fn attempt(row: &Row<'_>) -> Result<Attempt> {
         unreachable_since: row.get(21)?,
         ended: row.get(22)?,
         orphaned: row.get(23)?,
+        metered: Metered { joules: row.get(24)?, covered: Span::from_thousandths(row.get(25)?) },
     })
 }
 
@@ -141,4 +174,10 @@ pub(super) fn instance(row: &Row<'_>) -> Result<Instance> {
 pub(super) fn runtime(row: &Row<'_>) -> Result<Runtime> {
     let (fingerprint, mean) = (Fingerprint(row.get::<_, i64>(0)?.cast_unsigned()), Span::from_thousandths(row.get(2)?));
     Ok(Runtime { fingerprint, class: row.get(1)?, mean, count: row.get(3)? })
+}
+
+/// From all columns of `draws`.
+pub(super) fn draw(row: &Row<'_>) -> Result<Draw> {
+    let (fingerprint, class, mean, deviation, peak, whole): (i64, _, _, _, _, _) = row.try_into()?;
+    Ok(Draw { fingerprint: Fingerprint(fingerprint.cast_unsigned()), class, mean, deviation, peak, whole })
 }

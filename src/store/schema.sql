@@ -5,16 +5,25 @@ CREATE TABLE identity (
     framework TEXT
 ) STRICT;
 
+-- Ids are never used again, even after pruning.
 CREATE TABLE runs (
-    id INTEGER PRIMARY KEY,
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
     -- The master's address without any password, or '' for this machine.
     cluster TEXT NOT NULL,
     settings TEXT NOT NULL,
     -- The run whose unfinished instances this one runs.
-    retry_of INTEGER REFERENCES runs,
+    retry_of INTEGER,
+    -- Whether `serve` took it in, and under which key or from which project's server.
+    served INTEGER NOT NULL,
+    key TEXT UNIQUE,
+    origin TEXT,
     started INTEGER NOT NULL,
-    ended INTEGER
+    ended INTEGER,
+    -- Its instances by their outcomes, once it has ended.
+    counts TEXT
 ) STRICT;
+
+CREATE INDEX unfinished_runs ON runs (id) WHERE ended IS NULL;
 
 CREATE TABLE workloads (
     run INTEGER PRIMARY KEY REFERENCES runs,
@@ -42,7 +51,7 @@ CREATE TABLE closures (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE attempts (
-    id INTEGER PRIMARY KEY,
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
     run INTEGER NOT NULL,
     task INTEGER NOT NULL,
     instance INTEGER NOT NULL,
@@ -65,10 +74,15 @@ CREATE TABLE attempts (
     started INTEGER,
     unreachable_since INTEGER,
     ended INTEGER,
-    orphaned INTEGER NOT NULL
+    orphaned INTEGER NOT NULL,
+    -- What meters have put down to it, and for how long they saw it.
+    joules REAL NOT NULL,
+    covered INTEGER NOT NULL
 ) STRICT;
 
+CREATE INDEX attempts_by_run ON attempts (run);
 CREATE INDEX attempts_by_task ON attempts (run, task);
+CREATE INDEX live_attempts ON attempts (id) WHERE ended IS NULL;
 
 CREATE TABLE hosts (
     id TEXT PRIMARY KEY,
@@ -96,4 +110,38 @@ CREATE TABLE uses (
     project TEXT PRIMARY KEY,
     used TEXT NOT NULL,
     at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- What meters have shown of tasks' watts, by what they ran and on which class of host.
+CREATE TABLE draws (
+    fingerprint INTEGER NOT NULL,
+    class TEXT NOT NULL,
+    mean REAL NOT NULL,
+    deviation REAL NOT NULL,
+    peak REAL,
+    whole INTEGER NOT NULL,
+    PRIMARY KEY (fingerprint, class)
+) STRICT, WITHOUT ROWID;
+
+-- What `wattpack budget` has set.
+CREATE TABLE budget (
+    only INTEGER PRIMARY KEY CHECK (only = 1),
+    change TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE samples (
+    at INTEGER PRIMARY KEY,
+    sample TEXT NOT NULL
+) STRICT;
+
+-- Joules by the host's name. Run 0 has all that each meter has counted. Another run has minus that figure at its
+-- start, plus that at its end once it has ended.
+CREATE TABLE meters (
+    run INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    meter REAL NOT NULL,
+    tasks REAL NOT NULL,
+    idle REAL NOT NULL,
+    other REAL NOT NULL,
+    PRIMARY KEY (run, host)
 ) STRICT, WITHOUT ROWID;

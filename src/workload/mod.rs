@@ -2,6 +2,7 @@
 
 mod dependencies;
 mod draft;
+mod edit;
 mod fingerprint;
 mod gangs;
 mod projects;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use draft::default_name;
+pub use edit::{Editable, Keys};
 pub use fingerprint::Fingerprint;
 pub use gangs::{Gang, MAX_GANG_SIZE, Role};
 pub use projects::{DEFAULT_PROJECT, Project, Share};
@@ -52,6 +54,11 @@ impl Workload {
     /// Also refuses any task that the cluster has an `objection` to.
     pub fn parse_for(source: &Source, objection: impl Fn(&Task) -> Option<String>) -> Result<Self, InputError> {
         read::workload(source, &objection)
+    }
+
+    /// What each task's runtimes and watts are learned under.
+    pub fn fingerprints(&self) -> Vec<Fingerprint> {
+        Fingerprint::of_each(self.tasks.iter().map(|task| &**task))
     }
 
     pub fn instances(&self) -> u64 {

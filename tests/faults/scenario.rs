@@ -50,6 +50,7 @@ pub fn generate(dice: &mut Rng) -> (Scenario, Master) {
 
     let (mut luck, broken) = (dice.fork(), dice.usize(..12));
     let fate = move |launch: &Launch| Fate {
+        watts: launch.attempt.need.watts,
         runtime: Span::from_thousandths(luck.i64(100..40_000)),
         ending: match luck.u8(..20) {
             _ if *launch.attempt.host == format!("n{broken}") => Ending::LaunchFailed,

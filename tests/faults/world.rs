@@ -56,16 +56,7 @@ impl World {
         let mut dice = Rng::with_seed(seed);
         let (scenario, master) = scenario::generate(&mut dice);
         let mut store = Store::in_memory().unwrap();
-        store
-            .create_run(NewRun {
-                source: &scenario.source,
-                cluster: "model",
-                settings: "",
-                retry_of: None,
-                started: Time(0),
-                carried: &[],
-            })
-            .unwrap();
+        store.create_run(NewRun::of(&scenario.source, "model", "", Time(0))).unwrap();
         let scheduler = Scheduler::new(restore(&store, &scenario, Time(0)), store);
         Self {
             network: Network::new(dice.fork(), dice.u32(..80)),

@@ -62,6 +62,8 @@ impl Folder {
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("WATTPACK_")) {
             command.env_remove(name);
         }
+        // This machine may have RAPL of its own.
+        command.env("WATTPACK_POWERCAP_DIR", self.path("sys/class/powercap"));
         command
     }
 

@@ -28,7 +28,11 @@ fn fate(launch: &Launch) -> Fate {
         Some("unlaunchable") => Ending::LaunchFailed,
         _ => Ending::Finished,
     };
-    Fate { runtime: launch.task.runtime.unwrap_or(Span::whole(10)), ending }
+    Fate {
+        runtime: launch.task.runtime.unwrap_or(Span::whole(10)),
+        ending,
+        watts: launch.task.actual.watts.unwrap_or(launch.attempt.need.watts),
+    }
 }
 
 pub fn budget(watts: i64) -> Settings {

@@ -21,17 +21,23 @@ use self::machine::{Lease, Machine};
 use self::pool::Pool;
 use super::{Chunk, Cluster, ClusterError, Identity, Parting, Stream};
 use crate::engine::{Attempt, AttemptId, Call, Ending, Event, Launch, Offer, Report, Survey, Update};
+use crate::placement::RunId;
 use crate::resources::Resources;
 use crate::units::{Span, Time};
 use crate::workload::Task;
 
+const LOGS: &str = "logs";
 const CHUNK_BYTES: u64 = 1 << 20;
+
+/// Where a run's output is kept, in a state folder.
+pub fn output_folder(state: &Path, run: RunId) -> PathBuf {
+    state.join(format!("{LOGS}/run-{run}"))
+}
 
 pub struct Local {
     /// Where tasks run.
     directory: PathBuf,
-    /// Where their output is kept.
-    logs: PathBuf,
+    state: PathBuf,
     machine: Machine,
     pool: Pool,
     tag: String,
@@ -46,12 +52,12 @@ pub struct Local {
 
 impl Local {
     /// The program that calls this must first call [`keeper::serve_if_asked`].
-    pub fn new(directory: PathBuf, logs: PathBuf) -> Self {
+    pub fn new(directory: PathBuf, state: PathBuf) -> Self {
         Self {
             machine: Machine::inspect(&directory),
-            pool: Pool::new(logs.join(".keepers")),
+            pool: Pool::new(state.join(LOGS).join(".keepers")),
             directory,
-            logs,
+            state,
             tag: String::new(),
             leases: HashMap::new(),
             last_stop: None,
@@ -64,7 +70,11 @@ impl Local {
 
     fn output_path(&self, attempt: &Attempt, stream: Stream) -> PathBuf {
         let Attempt { task, instance, number, .. } = attempt;
-        self.logs.join(format!("run-{}/task-{}/{instance}.{number}.{}", task.run, task.index + 1, stream.name()))
+        output_folder(&self.state, task.run).join(format!(
+            "task-{}/{instance}.{number}.{}",
+            task.index + 1,
+            stream.name()
+        ))
     }
 
     fn start(&mut self, launch: &Launch) {
@@ -164,8 +174,9 @@ impl Cluster for Local {
     }
 
     async fn open(&mut self, identity: Identity) -> Result<(), ClusterError> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.logs).map_err(unusable(&self.logs))?;
-        let stopped = self.pool.outwait_earlier_keepers().await.map_err(unusable(&self.logs))?;
+        let logs = self.state.join(LOGS);
+        DirBuilder::new().recursive(true).mode(0o700).create(&logs).map_err(unusable(&logs))?;
+        let stopped = self.pool.outwait_earlier_keepers().await.map_err(unusable(&logs))?;
         self.last_stop = stopped.duration_since(UNIX_EPOCH).ok().map(|since| Time::default() + since.into());
         self.tag = identity.tag;
         self.ready.push(Event::Connected { framework: None });
@@ -197,7 +208,7 @@ impl Cluster for Local {
                 self.offered = false;
                 self.ready.push(Event::Connected { framework: None });
             }
-            Call::Acknowledge(_) => {}
+            Call::Acknowledge(_) | Call::Cap { .. } => {}
         }
     }
 

@@ -216,6 +216,7 @@ impl Session {
                 self.emit(Event::Surveyed(survey));
                 return Ok(());
             }
+            Call::Cap { .. } => return Ok(()),
             Call::Resubscribe => return Err(Failure::Passing("a launch is in doubt".into())),
         };
         if let Err(complaint) = caller.call(kind, body).await? {

@@ -160,7 +160,7 @@ impl Allocator {
 }
 
 /// The first whole interval at or after `time`.
-fn on_the_beat(time: Time) -> Time {
+pub(super) fn on_the_beat(time: Time) -> Time {
     let beat = INTERVAL.thousandths();
     Time((time.0 + beat - 1) / beat * beat)
 }

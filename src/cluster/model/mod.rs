@@ -5,6 +5,7 @@
 
 mod allocator;
 mod faults;
+mod power;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,11 +15,14 @@ use arrayvec::ArrayVec;
 use bytes::Bytes;
 use foldhash::HashMap;
 
+pub use self::power::MeterModel;
+
 use self::allocator::Allocator;
+use self::power::Power;
 use crate::engine::{AttemptId, ById, Call, Ending, Event, Launch, OfferId, Report, Survey, Update};
 use crate::host::{Host, HostId};
 use crate::resources::Resources;
-use crate::units::{Span, Time};
+use crate::units::{Span, Time, Watts};
 
 const RESEND_EVERY: Span = Span::whole(10);
 
@@ -27,6 +31,7 @@ const RESEND_EVERY: Span = Span::whole(10);
 pub struct Fate {
     pub runtime: Span,
     pub ending: Ending,
+    pub watts: Watts,
 }
 
 /// The truth about a process, whatever the master knows of it.
@@ -77,7 +82,9 @@ pub struct Master {
     unacknowledged: BTreeSet<AttemptId>,
     next_resend: Time,
     fate: Box<dyn FnMut(&Launch) -> Fate>,
+    power: Option<Power>,
     subscribed: bool,
+    surveyed: bool,
     framework: u32,
     events: Vec<Event>,
     happenings: Vec<Happening>,
@@ -95,13 +102,42 @@ impl Master {
             unacknowledged: BTreeSet::new(),
             next_resend: Time::default(),
             fate: Box::new(fate),
+            power: None,
             subscribed: false,
+            surveyed: false,
             framework: 1,
             events: Vec::new(),
             happenings: Vec::new(),
         };
         hosts.into_iter().for_each(|host| master.add_agent(host));
         master
+    }
+
+    /// Gives each host a meter, and lets it be capped. No agent may be added afterwards.
+    pub fn add_meters(&mut self, model: MeterModel) {
+        self.power = Some(Power::new(self.hosts(), model));
+    }
+
+    /// Has every meter read at the next whole second.
+    pub fn wake_meters(&mut self) {
+        self.power.iter_mut().for_each(Power::wake_all);
+    }
+
+    /// If there are meters, what the scheduler's tasks have really drawn, from each moment on.
+    pub fn take_truth(&mut self) -> Option<Vec<(Time, Watts)>> {
+        self.power.as_mut().map(|power| std::mem::take(&mut power.truth))
+    }
+
+    /// Changes the draw of a host, and moves the ends of the attempts that this slows or speeds.
+    fn change_power(&mut self, change: impl FnOnce(&mut Power) -> (f64, Vec<AttemptId>)) {
+        let Some((stretch, attempts)) = self.power.as_mut().map(change) else { return };
+        for id in attempts {
+            if let Some((end, ending)) =
+                self.tasks.get(&id).and_then(|task| task.ends).filter(|(end, _)| *end > self.now)
+            {
+                self.end_at(id, self.now + (end - self.now).scaled(stretch), ending);
+            }
+        }
     }
 
     pub fn add_agent(&mut self, host: Host) {
@@ -127,7 +163,15 @@ impl Master {
     pub fn deadline(&self) -> Option<Time> {
         let end = self.ends.keys().next().copied();
         let resend = (self.subscribed && !self.unacknowledged.is_empty()).then_some(self.next_resend);
-        [end, resend, self.allocator.deadline(self.now).filter(|_| self.subscribed)].into_iter().flatten().min()
+        [
+            end,
+            resend,
+            self.power.as_ref().and_then(Power::deadline),
+            self.allocator.deadline(self.now).filter(|_| self.subscribed),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn advance(&mut self, now: Time) {
@@ -145,15 +189,19 @@ impl Master {
                 .sum::<usize>(),
         );
         for (at, id) in due.iter().flat_map(|(at, ids)| ids.iter().map(|id| (*at, *id))) {
-            if let Some((_, ending)) = self.tasks.get_mut(&id).and_then(|task| task.ends.take_if(|(end, _)| *end == at))
-            {
+            let ending = |task: &mut Task| Some((task.agent, task.ends.take_if(|(end, _)| *end == at)?.1));
+            if let Some((agent, ending)) = self.tasks.get_mut(&id).and_then(ending) {
+                self.change_power(|power| power.end(agent, now, id));
                 self.happenings.push(Happening::Ended(id, ending));
                 self.report(id, Report::Ended(ending), at);
             }
         }
+
         if now >= self.next_resend {
             self.resend();
         }
+        // A scheduler can make nothing of a reading until it knows the hosts.
+        self.events.extend(self.power.iter_mut().filter(|_| self.surveyed).flat_map(|power| power.advance(now)));
         if self.subscribed {
             let offers = self.allocator.allocate(now, &self.agents);
             self.events.extend((!offers.is_empty()).then_some(Event::Offers(offers)));
@@ -187,6 +235,7 @@ impl Master {
             }
             Call::Reconcile(asked) => asked.into_iter().for_each(|(id, host)| self.reconcile(id, Some(host))),
             Call::Survey => {
+                self.surveyed = true;
                 let listed = self
                     .agents
                     .iter()
@@ -196,6 +245,11 @@ impl Master {
                 self.events.push(Event::Surveyed(Survey { hosts: hosts.collect(), ..Survey::default() }));
             }
             Call::Resubscribe => self.subscribe(),
+            Call::Cap { host, percent } => {
+                let (agent, now) = (self.numbers[&host], self.now);
+                self.change_power(|power| power.cap(agent, now, percent));
+                self.events.push(Event::Capped(host, Ok(percent)));
+            }
         }
     }
 
@@ -214,19 +268,24 @@ impl Master {
             let (updates, forwarded) = (ArrayVec::new(), Report::Pending);
             self.tasks.insert(id, Task { agent, held, kill_grace, ends: None, updates, forwarded, orphaned: false });
             if self.agents[agent].contact == Contact::Up {
-                self.start(launch);
+                self.start(agent, launch);
             }
         }
         self.allocator.refuse(agent, left, refuse, self.now);
     }
 
-    fn start(&mut self, launch: &Launch) {
-        let (id, Fate { runtime, ending }) = (launch.attempt.id, (self.fate)(launch));
+    fn start(&mut self, agent: usize, launch: &Launch) {
+        let (id, now, Fate { runtime, ending, watts }) = (launch.attempt.id, self.now, (self.fate)(launch));
         if ending == Ending::LaunchFailed {
             return self.report(id, Report::Ended(ending), self.now);
         }
         self.happenings.push(Happening::Started(id));
-        self.end_at(id, self.now + runtime, ending);
+        self.change_power(|power| power.start(agent, now, id, watts));
+        self.end_at(
+            id,
+            now + self.power.as_ref().map_or(runtime, |power| runtime.scaled(1.0 / power.speed(agent))),
+            ending,
+        );
         self.report(id, Report::Running, self.now);
     }
 

@@ -1,8 +1,19 @@
-//! The cluster's power budget, and the figures that users give for hosts.
+//! The cluster's power: its budget, the figures that users give for hosts, and what meters show. All of it is pure.
+
+mod capping;
+mod draw;
+mod gauge;
+mod schedule;
+mod split;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+pub use capping::{Capper, Powercap, Strategy, Subject, UNCAPPED};
+pub use draw::{Draw, Trust};
+pub use gauge::{Excess, Finding, Gauge, HostEnergy, Metered, Reading, Stay};
+pub use schedule::Schedule;
 
 use crate::host::{Host, Limit};
 use crate::resources::Resources;
@@ -54,6 +65,18 @@ pub struct Level {
     pub at: Time,
     pub load: Load,
     pub capacity: Resources,
+}
+
+/// What the meters showed at a moment, for the whole cluster. A host with no reading counts by its declared figures.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub at: Time,
+    pub measured: Watts,
+    /// Idle draw, other frameworks' tasks, and ours by what their workloads declare.
+    pub declared: Watts,
+    pub capped_hosts: u32,
+    /// In percent.
+    pub lowest_cap: f64,
 }
 
 /// Figures for hosts that do not report their own.

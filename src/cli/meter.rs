@@ -1,0 +1,74 @@
+//! `meter`: the daemon that measures and caps one host.
+
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::failure::{Exit, Failure};
+use super::options::both;
+use super::progress::say;
+use super::serve::bind;
+use super::signals::Signals;
+use crate::meter::POWERCAP_DIR;
+use crate::meter::daemon::Daemon;
+use crate::web::{Listening, Tls, Token};
+
+const PORT: u16 = 9750;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where to listen [default: 127.0.0.1:9750 or, with a token, 0.0.0.0:9750]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// A file with the token that clients must show. Without one, it listens only on loopback and caps nothing
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Where the earlier limits are kept while a cap holds
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/wattpack-meter")]
+    state: PathBuf,
+    /// Linux's powercap tree
+    #[arg(long, env = "WATTPACK_POWERCAP_DIR", value_name = "DIR", default_value = POWERCAP_DIR)]
+    powercap_dir: PathBuf,
+    /// A certificate chain, in PEM. Switches TLS on
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+}
+
+pub async fn meter(
+    Arguments { listen, token_file, state, powercap_dir, tls_cert, tls_key }: Arguments,
+) -> Result<Exit, Failure> {
+    let (token, tls) =
+        (token_file.as_deref().map(Token::read).transpose()?, both(tls_cert, tls_key, "--tls-cert and --tls-key")?);
+    let usual = format!("{}:{PORT}", if token.is_some() { "0.0.0.0" } else { "127.0.0.1" });
+    let (listener, address) = bind(listen.as_deref().unwrap_or(&usual))?;
+    if token.is_none() && !address.ip().is_loopback() {
+        return Err(Failure::usage("without --token-file, the meter listens only on loopback"));
+    }
+    // A second daemon would take the first one's cap for the earlier limit, or lift it.
+    let lock = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(&state)?;
+        let lock = File::create(state.join("lock"))?;
+        lock.try_lock().map(|()| lock).map_err(|_| std::io::Error::other("another meter is using it"))
+    };
+    let lock = (token.is_some() || state.join("limits.json").exists()).then(lock).transpose();
+    let _lock = lock.map_err(|error| Failure::unusable(format!("{}: {error}", state.display())))?;
+
+    let (mut signals, caps) = (Signals::listen().map_err(Failure::unusable)?, token.is_some());
+    let powercap_dir = std::path::absolute(powercap_dir).map_err(Failure::usage)?;
+    let daemon = Daemon::start(&powercap_dir, &state, token).map_err(Failure::unusable)?;
+    let tls = tls.map(|(chain, key)| Tls { chain, key });
+    let listening = Listening::on_port(listener, tls.as_ref(), daemon.router()).map_err(Failure::usage)?;
+    say(format_args!("Serving readings on {address}, and {}", if caps { "taking caps" } else { "capping nothing" }));
+    while tokio::time::timeout(Duration::from_secs(1), signals.next()).await.is_err() {
+        daemon.tick();
+    }
+    listening.close().await;
+    daemon
+        .lift()
+        .map(|()| Exit::Success)
+        .map_err(|cause| Failure::unusable(format!("the earlier limits cannot be restored: {cause}")))
+}

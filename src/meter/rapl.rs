@@ -1,0 +1,67 @@
+//! RAPL, through Linux's powercap tree.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+
+use super::{Counter, Dials, Meter};
+
+pub const POWERCAP_DIR: &str = "/sys/class/powercap";
+
+#[derive(Debug, Clone)]
+pub(super) struct Zone {
+    /// Such as `intel-rapl:0`.
+    pub id: String,
+    pub path: PathBuf,
+    pub is_package: bool,
+}
+
+/// A host's packages and their `dram`. Every other zone overlaps those.
+#[derive(Debug, Clone)]
+pub struct Rapl {
+    pub(super) zones: Vec<Zone>,
+}
+
+pub(super) fn number(path: &Path) -> Result<u64, String> {
+    let text = fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
+    text.trim().parse().map_err(|_| format!("{} holds no number", path.display()))
+}
+
+impl Rapl {
+    /// An error if there are no such zones, or if they cannot be read, as only root usually can.
+    pub fn find(powercap: &Path) -> Result<Self, String> {
+        let zone = |entry: fs::DirEntry| {
+            // `intel-rapl-mmio` is a second view of the same package.
+            let id = entry.file_name().into_string().ok().filter(|id| id.starts_with("intel-rapl:"))?;
+            let name = fs::read_to_string(entry.path().join("name")).ok()?;
+            let is_package = name.starts_with("package-");
+            (is_package || name.trim() == "dram").then(|| Zone { id, path: entry.path(), is_package })
+        };
+        let mut zones: Vec<_> = fs::read_dir(powercap).into_iter().flatten().flatten().filter_map(zone).collect();
+        zones.sort_by(|a, b| a.id.cmp(&b.id));
+        if !zones.iter().any(|zone| zone.is_package) {
+            return Err(format!("{} has no RAPL package", powercap.display()));
+        }
+        let rapl = Self { zones };
+        rapl.dials().map(|_| rapl)
+    }
+
+    pub(super) fn dials(&self) -> Result<Dials, String> {
+        let joules = |zone: &Zone, file| number(&zone.path.join(file)).map(|microjoules| microjoules as f64 / 1e6);
+        let counter = |zone: &Zone| {
+            Ok((
+                zone.id.clone(),
+                Counter { joules: joules(zone, "energy_uj")?, range: joules(zone, "max_energy_range_uj").ok() },
+            ))
+        };
+        Ok(Dials { counters: self.zones.iter().map(counter).collect::<Result<_, String>>()?, ..Dials::default() })
+    }
+}
+
+#[async_trait]
+impl Meter for Rapl {
+    async fn read(&mut self) -> Result<Dials, String> {
+        self.dials()
+    }
+}

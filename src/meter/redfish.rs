@@ -1,0 +1,83 @@
+//! A whole chassis, through its management controller. Nothing is ever written to it.
+
+use async_trait::async_trait;
+use reqwest::Url;
+use serde_json::Value;
+
+use super::{Dials, Http, Meter};
+use crate::text::abridged;
+
+const ALL_CHASSIS: &str = "/redfish/v1/Chassis";
+const MOST_CHASSIS: usize = 64;
+/// The newer resource and the older, each with where it has its watts.
+const RESOURCES: [(&str, &str); 2] =
+    [("EnvironmentMetrics", "/PowerWatts/Reading"), ("Power", "/PowerControl/0/PowerConsumedWatts")];
+
+pub(super) struct Redfish {
+    http: Http,
+    /// With the path of one chassis, or with none.
+    url: Url,
+    /// The resource that has the reading, and where in it.
+    found: Option<(String, &'static str)>,
+}
+
+fn link(to: &Value) -> Option<&str> {
+    to["@odata.id"].as_str()
+}
+
+impl Redfish {
+    pub fn new(http: Http, url: Url) -> Self {
+        Self { http, url, found: None }
+    }
+
+    /// A link is taken as a path, so that none can lead the password elsewhere.
+    async fn get(&self, path: &str) -> Result<Value, String> {
+        let mut url = self.url.clone();
+        url.set_path(path);
+        self.http.json(self.http.client.get(url)).await
+    }
+
+    async fn source_of(&self, chassis: &Value) -> Option<(String, &'static str)> {
+        for (path, pointer) in RESOURCES.iter().filter_map(|(name, pointer)| Some((link(&chassis[name])?, *pointer))) {
+            if self.get(path).await.is_ok_and(|resource| resource.pointer(pointer).is_some_and(Value::is_number)) {
+                return Some((path.into(), pointer));
+            }
+        }
+        None
+    }
+
+    async fn find(&self) -> Result<(String, &'static str), String> {
+        let start =
+            self.get(if self.url.path().len() > ALL_CHASSIS.len() { self.url.path() } else { ALL_CHASSIS }).await?;
+        let Some(members) = start["Members"].as_array() else {
+            return self.source_of(&start).await.ok_or_else(|| "the chassis reports no power".into());
+        };
+        let mut sources = Vec::new();
+        for path in members.iter().filter_map(link).take(MOST_CHASSIS) {
+            sources.extend(self.source_of(&self.get(path).await?).await.map(|source| (path, source)));
+        }
+        match &sources[..] {
+            [] => Err("no chassis reports its power".into()),
+            [(_, source)] => Ok(source.clone()),
+            // One may hold the other, or other hosts too.
+            [(a, _), (b, _), ..] => Err(format!(
+                "several chassis report power, such as {} and {}: add the path of one to the URL",
+                abridged(a, 80),
+                abridged(b, 80)
+            )),
+        }
+    }
+}
+
+#[async_trait]
+impl Meter for Redfish {
+    async fn read(&mut self) -> Result<Dials, String> {
+        let (path, pointer) = match self.found.take() {
+            Some(found) => found,
+            None => self.find().await?,
+        };
+        let watts = self.get(&path).await?.pointer(pointer).and_then(Value::as_f64).ok_or("its reading is null")?;
+        self.found = Some((path, pointer));
+        Ok(Dials { watts: Some(watts), whole: true, ..Dials::default() })
+    }
+}

@@ -1,0 +1,168 @@
+//! Which hosts to cap, and how far: Elektron's two strategies, and one that works with the budget.
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Span, Time, Watts};
+
+/// Caps are in percent of the most that a host's processors may draw.
+pub const UNCAPPED: f64 = 100.0;
+const LOWEST_CAP: f64 = 12.5;
+/// Elektron acts on a mean of five seconds, which takes this long to show a change.
+const SETTLING: Span = Span::whole(6);
+/// `auto` takes at most this part of what a host's tasks draw, and aims this far below the budget.
+const MOST_SHED: f64 = 0.8;
+const ALLOWANCE: f64 = 0.005;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Strategy {
+    /// Hold the budget where admission alone has not, by slowing the lowest priority first
+    Auto,
+    /// Over --hi-threshold, halve the hottest host. Under --lo-threshold, free the last one capped
+    Extrema,
+    /// The same, in steps to 50, 25 and 12.5%
+    ProgExtrema,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Powercap {
+    pub strategy: Strategy,
+    /// Elektron's thresholds, on the cluster's mean draw.
+    pub high: Watts,
+    pub low: Watts,
+}
+
+impl Powercap {
+    /// With Elektron's usual thresholds.
+    pub fn new(strategy: Strategy) -> Self {
+        Self { strategy, high: Watts::whole(700), low: Watts::whole(400) }
+    }
+}
+
+/// A host that has a working meter and can be capped.
+#[derive(Debug, Clone, Copy)]
+pub struct Subject {
+    pub cap: f64,
+    pub capped_at: Time,
+    /// Of its last few readings.
+    pub mean: f64,
+    /// What it would draw without a cap, and what it would without our tasks.
+    pub demand: f64,
+    pub base: f64,
+    /// The watts that a cap of 100% is thought to stand for.
+    pub full: f64,
+    /// The highest among our tasks there.
+    pub priority: i32,
+}
+
+#[derive(Debug)]
+pub struct Capper {
+    plan: Powercap,
+    settled: Time,
+}
+
+impl Capper {
+    pub fn new(plan: Powercap) -> Self {
+        Self { plan, settled: Time::default() }
+    }
+
+    pub fn note_change(&mut self, now: Time) {
+        self.settled = now + SETTLING;
+    }
+
+    /// New caps, by the place of each host in `hosts`.
+    ///
+    /// `mean` is the cluster's recent draw, and `is_complete` says that no reading is missing from it. `excess` is how
+    /// far the cluster would be over the `budget` with no cap.
+    pub fn decide(
+        &self,
+        hosts: &[Subject],
+        (mean, is_complete): (Watts, bool),
+        (excess, budget): (f64, f64),
+        now: Time,
+    ) -> Vec<(usize, f64)> {
+        let Powercap { strategy, high, low } = self.plan;
+        let where_cap = |holds: fn(f64) -> bool| (0..hosts.len()).filter(move |&host| holds(hosts[host].cap));
+        let hottest = |holds| where_cap(holds).rev().max_by(|&a, &b| hosts[a].mean.total_cmp(&hosts[b].mean));
+        let (uncapped, capped) = (|cap| cap >= UNCAPPED, |cap| cap < UNCAPPED);
+        let change = match strategy {
+            Strategy::Auto => return shed(hosts, if excess > 0.0 { excess + ALLOWANCE * budget } else { 0.0 }),
+            _ if now < self.settled => None,
+            Strategy::Extrema if mean > high => hottest(uncapped).map(|host| (host, 50.0)),
+            Strategy::ProgExtrema if mean >= high => {
+                hottest(uncapped).or_else(|| hottest(|cap| cap > LOWEST_CAP)).map(|host| (host, hosts[host].cap / 2.0))
+            }
+            _ if mean >= low || !is_complete => None,
+            Strategy::Extrema => {
+                where_cap(capped).max_by_key(|&host| hosts[host].capped_at).map(|host| (host, UNCAPPED))
+            }
+            Strategy::ProgExtrema => where_cap(capped)
+                .min_by(|&a, &b| hosts[a].cap.total_cmp(&hosts[b].cap))
+                .map(|host| (host, 2.0 * hosts[host].cap)),
+        };
+        change.into_iter().collect()
+    }
+}
+
+/// Takes `watts` from the lowest priorities. Within one, every host gives the same part, as that costs least speed.
+fn shed(hosts: &[Subject], mut watts: f64) -> Vec<(usize, f64)> {
+    let mut order: Vec<_> = (0..hosts.len()).collect();
+    order.sort_by_key(|&host| hosts[host].priority);
+    let spare = |host: usize| MOST_SHED * (hosts[host].demand - hosts[host].base);
+    let mut changes = Vec::new();
+    for level in order.chunk_by(|&a, &b| hosts[a].priority == hosts[b].priority) {
+        let all = level.iter().map(|&host| spare(host)).sum::<f64>();
+        let part = (watts / all.max(1e-9)).min(1.0);
+        watts = (watts - all).max(0.0);
+        for &host in level {
+            let (Subject { cap, demand, full, .. }, taken) = (hosts[host], part * spare(host));
+            let wanted = if taken > 0.0 { (UNCAPPED * (demand - taken) / full).clamp(1.0, 99.0) } else { UNCAPPED };
+            // A cap tightens at once, and eases only when that is worth a call.
+            if wanted < cap - 0.1 || wanted > cap + 2.0 || wanted == UNCAPPED && cap < UNCAPPED {
+                changes.push((host, (wanted * 10.0).floor() / 10.0));
+            }
+        }
+    }
+    changes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(cap: f64, mean: f64, priority: i32) -> Subject {
+        Subject { cap, capped_at: Time(mean as i64), mean, demand: 300.0, base: 100.0, full: 400.0, priority }
+    }
+
+    fn elektron(strategy: Strategy, caps: [f64; 3], mean: i64, is_complete: bool) -> Vec<(usize, f64)> {
+        let hosts = [host(caps[0], 200.0, 0), host(caps[1], 300.0, 0), host(caps[2], 100.0, 0)];
+        Capper::new(Powercap::new(strategy)).decide(&hosts, (Watts::whole(mean), is_complete), (0.0, 0.0), Time(0))
+    }
+
+    #[test]
+    fn extrema_halves_the_hottest_and_frees_the_last() {
+        assert_eq!(elektron(Strategy::Extrema, [100.0, 50.0, 100.0], 701, true), [(0, 50.0)]);
+        assert_eq!(elektron(Strategy::Extrema, [50.0, 100.0, 50.0], 399, true), [(0, 100.0)]);
+        for (caps, mean, is_complete) in
+            [([100.0; 3], 700, true), ([50.0; 3], 999, true), ([50.0; 3], 400, true), ([50.0; 3], 0, false)]
+        {
+            assert_eq!(elektron(Strategy::Extrema, caps, mean, is_complete), []);
+        }
+    }
+
+    #[test]
+    fn prog_extrema_goes_by_halves() {
+        assert_eq!(elektron(Strategy::ProgExtrema, [50.0, 50.0, 100.0], 700, true), [(2, 50.0)]);
+        assert_eq!(elektron(Strategy::ProgExtrema, [25.0, 12.5, 50.0], 700, true), [(0, 12.5)]);
+        assert_eq!(elektron(Strategy::ProgExtrema, [12.5; 3], 700, true), []);
+        assert_eq!(elektron(Strategy::ProgExtrema, [50.0, 100.0, 25.0], 399, true), [(2, 50.0)]);
+    }
+
+    #[test]
+    fn auto_takes_from_the_lowest_priority_first_and_evenly() {
+        let hosts = [host(100.0, 300.0, 5), host(100.0, 300.0, 0), host(60.0, 240.0, 0)];
+        assert_eq!(shed(&hosts, 200.0), [(1, 50.0), (2, 50.0)]);
+        assert_eq!(shed(&hosts, 360.0), [(1, 35.0), (2, 35.0), (0, 65.0)]);
+        assert_eq!(shed(&hosts, 0.0), [(2, 100.0)]);
+    }
+}

@@ -1,0 +1,295 @@
+//! One host under its meter: what each attempt there draws, what that adds to the books, and where each joule went.
+
+use std::collections::VecDeque;
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::draw::cautious;
+use super::split::Split;
+use crate::placement::TaskKey;
+use crate::units::{Span, Time, Watts};
+use crate::workload::Fingerprint;
+
+/// Kinds that no longer run stay in the filter up to this many, since they may come back.
+const MOST_ABSENT: usize = 16;
+/// How far the times of a start or an end may be off, against a meter's.
+const JITTER: Span = Span::from_thousandths(300);
+const RECENT: usize = 5;
+
+/// A host's mean draw over some time.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Reading {
+    pub from: Time,
+    pub to: Time,
+    pub watts: Watts,
+    /// Whether it covers the whole chassis.
+    pub whole: bool,
+    /// What a cap of 100% allows, if the meter knows.
+    pub most: Option<Watts>,
+    /// Whether the meter knows of a cap.
+    pub capped: bool,
+}
+
+/// The energy that meters have put down to an attempt, and for how long they saw it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metered {
+    pub joules: f64,
+    pub covered: Span,
+}
+
+/// A meter's total, and its three parts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostEnergy {
+    pub meter_j: f64,
+    pub tasks_j: f64,
+    pub idle_j: f64,
+    pub other_j: f64,
+}
+
+impl AddAssign for HostEnergy {
+    fn add_assign(&mut self, other: Self) {
+        (self.meter_j, self.tasks_j) = (self.meter_j + other.meter_j, self.tasks_j + other.tasks_j);
+        (self.idle_j, self.other_j) = (self.idle_j + other.idle_j, self.other_j + other.other_j);
+    }
+}
+
+/// An attempt on the host. It stays until the readings have passed its end.
+#[derive(Debug, Clone)]
+pub struct Stay {
+    pub attempt: u64,
+    pub task: TaskKey,
+    pub kind: Fingerprint,
+    pub priority: i32,
+    pub declared: Watts,
+    pub claimed: Watts,
+    /// Until it has been measured.
+    pub margin: Watts,
+    pub started: Option<Time>,
+    /// With whether it finished.
+    pub ended: Option<(Time, bool)>,
+}
+
+#[derive(Debug)]
+struct Resident {
+    stay: Stay,
+    part: usize,
+    /// Without a cap.
+    watched: Span,
+    peak: f64,
+    unreported: Metered,
+}
+
+/// What a reading has shown of a kind that has been watched for long enough.
+#[derive(Debug, Clone, Copy)]
+pub struct Finding {
+    pub kind: Fingerprint,
+    pub task: TaskKey,
+    pub mean: f64,
+    pub deviation: f64,
+    /// Of an instance that has just finished.
+    pub peak: Option<f64>,
+}
+
+/// What a host is to count beyond its idle draw, other frameworks' tasks and what our attempts have claimed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Excess {
+    pub surplus: Watts,
+    pub margin: Watts,
+    pub unlisted: Watts,
+}
+
+#[derive(Debug)]
+pub struct Gauge {
+    split: Split,
+    /// Those of parts 1 and up, with the instance-seconds for which each has been watched.
+    kinds: Vec<(Fingerprint, f64)>,
+    residents: Vec<Resident>,
+    /// Idle draw, and other frameworks' tasks.
+    listed: (Watts, Watts),
+    /// The least that the base load has surely been.
+    floor: f64,
+    /// The latest last. It is empty while the meter is out.
+    pub recent: VecDeque<Reading>,
+    departed: Vec<(u64, Metered)>,
+    unreported: HostEnergy,
+}
+
+impl Gauge {
+    pub fn new(idle: Watts, others: Watts, whole: bool) -> Self {
+        let base = (idle + others).as_f64();
+        // What part of the idle draw a meter of the processors sees is anyone's guess.
+        let deviation = if whole { 1.0 + 0.1 * idle.as_f64() + others.as_f64() } else { 100.0 + base };
+        let (split, floor, listed) = (Split::new(base, deviation), idle.as_f64(), (idle, others));
+        let (kinds, residents, recent, departed, unreported) = Default::default();
+        Self { split, kinds, residents, listed, floor, recent, departed, unreported }
+    }
+
+    pub fn set_listed(&mut self, idle: Watts, others: Watts) {
+        self.split.shift_base(others.as_f64() - self.listed.1.as_f64());
+        self.listed = (idle, others);
+    }
+
+    /// `known` is the mean and the deviation of its kind, if other hosts or runs have shown them.
+    pub fn enter(&mut self, stay: Stay, known: Option<(f64, f64)>) {
+        let part = 1 + self.kinds.iter().position(|(kind, _)| *kind == stay.kind).unwrap_or_else(|| {
+            let guess = (stay.claimed.as_f64(), 2.0 + 0.5 * stay.claimed.as_f64());
+            let (watts, deviation) = known.map_or(guess, |(mean, deviation)| (mean, deviation.max(0.02 * mean)));
+            self.split.push(watts, deviation);
+            self.kinds.push((stay.kind, 0.0));
+            self.kinds.len() - 1
+        });
+        self.residents.push(Resident { stay, part, watched: Span::ZERO, peak: 0.0, unreported: Metered::default() });
+    }
+
+    pub fn stay_mut(&mut self, attempt: u64) -> Option<&mut Stay> {
+        self.residents.iter_mut().map(|resident| &mut resident.stay).find(|stay| stay.attempt == attempt)
+    }
+
+    /// Those that have not ended.
+    pub fn stays(&self) -> impl Iterator<Item = &Stay> {
+        self.live().map(|resident| &resident.stay)
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Resident> {
+        self.residents.iter().filter(|resident| resident.stay.ended.is_none())
+    }
+
+    fn counted(&self, resident: &Resident) -> Watts {
+        let ((mean, deviation), claimed) = (self.split.estimate(resident.part), resident.stay.claimed);
+        Watts::nearest(cautious(mean, deviation, claimed.as_f64())).max(claimed)
+    }
+
+    /// What an attempt counts against the budget.
+    pub fn draw_of(&self, attempt: u64) -> Option<Watts> {
+        self.live().find(|resident| resident.stay.attempt == attempt).map(|resident| self.counted(resident))
+    }
+
+    pub fn base(&self) -> f64 {
+        self.split.estimate(0).0
+    }
+
+    /// What the meter would show now without a cap.
+    pub fn demand(&self) -> f64 {
+        self.base() + self.live().map(|resident| self.split.estimate(resident.part).0).sum::<f64>()
+    }
+
+    /// While the meter is out, only what it has taught of the attempts still counts.
+    pub fn excess(&self) -> Excess {
+        let surplus = self.live().map(|resident| self.counted(resident) - resident.stay.claimed).sum();
+        let Some(reading) = self.recent.back() else { return Excess { surplus, ..Excess::default() } };
+        let at_rest = if reading.whole { self.listed.0.as_f64() } else { self.floor };
+        let unlisted = Watts::nearest(self.base() - at_rest) - self.listed.1;
+        Excess { surplus, margin: self.stays().map(|stay| stay.margin).sum(), unlisted }
+    }
+
+    /// Nothing will cover the attempts that have ended.
+    pub fn lose_meter(&mut self) {
+        self.recent.clear();
+        self.see_off(Time(i64::MAX));
+    }
+
+    /// Takes in a reading. Gives what it has shown and, if it was the first to cover some attempts for the whole
+    /// `warm_up`, whether they kept to what they declare.
+    pub fn read(&mut self, reading: Reading, warm_up: Span) -> (Vec<Finding>, Option<bool>) {
+        let overlap = |stay: &Stay| {
+            let end = stay.ended.map_or(reading.to, |(at, _)| at.min(reading.to));
+            stay.started.map_or(Span::ZERO, |start| end - start.max(reading.from))
+        };
+        let overlaps: Vec<_> = self.residents.iter().map(|resident| overlap(&resident.stay)).collect();
+        let shown = if reading.capped { Default::default() } else { self.learn(reading, &overlaps, warm_up) };
+        self.account(reading, &overlaps);
+        self.see_off(reading.to);
+        self.recent.push_back(reading);
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT));
+        shown
+    }
+
+    fn learn(&mut self, reading: Reading, overlaps: &[Span], warm_up: Span) -> (Vec<Finding>, Option<bool>) {
+        let seconds = (reading.to - reading.from).as_f64().max(0.001);
+        let (mut counts, mut doubt) = (vec![0.0; 1 + self.kinds.len()], 0.0);
+        counts[0] = 1.0;
+        for (Resident { stay, part, .. }, overlap) in self.residents.iter().zip(overlaps) {
+            counts[*part] += overlap.as_f64() / seconds;
+            self.kinds[part - 1].1 += overlap.as_f64();
+            let edges = stay.started.into_iter().chain(stay.ended.map(|(at, _)| at));
+            let near = edges.filter(|&at| reading.from < at + JITTER && at < reading.to + JITTER).count();
+            doubt += near as f64 * (self.split.estimate(*part).0 * JITTER.as_f64() / seconds).powi(2);
+        }
+        self.split.observe(counts, reading.watts.as_f64(), seconds, doubt);
+        let (base, deviation) = self.split.estimate(0);
+        self.floor = self.floor.min(base + 2.0 * deviation);
+
+        let (mut findings, mut newly_measured) = (Vec::<Finding>::new(), None);
+        for (resident, &overlap) in self.residents.iter_mut().zip(overlaps) {
+            let ((mean, deviation), stay) = (self.split.estimate(resident.part), &mut resident.stay);
+            let was_warm = resident.watched >= warm_up;
+            resident.watched += overlap;
+            // Short instances are known by what they have shown together.
+            let has_finished = stay.ended.is_some_and(|(at, finished)| finished && at <= reading.to)
+                && self.kinds[resident.part - 1].1 >= 1.0;
+            if resident.watched < warm_up && !has_finished {
+                continue;
+            }
+            (stay.margin, resident.peak) = (Watts::ZERO, resident.peak.max(mean - deviation));
+            if !was_warm {
+                *newly_measured.get_or_insert(0.0) += mean - 1.05 * stay.declared.as_f64();
+            }
+            if has_finished || findings.iter().all(|finding| finding.kind != stay.kind) {
+                let peak = has_finished.then_some(resident.peak.max(mean));
+                findings.push(Finding { kind: stay.kind, task: stay.task, mean, deviation, peak });
+            }
+        }
+        (findings, newly_measured.map(|over: f64| over <= 2.0 * self.split.noise() * reading.watts.as_f64()))
+    }
+
+    /// Shares a reading's joules out by the estimates. A cap takes from the tasks, and nothing from the base load.
+    fn account(&mut self, reading: Reading, overlaps: &[Span]) {
+        let seconds = (reading.to - reading.from).as_f64();
+        let expected =
+            |(resident, overlap): (&Resident, &Span)| self.split.estimate(resident.part).0 * overlap.as_f64();
+        let expected: Vec<_> = self.residents.iter().zip(overlaps).map(expected).collect();
+        let (meter_j, base_j, tasks_j) =
+            (reading.watts.as_f64() * seconds, self.base() * seconds, expected.iter().sum::<f64>());
+        let scale = if reading.capped {
+            (meter_j - base_j).max(0.0) / tasks_j.max(1e-9)
+        } else {
+            meter_j / (base_j + tasks_j).max(1e-9)
+        };
+        for ((resident, &overlap), joules) in self.residents.iter_mut().zip(overlaps).zip(expected) {
+            resident.unreported.joules += scale * joules;
+            resident.unreported.covered += overlap;
+        }
+        let rest = (meter_j - scale * tasks_j).max(0.0);
+        let at_rest = if reading.whole { self.listed.0.as_f64() } else { self.floor };
+        let idle_j = rest * (at_rest / self.base().max(1e-9)).min(1.0);
+        self.unreported += HostEnergy { meter_j, tasks_j: scale * tasks_j, idle_j, other_j: rest - idle_j };
+    }
+
+    /// Drops the attempts that had ended by `time`, and the oldest kinds that are no longer here.
+    fn see_off(&mut self, time: Time) {
+        let gone = self.residents.extract_if(.., |resident| resident.stay.ended.is_some_and(|(at, _)| at <= time));
+        let before = self.departed.len();
+        self.departed.extend(gone.map(|resident| (resident.stay.attempt, resident.unreported)));
+        if self.departed.len() == before {
+            return;
+        }
+        let mut is_absent = vec![true; 1 + self.kinds.len()];
+        self.residents.iter().for_each(|resident| is_absent[resident.part] = false);
+        for part in (1..is_absent.len()).rev().filter(|&part| is_absent[part]).skip(MOST_ABSENT) {
+            self.kinds.remove(part - 1);
+            self.split.remove(part);
+            self.residents.iter_mut().for_each(|resident| resident.part -= usize::from(resident.part > part));
+        }
+    }
+
+    /// The energy since this was last asked: the host's, and each attempt's.
+    pub fn report(&mut self) -> (HostEnergy, Vec<(u64, Metered)>) {
+        let mut attempts = std::mem::take(&mut self.departed);
+        attempts.extend(
+            self.residents.iter_mut().map(|resident| (resident.stay.attempt, std::mem::take(&mut resident.unreported))),
+        );
+        attempts.retain(|(_, metered)| metered.covered > Span::ZERO);
+        (std::mem::take(&mut self.unreported), attempts)
+    }
+}

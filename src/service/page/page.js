@@ -1,0 +1,71 @@
+// @ts-check
+/// <reference lib="dom" />
+
+// The token stays in this tab's storage and goes out only in a header, so no other site or port can use it.
+
+const REFRESH_MS = 2000;
+
+/** @param {string} id @returns {HTMLElement} */
+const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+let shown = "";
+let asked = 0;
+
+/** @param {string} method @param {string} path @returns {Promise<string>} */
+async function ask(method, path) {
+  const response = await fetch(path, { method, headers: { Authorization: `Bearer ${sessionStorage.getItem("token")}` } });
+  if (response.status === 401) {
+    sessionStorage.removeItem("token");
+  }
+  const text = await response.text();
+  if (!response.ok) {
+    throw new Error(text.startsWith("{") ? JSON.parse(text).error : text);
+  }
+  return text;
+}
+
+/** @param {unknown} error @returns {void} */
+function complain(error) {
+  element("trouble").textContent = error instanceof TypeError ? "The scheduler cannot be reached." : String(error);
+}
+
+/** @returns {Promise<void>} */
+async function refresh() {
+  const turn = ++asked;
+  try {
+    const body = sessionStorage.getItem("token") ? await ask("GET", `page?${location.hash.slice(1)}`) : "";
+    if (turn === asked && body !== shown) {
+      element("body").innerHTML = shown = body;
+    }
+    if (body) element("trouble").textContent = "";
+  } catch (error) {
+    complain(error);
+  }
+  element("login").hidden = sessionStorage.getItem("token") !== null;
+}
+
+element("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const field = /** @type {HTMLInputElement} */ (element("token"));
+  sessionStorage.setItem("token", field.value.replace(/[^!-~]/g, ""));
+  field.value = "";
+  refresh();
+});
+
+element("body").addEventListener("click", (event) => {
+  const { cancel, task } = /** @type {HTMLElement} */ (event.target).dataset;
+  if (cancel && confirm(task === undefined ? `Cancel run ${cancel}?` : `Cancel "${task}" of run ${cancel}?`)) {
+    const query = task === undefined ? "" : `?${new URLSearchParams({ task })}`;
+    ask("POST", `api/v1/runs/${cancel}/cancel${query}`).then(refresh, complain);
+  }
+});
+
+addEventListener("hashchange", () => refresh().then(() => document.getElementById("log")?.scrollIntoView({ block: "nearest" })));
+
+for (;;) {
+  // Text that is being copied must stay where it is.
+  if (!document.hidden && !getSelection()?.toString()) {
+    await refresh();
+  }
+  await new Promise((wake) => setTimeout(wake, REFRESH_MS));
+}

@@ -1,0 +1,198 @@
+//! The parts of the live page. maud escapes every text that it is given.
+
+use std::collections::VecDeque;
+
+use maud::{Markup, html};
+
+use super::{HOSTS, View};
+use crate::engine::{Counts, HostStatus, PowerStatus, ProjectStatus};
+use crate::history::Draw;
+use crate::placement::RunId;
+use crate::power::UNCAPPED;
+use crate::report;
+use crate::service::desk::Answer;
+use crate::service::views::{Tail, TaskList};
+use crate::service::{Phase, RunList, Why};
+use crate::text::abridged;
+use crate::units::{Time, Watts, energy};
+
+const MOST_PROJECTS: usize = 100;
+
+pub(super) struct Overview {
+    pub power: PowerStatus,
+    pub is_ready: bool,
+    pub runs: Vec<Counts>,
+    pub oldest_run: Option<RunId>,
+    pub projects: Vec<ProjectStatus>,
+    pub hosts: Vec<HostStatus>,
+    pub host_count: usize,
+}
+
+fn whole(watts: Watts) -> String {
+    format!("{:.0} W", watts.as_f64())
+}
+
+fn bar(part: f64, class: &str) -> Markup {
+    html! { span.track { i class=(class) style={"width:" (format!("{:.1}%", 100.0 * part.clamp(0.0, 1.0)))} {} } }
+}
+
+pub(super) fn figures(Overview { power, is_ready, runs, host_count, .. }: &Overview) -> Markup {
+    let sum = |of: fn(&Counts) -> u32| runs.iter().map(|counts| u64::from(of(counts))).sum::<u64>().to_string();
+    let budget = power.load.budget.map_or_else(|| "with no budget".into(), |budget| format!("of a budget of {budget}"));
+    let measured = power.measured.map(|watts| format!("; {} measured", whole(watts))).unwrap_or_default();
+    let figures = [
+        ("Power counted", whole(power.load.total()), budget + &measured),
+        ("Running", sum(|counts| counts.running), "instances".into()),
+        ("Waiting", sum(|counts| counts.waiting), format!("in {} unfinished runs", runs.len())),
+        (
+            "Hosts",
+            host_count.to_string(),
+            format!("{} capped, {} without a reading", power.capped_hosts, power.hosts_without_reading),
+        ),
+    ];
+    html! {
+        @if !is_ready { p.alarm { "Nothing can start: the scheduler is not subscribed, or cannot write its state." } }
+        .figures { @for (name, figure, detail) in figures { div { small { (name) } b { (figure) } small { (detail) } } } }
+    }
+}
+
+pub(super) fn power(moments: &VecDeque<(Time, PowerStatus)>) -> Markup {
+    let began = moments.front().map(|(at, _)| *at).unwrap_or_default();
+    let draw = |(at, PowerStatus { load, measured, .. }): &(Time, PowerStatus)| {
+        (
+            Draw {
+                from: *at - began,
+                tasks: load.ours + load.margin,
+                idle: load.idle,
+                others: load.others + load.unlisted,
+                budget: load.budget,
+            },
+            *measured,
+        )
+    };
+    let length = moments.back().map(|(at, _)| *at - began).unwrap_or_default();
+    html! { h2 { "Power " small { "in the last " (length) } } (report::power_chart(moments.iter().map(draw), length)) }
+}
+
+pub(super) fn projects(projects: &[ProjectStatus]) -> Markup {
+    let part = |part: f64, class| html! { td.part { (bar(part, class)) (format!("{:.0}%", 100.0 * part)) } };
+    html! {
+        @if !projects.is_empty() {
+            h2 { "Projects" }
+            .scroll { table #projects {
+                tr { th { "Project" } th { "Share" } th { "Recent use" } th { "Running now" } th {} }
+                @for project in projects.iter().take(MOST_PROJECTS) {
+                    tr {
+                        td { (abridged(&project.project, 60)) @if project.share.is_backup() { small { " backup" } } }
+                        (part(project.share_part, "idle")) (part(project.recent_part, "ours")) (part(project.running_part, "ours"))
+                        td {}
+                    }
+                }
+            } }
+        }
+    }
+}
+
+fn cancel(run: RunId, task: Option<&str>) -> Markup {
+    html! { button data-cancel=(run) data-task=[task] { "Cancel" } }
+}
+
+pub(super) fn runs(list: &RunList, view: &View) -> Markup {
+    let opening = |run| View { run: Some(run), runs_before: view.runs_before, ..View::default() }.link();
+    html! {
+        h2 { "Runs" }
+        @if list.runs.is_empty() { p.note { "None yet: " code { "wattpack submit FILE" } " sends one." } } @else {
+            .scroll { table #runs {
+                tr { th.number { "Run" } th { "File" } th { "Done" } th { "Instances" } th {} }
+                @for run in &list.runs {
+                    @let counts = run.counts;
+                    tr.opened[view.run == Some(run.run)] {
+                        td.number { a href=(opening(run.run)) { (run.run) } }
+                        td { a href=(opening(run.run)) { (abridged(&run.file, 60)) } }
+                        td.part { (bar(1.0 - f64::from(counts.open()) / f64::from(counts.total()), if counts.failed > 0 { "bad" } else { "ours" })) }
+                        td { (counts) }
+                        td.number { @if run.state == Phase::Ended { small { "ended" } } @else { (cancel(run.run, None)) } }
+                    }
+                }
+            } }
+            p.links {
+                @if view.runs_before.is_some() { a href=(View { runs_before: None, ..view.clone() }.link()) { "Latest runs" } }
+                @if list.next_before.is_some() { a href=(View { runs_before: list.next_before, ..view.clone() }.link()) { "Earlier runs" } }
+            }
+        }
+    }
+}
+
+pub(super) fn queue(run: RunId, list: &TaskList, shows_all: bool, view: &View) -> Markup {
+    let from = |tasks_from, all| View { tasks_from, all, ..view.clone() }.link();
+    html! {
+        h2 { "Tasks of run " (run) @if !shows_all { small { " that have not finished" } } }
+        .scroll { table #queue {
+            tr { th { "Task" } th { "Project" } @for count in ["Finished", "Running", "Waiting", "Failed"] { th.number { (count) } } th { "Why" } th {} }
+            @for task in &list.tasks {
+                @let Counts { finished, running, waiting, failed, .. } = task.counts;
+                tr.opened[view.task == Some(task.position)] {
+                    td { a href=(View { task: Some(task.position), ..view.clone() }.link()) { (abridged(&task.task, 80)) } }
+                    td { (abridged(&task.project, 40)) }
+                    @for count in [finished, running, waiting, failed] { td.number { (count) } }
+                    td { @for why in &task.reasons { div { (why.reason) } } }
+                    td.number { @if task.counts.open() > 0 { (cancel(run, Some(&task.task))) } }
+                }
+            }
+        } }
+        p.links {
+            @if view.tasks_from.is_some() { a href=(from(None, view.all)) { "First tasks" } }
+            @if list.next_from.is_some() { a href=(from(list.next_from, view.all)) { "Next tasks" } }
+            @if !shows_all { a href=(from(None, Some(true))) { "Finished ones too" } }
+        }
+    }
+}
+
+pub(super) fn log(why: &Why, tails: Answer<Vec<Tail>>, view: &View) -> Markup {
+    html! {
+        h2 #log { "Output of " (abridged(&why.status.task, 80)) " " small { a href=(View { task: None, ..view.clone() }.link()) { "close" } } }
+        @match tails {
+            Err(refusal) => p.note { (refusal) },
+            Ok(tails) => {
+                @if tails.is_empty() { p.note { "It has not started." } }
+                @for Tail { attempt, stdout, stderr } in tails {
+                    h3 {
+                        "Instance " (attempt.instance) ", attempt " (attempt.attempt) " "
+                        small { (attempt.state.name()) " on " (abridged(&attempt.host, 60)) ", " (energy(attempt.energy_j)) ". " (abridged(&attempt.message, 300)) }
+                    }
+                    @if !stdout.is_empty() { pre { (stdout) } }
+                    @if !stderr.is_empty() { pre.stderr { (stderr) } }
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn hosts(Overview { hosts, host_count, .. }: &Overview, view: &View) -> Markup {
+    let (first, from) = (view.hosts_from.unwrap_or(0), |hosts_from| View { hosts_from, ..view.clone() }.link());
+    let of = |used: f64, total: f64| html! { td.part { (bar(used / total, "ours")) (format!("{} of {}", (used * 10.0).round() / 10.0, total.round())) } };
+    html! {
+        h2 { "Hosts" }
+        .scroll { table #hosts {
+            tr { th { "Host" } th { "Cores" } th { "RAM (GiB)" } th.number { "Counted" } th.number { "Measured" } th { "State" } }
+            @for host in hosts {
+                tr {
+                    td { (abridged(&host.host, 60)) }
+                    (of(host.used.cpu.as_f64(), host.total.cpu.as_f64()))
+                    (of(host.used.ram.as_f64() / 1024.0, host.total.ram.as_f64() / 1024.0))
+                    td.number { (whole(host.counted_watts)) }
+                    td.number { (host.measured_watts.map_or_else(|| "-".into(), whole)) }
+                    td {
+                        (host.state)
+                        @if host.cap_percent < UNCAPPED { ", capped to " (host.cap_percent) "%" }
+                        @if let Some(trouble) = &host.meter_trouble { ", no reading: " (abridged(trouble, 200)) }
+                    }
+                }
+            }
+        } }
+        p.links {
+            @if first > 0 { a href=(from(None)) { "First hosts" } }
+            @if first.saturating_add(HOSTS) < *host_count { a href=(from(Some(first + HOSTS))) { "Next hosts" } }
+        }
+    }
+}

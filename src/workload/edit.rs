@@ -1,0 +1,69 @@
+//! Changing keys of a workload file, and leaving the rest as it was written. Comments are lost.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::input::{Document, InputError, Source};
+
+/// An object whose keys match in any letter case.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Keys(IndexMap<String, Box<RawValue>>);
+
+impl Keys {
+    fn position(&self, key: &str) -> Option<usize> {
+        self.0.keys().position(|written| written.trim().eq_ignore_ascii_case(key))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&RawValue> {
+        self.position(key).map(|at| &*self.0[at]).filter(|value| value.get() != "null")
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.0.retain(|written, _| !written.trim().eq_ignore_ascii_case(key));
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Serialize) {
+        let at = self.position(key).unwrap_or(self.0.len());
+        self.remove(key);
+        self.0.shift_insert(at, key.into(), to_raw_value(&value).unwrap_or_default());
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Editable {
+    /// All but `tasks`.
+    pub sections: Keys,
+    pub tasks: Vec<Keys>,
+}
+
+impl Editable {
+    /// It checks the shape of the file, and none of its keys.
+    pub fn read(source: &Source) -> Result<Self, InputError> {
+        Document::new(source).read(|top| {
+            let mut sections =
+                if top.is_array() { Keys::default() } else { top.decode("an object, or a list of tasks")? };
+            sections.remove("tasks");
+            let list = if top.is_array() { Some(top) } else { top.peek("tasks") };
+            let tasks: Option<_> = list.map(|list| list.decode("a list of objects")).transpose()?.flatten();
+            Ok(Self { sections, tasks: tasks.unwrap_or_default() })
+        })
+    }
+
+    /// With a line for each task.
+    pub fn text(&self) -> String {
+        let line = |keys: &Keys| {
+            keys.0
+                .iter()
+                .map(|(key, value)| format!("{}: {value}", serde_json::Value::from(&**key)))
+                .collect::<Vec<_>>()
+        };
+        let tasks: Vec<_> = self.tasks.iter().map(|task| format!("  {{{}}}", line(task).join(", "))).collect();
+        let list = format!("[\n{}\n]", tasks.join(",\n"));
+        if self.sections.0.is_empty() {
+            list + "\n"
+        } else {
+            format!("{{\n{},\n\"tasks\": {list}\n}}\n", line(&self.sections).join(",\n"))
+        }
+    }
+}
