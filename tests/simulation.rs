@@ -246,7 +246,8 @@ fn a_report_needs_no_network_and_keeps_users_text_as_text() {
 #[test]
 fn csv_has_the_attempts_and_a_power_series_that_adds_up() {
     let folder = with_cluster(json!([{"name": HOSTILE, "runtime": 10, "watts": 30, "inst": 3}]));
-    let text = folder.run("simulate w.json --cluster c.json --power-budget 90 --trust declared --format csv").expect(0).stdout;
+    let text =
+        folder.run("simulate w.json --cluster c.json --power-budget 90 --trust declared --format csv").expect(0).stdout;
     let rows: Vec<std::collections::HashMap<String, String>> =
         csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect();
     let column = |record, name: &str| {

@@ -267,9 +267,11 @@ impl Engine {
     }
 
     fn limits(&self) -> Limits<'_> {
+        let load = self.load();
         Limits {
             now: self.now,
-            headroom: self.load().headroom(),
+            headroom: load.headroom(),
+            margins: Load { margin: Watts::ZERO, ..load }.headroom() - load.headroom(),
             cuts: &self.budget.cuts,
             earmark: self.earmarks.current.as_ref(),
             arrears: self.arrears.as_ref(),

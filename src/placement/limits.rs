@@ -13,6 +13,8 @@ pub struct Limits<'a> {
     pub now: Time,
     /// What is left of the power budget.
     pub headroom: Watts,
+    /// What it keeps free as margins, which will go as soon as their attempts are measured.
+    pub margins: Watts,
     /// In order of time.
     pub cuts: &'a [Cut],
     pub earmark: Option<&'a Earmark>,
@@ -102,7 +104,15 @@ impl<'a> Way<'a> {
 impl<'a> Limits<'a> {
     /// No budget, and nothing kept.
     pub fn none(now: Time) -> Self {
-        Self { now, headroom: Watts::UNLIMITED, cuts: &[], earmark: None, arrears: None, standings: None }
+        Self {
+            now,
+            headroom: Watts::UNLIMITED,
+            margins: Watts::ZERO,
+            cuts: &[],
+            earmark: None,
+            arrears: None,
+            standings: None,
+        }
     }
 
     /// For a task that the earmark and the arrears bind. It may end before any cut, or fit under it. And it may

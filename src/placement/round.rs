@@ -13,8 +13,12 @@ pub type SiteIndex = usize;
 pub struct Round<'q, 'a> {
     pub(super) queue: &'q mut Queue,
     sites: Vec<OpenSite<'a>>,
-    /// As they bind this turn, but for the cuts.
+    /// As they bind this turn, but for the cuts. Their headroom is what there will be once the margins have gone.
     pub(super) limits: Limits<'a>,
+    /// What the budget leaves now.
+    spare: Watts,
+    /// A task lacks only what margins hold. It keeps its place, so nothing else starts until they have gone.
+    pub(super) halted: bool,
     cuts: Vec<Cut>,
     turn: Range<Position>,
     /// The number of placements at which this turn is over.
@@ -34,8 +38,20 @@ struct OpenSite<'a> {
 impl<'q, 'a> Round<'q, 'a> {
     pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], limits: Limits<'a>) -> Self {
         let sites = sites.iter().map(|&site| OpenSite { site, next: 0, closed: false }).collect();
-        let (cuts, limits) = (limits.cuts.to_vec(), limits.unkept());
-        Self { queue, sites, limits, cuts, turn: 0..0, turn_ends: 0, placements: Vec::new(), settled: 0 }
+        let (cuts, spare) = (limits.cuts.to_vec(), limits.headroom);
+        let limits = Limits { headroom: spare + limits.margins, ..limits.unkept() };
+        Self {
+            queue,
+            sites,
+            limits,
+            spare,
+            halted: false,
+            cuts,
+            turn: 0..0,
+            turn_ends: 0,
+            placements: Vec::new(),
+            settled: 0,
+        }
     }
 
     /// In the order that their offers came.
@@ -53,12 +69,12 @@ impl<'q, 'a> Round<'q, 'a> {
     }
 
     pub fn headroom(&self) -> Watts {
-        self.limits.headroom
+        self.spare
     }
 
     /// Whether this turn may start no more. Nothing fits from then on.
     pub fn is_over(&self) -> bool {
-        self.placements.len() >= self.turn_ends
+        self.halted || self.placements.len() >= self.turn_ends
     }
 
     /// The entries of this turn that have instances waiting, in queue order.
@@ -102,7 +118,12 @@ impl<'q, 'a> Round<'q, 'a> {
 
     /// Starts one instance of an entry on a site, and says whether that was allowed.
     pub fn place(&mut self, position: Position, site: SiteIndex) -> bool {
-        self.fit(position, site).map(|need| self.take(position, site, need)).is_some()
+        let Some(need) = self.fit(position, site) else { return false };
+        self.halted = need.watts + self.site(site).margin_for(&self.queue[position]) > self.spare;
+        if !self.halted {
+            self.take(position, site, need);
+        }
+        !self.halted
     }
 
     /// Starts all of a group or, if any of it is not allowed, none.
@@ -125,7 +146,9 @@ impl<'q, 'a> Round<'q, 'a> {
             self.queue.update(placement.position, |entry| entry.waiting += 1);
             self.sites[placement.site].site.room += placement.need;
             self.budgets_for(placement.position).for_each(|left| *left += placement.need.watts + placement.margin);
+            self.limits.headroom += placement.need.watts;
         }
+        self.halted = false;
         self.sites.iter_mut().for_each(|open| open.next = self.turn.start);
     }
 
@@ -151,13 +174,14 @@ impl<'q, 'a> Round<'q, 'a> {
     fn budgets_for(&mut self, position: Position) -> impl Iterator<Item = &mut Watts> {
         let ends = self.limits.now + self.queue[position].time_needed();
         let crossed = self.cuts.iter_mut().take_while(move |cut| cut.at <= ends);
-        crossed.map(|cut| &mut cut.headroom).chain([&mut self.limits.headroom])
+        crossed.map(|cut| &mut cut.headroom).chain([&mut self.spare])
     }
 
     fn take(&mut self, position: Position, site: SiteIndex, need: Resources) {
         let margin = self.site(site).margin_for(&self.queue[position]);
         self.queue.update(position, |entry| entry.waiting -= 1);
         self.sites[site].site.room -= need;
+        self.limits.headroom -= need.watts;
         self.budgets_for(position).for_each(|left| *left -= need.watts + margin);
         self.placements.push(Placement { task: self.queue[position].key, position, site, need, margin });
     }
@@ -202,7 +226,10 @@ impl<'q, 'a> Round<'q, 'a> {
         let open: Vec<_> = self.sites().filter(|&site| !self.sites[site].closed).collect();
         let sites: Vec<_> = open.iter().map(|&site| self.sites[site].site).collect();
         let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
-        let Some(arrangement) = gang::arrange(&entries, &sites, self.limits()) else { return false };
+        let Some(arrangement) = gang::arrange(&entries, &sites, Limits { headroom: self.spare, ..self.limits() })
+        else {
+            return false;
+        };
         for (member, site) in arrangement.seats {
             let need = self.queue[members[member]].task.need_on(sites[site].host);
             self.take(members[member], open[site], need);

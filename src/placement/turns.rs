@@ -18,7 +18,7 @@ pub fn decide(policy: &mut dyn Policy, queue: &mut Queue, sites: &[Site<'_>], li
     let standings = limits.standings.unwrap_or(&equal);
     let mut turns = Turns { round: Round::new(queue, sites, limits), policy, limits, standings, vain_searches: 0 };
     let mut start = 0;
-    while let Some(lanes) = turns.next_tier(start) {
+    while let Some(lanes) = turns.next_tier(start).filter(|_| !turns.round.halted) {
         start = lanes[lanes.len() - 1].positions.end;
         turns.honour_earmark(start);
         turns.share_out(lanes);
@@ -94,7 +94,7 @@ impl Turns<'_, '_> {
                     account.used += Usage::to_come(placed.need, self.round.entry(placed.position).runtime, half_life);
                 }
             }
-            if lanes.is_empty() {
+            if lanes.is_empty() || self.round.halted {
                 contenders.remove(next);
             }
         }
