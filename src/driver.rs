@@ -6,10 +6,12 @@ use tokio::time::{Instant, sleep_until};
 use crate::clock::Clock;
 use crate::cluster::{Cluster, ClusterError};
 use crate::engine::{Engine, Event, Notice};
+use crate::fetch::Request;
 use crate::power::UnknownIdle;
 use crate::scheduler::Scheduler;
 use crate::store::StoreError;
 use crate::units::{Span, Time};
+use crate::workload::Project;
 
 /// The longest time between two looks by whoever watches.
 const TICK: Span = Span::from_thousandths(250);
@@ -73,13 +75,15 @@ pub struct Driver {
     pub scheduler: Scheduler,
     pub cluster: Box<dyn Cluster>,
     pub clock: Clock,
+    /// Carries a request to a project's server. The reply comes back over a [`Line`].
+    pub post: Box<dyn FnMut(Project, Request) + Send>,
     errands: Errands,
     unanswered: Vec<Receipt>,
 }
 
 impl Driver {
     pub fn new(scheduler: Scheduler, cluster: Box<dyn Cluster>, clock: Clock, errands: Errands) -> Self {
-        Self { scheduler, cluster, clock, errands, unanswered: Vec::new() }
+        Self { scheduler, cluster, clock, post: Box::new(|_, _| ()), errands, unanswered: Vec::new() }
     }
 
     /// Whoever still waits for an answer is told that there is none.
@@ -101,6 +105,7 @@ impl Driver {
             let now = self.clock.now();
             let step = self.scheduler.step(now)?;
             step.calls.into_iter().for_each(|call| self.cluster.send(call));
+            step.requests.into_iter().for_each(|(project, request)| (self.post)(project, request));
             let (engine, saved) = (&self.scheduler.engine, self.scheduler.is_saved());
             watch(engine, &step.notices);
             self.unanswered.extract_if(.., |_| saved).for_each(|receipt| receipt());

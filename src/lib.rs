@@ -3,7 +3,7 @@
 //! Modules depend only on those listed before them:
 //!
 //! 1. [`units`], [`resources`], [`input`], [`host`] and [`workload`] describe work and machines.
-//! 2. [`placement`] says what may start where, and [`power`] what hosts draw.
+//! 2. [`placement`] says what may start where, [`power`] what hosts draw, and [`fetch`] what to ask project servers for.
 //! 3. The [`engine`] turns events into calls and records, with no I/O and no clock.
 //! 4. A [`cluster`] runs the tasks, a [`meter`] reads a host, and the [`store`] keeps the records.
 //! 5. The [`scheduler`] and the [`driver`] join them, or a [`simulation`] stands in for all three.
@@ -31,6 +31,7 @@ pub mod clock;
 pub mod cluster;
 pub mod driver;
 pub mod engine;
+pub mod fetch;
 pub mod history;
 pub mod host;
 pub mod input;

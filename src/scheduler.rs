@@ -1,8 +1,10 @@
 //! The engine joined to its store. Nothing that depends on a record leaves before that record is stored.
 
 use crate::engine::{Call, Ending, Engine, Event, Notice, Output, Record, Report, Update};
+use crate::fetch::Request;
 use crate::store::{Store, StoreError};
 use crate::units::{Span, Time};
+use crate::workload::Project;
 
 const RETRY_STORING: Span = Span::whole(1);
 
@@ -11,6 +13,7 @@ pub struct Scheduler {
     pub store: Store,
     unsaved: Vec<Record>,
     acknowledgements: Vec<Call>,
+    requests: Vec<(Project, Request)>,
     /// While the store cannot be written, when to try again.
     retry_at: Option<Time>,
 }
@@ -19,19 +22,21 @@ pub struct Scheduler {
 #[derive(Debug, Default)]
 pub struct Step {
     pub calls: Vec<Call>,
+    pub requests: Vec<(Project, Request)>,
     pub notices: Vec<Notice>,
 }
 
 impl Scheduler {
     pub fn new(engine: Engine, store: Store) -> Self {
-        Self { engine, store, unsaved: Vec::new(), acknowledgements: Vec::new(), retry_at: None }
+        Self { engine, store, unsaved: Vec::new(), acknowledgements: Vec::new(), requests: Vec::new(), retry_at: None }
     }
 
     /// Polls the engine, and stores its records in one commit, however many events they came from.
     pub fn step(&mut self, now: Time) -> Result<Step, StoreError> {
         let mut step = Step::default();
         loop {
-            let Output { records, calls, notices } = self.engine.poll(now);
+            let Output { records, calls, requests, notices } = self.engine.poll(now);
+            self.requests.extend(requests);
             self.unsaved.extend(records);
             step.notices.extend(notices);
             let was_writable = self.retry_at.is_none();
@@ -54,6 +59,7 @@ impl Scheduler {
             }
             if writable {
                 step.calls.append(&mut self.acknowledgements);
+                step.requests.append(&mut self.requests);
             }
             if writable == was_writable {
                 return Ok(step);

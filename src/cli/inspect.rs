@@ -10,7 +10,7 @@ use super::attach::{how_to_go_on, state_flag};
 use super::failure::{Exit, Failure};
 use super::options::Context;
 use super::{show, summary};
-use crate::engine::{ProjectStatus, State, TaskStatus};
+use crate::engine::{FetchStatus, ProjectStatus, State, TaskStatus};
 use crate::placement::RunId;
 use crate::service::{Phase, RunList, RunView, Status, TaskView, Why};
 use crate::store;
@@ -126,10 +126,11 @@ fn project_table(projects: &[ProjectStatus]) -> String {
             if project.share.is_backup() { "backup".into() } else { share },
             recent,
             running,
-            String::new(),
+            project.fetch.as_ref().map(FetchStatus::words).unwrap_or_default(),
         ]
     });
-    show::table(["PROJECT", "SHARE", "RECENT USE", "RUNNING", ""], rows)
+    let fetch = if projects.iter().any(|project| project.fetch.is_some()) { "WORK FETCH" } else { "" };
+    show::table(["PROJECT", "SHARE", "RECENT USE", "RUNNING", fetch], rows)
 }
 
 /// Without a task, it tells of the projects.
@@ -151,7 +152,8 @@ fn write_why(out: &mut dyn Write, Why { status, attempts, project_status, .. }: 
     writeln!(out, "{}: {}", quoted(&status.task), status.counts)?;
     let fate = if status.counts.waiting > 0 { "waiting" } else { "not run" };
     status.reasons.iter().try_for_each(|why| writeln!(out, "  {} {fate}: {}", why.count, printable(&why.reason)))?;
-    if let Some(project) = project_status.as_ref().filter(|project| project.share_part < 1.0) {
+    if let Some(project) = project_status.as_ref().filter(|project| project.share_part < 1.0 || project.fetch.is_some())
+    {
         writeln!(out, "\n{}", project_table(std::slice::from_ref(project)))?;
     }
     let mut attempts: Vec<_> = attempts.iter().collect();

@@ -11,9 +11,9 @@ use super::progress::{Crier, say};
 use crate::clock::Clock;
 use crate::cluster::Identity;
 use crate::driver::{DriveError, Line};
-use crate::engine::{Engine, Event, Notice, Saved};
+use crate::engine::{Engine, Event, Notice, Saved, Settings};
 use crate::scheduler::Scheduler;
-use crate::service::{ADDRESS_FILE, Intake, TOKEN_FILE, prune_until, service_router};
+use crate::service::{ADDRESS_FILE, Courier, Intake, TOKEN_FILE, prune_until, service_router};
 use crate::store::{self, RunInfo, Store};
 use crate::text::quoted;
 use crate::units::{Span, Time};
@@ -78,6 +78,7 @@ pub async fn serve(context: &Context) -> Result<Exit, Failure> {
     let options = context.layers.merged()?;
     let tls = both(options.tls_cert.clone(), options.tls_key.clone(), "--tls-cert and --tls-key")?
         .map(|(chain, key)| Tls { chain, key });
+    let (fetch, servers) = options.work_fetch()?;
     let (mut store, clock) = (Store::open(&context.state)?, Clock::start());
     let unfinished = store.runs(None, u32::MAX, true)?;
     let layers = settings_for(context, unfinished.first())?;
@@ -101,7 +102,8 @@ pub async fn serve(context: &Context) -> Result<Exit, Failure> {
         (None, identity) => Identity { framework: None, ..identity },
     };
     attach::join(&mut *cluster, &layers, identity).await?;
-    let engine = attach::engine(&layers, load(&mut store, &unfinished, &intake)?, clock)?;
+    let settings = Settings { fetch, ..layers.merged()?.settings(!place.is_empty())? };
+    let engine = Engine::new(settings, layers.policy()?, load(&mut store, &unfinished, &intake)?, clock.now());
     say(format_args!(
         "Serving {url} for {}, {}. Unfinished runs: {}",
         store::place(&place),
@@ -115,7 +117,9 @@ pub async fn serve(context: &Context) -> Result<Exit, Failure> {
 
     let pruning =
         options.keep_runs.map(|keep| tokio::spawn(keep_pruning(context.state.clone(), door.line.clone(), keep, clock)));
+    let courier = Arc::new(Courier { desk: door.desk.clone(), intake: intake.clone(), servers });
     let mut attached = Attached::new(door, Scheduler::new(engine, store), cluster, !place.is_empty(), clock)?;
+    attached.driver.post = Box::new(move |project, request| courier.post(project, request));
     let served = serve_until_stopped(&mut attached, &intake).await;
     pruning.inspect(|pruning| pruning.abort());
     let left = attached.engine().runs().count();

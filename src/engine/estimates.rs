@@ -82,6 +82,7 @@ impl Engine {
         else {
             return;
         };
+        self.feeds.observe(&run.tasks[attempt.task.index as usize].task, ended - started);
         let class = self.fleet.members.get(&attempt.host).and_then(|member| member.host.class()).unwrap_or_default();
         let learned = self.estimates.observe(run.fingerprint(attempt.task.index), class, ended - started);
         let expected = self.queue.position(attempt.task).and_then(|position| self.queue[position].runtime);

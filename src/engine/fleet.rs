@@ -346,6 +346,7 @@ impl Engine {
     }
 
     pub(super) fn recount(&mut self, afresh: bool, reshaped: bool) {
+        self.feeds.reconsider();
         let before = self.load();
         self.fleet.add_up();
         let load = self.load();

@@ -74,6 +74,7 @@ impl Engine {
             _ => {}
         }
         self.timers.clear(Timer::Backoff(key, index));
+        self.note_result(key);
     }
 
     /// [`record`](Self::record), for an instance that is not being launched. A closed task has none waiting.
@@ -162,6 +163,7 @@ impl Engine {
             self.out.records.push(Record::Closed { task: key, closure });
             self.unfit.remove(&key);
             self.timers.clear(Timer::UnfitGrace(key));
+            self.note_result(key);
             self.refresh(key);
         }
         open

@@ -7,13 +7,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, AttemptId, BudgetChange, Closure, Counts, Instance, KnownHost, RecentUse, Run, Runtime};
+use super::{
+    Attempt, AttemptId, BudgetChange, Closure, Counts, Delivery, Instance, KnownHost, RecentUse, Run, Runtime,
+};
+use crate::fetch::TaskResult;
 use crate::host::{Host, HostId, Window};
 use crate::placement::{RunId, TaskKey};
 use crate::power::{Draw, HostEnergy, Level, Metered, Reading, Sample};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
-use crate::workload::Task;
+use crate::workload::{Project, Task};
 
 pub type OfferId = Arc<str>;
 
@@ -38,6 +41,8 @@ pub enum Event {
     Capped(HostId, Result<f64, String>),
 
     Submit(Box<Run>),
+    /// From a project's server, or why there is none.
+    Reply(Project, Result<Delivery, String>),
     /// Ends a run that is complete, and frees all that was kept for it.
     Dismiss(RunId),
     /// Gives up a whole run, or one task of it.
@@ -239,6 +244,10 @@ pub enum Record {
     Draw(Draw),
     Budget(BudgetChange),
     Sample(Sample),
+    /// Of a fetched task.
+    Result(Project, TaskResult),
+    /// The tasks whose results the project's server has taken.
+    Confirmed(Project, Vec<String>),
     Energy(AttemptId, Metered),
     /// By the host's name.
     HostEnergy(Arc<str>, HostEnergy),

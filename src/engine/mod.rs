@@ -3,11 +3,13 @@
 mod arrears;
 mod attempt;
 mod budget;
+mod buffer;
 mod by_id;
 mod caps;
 mod draws;
 mod earmark;
 mod estimates;
+mod feeds;
 mod fleet;
 mod gangs;
 mod inspect;
@@ -35,6 +37,7 @@ pub use attempt::{Attempt, AttemptId, NO_ATTEMPT, State, Stop};
 pub use budget::BudgetChange;
 pub(crate) use by_id::ById;
 pub use estimates::{Learned, Runtime};
+pub use feeds::{Delivery, FetchStatus};
 pub use fleet::KnownHost;
 pub use inspect::{HostStatus, PowerStatus, RunStatus, TaskStatus, Waiting};
 pub use messages::{Access, Call, Ending, Event, Launch, Offer, OfferId, Record, Report, Roster, Survey, Update};
@@ -45,6 +48,7 @@ pub use shares::{ProjectStatus, RecentUse};
 
 use self::run::Progress;
 use self::timers::{Timer, Timers};
+use crate::fetch;
 use crate::placement::{Arrears, Keep, Limits, Policy, Queue, Reason, RunId, TaskKey};
 use crate::power::{Capper, HostFigures, Load, Powercap, Schedule, Trust, UnknownIdle};
 use crate::units::{Span, Time, Watts};
@@ -75,6 +79,7 @@ pub struct Settings {
     pub shares: BTreeMap<Project, Share>,
     /// Of a project's recent use.
     pub half_life: Span,
+    pub fetch: fetch::Plan,
 }
 
 impl Default for Settings {
@@ -92,6 +97,7 @@ impl Default for Settings {
             starvation: Span::whole(5 * 60),
             shares: BTreeMap::new(),
             half_life: Span::whole(24 * 3600),
+            fetch: fetch::Plan::default(),
         }
     }
 }
@@ -112,9 +118,11 @@ impl Settings {
 /// What the engine has decided since it was last asked.
 #[derive(Debug, Default)]
 pub struct Output {
-    /// To be stored, all or none, before any launch or acknowledgement in `calls` is sent.
+    /// To be stored, all or none, before any launch, acknowledgement or request is sent.
     pub records: Vec<Record>,
     pub calls: Vec<Call>,
+    /// For project servers. Each must be answered by an [`Event::Reply`].
+    pub requests: Vec<(Project, fetch::Request)>,
     pub notices: Vec<Notice>,
 }
 
@@ -138,6 +146,7 @@ pub struct Engine {
     order: order::Order,
     estimates: estimates::Estimates,
     shares: shares::Shares,
+    feeds: feeds::Feeds,
     arrears: Option<Arrears>,
     /// The room on each host that a gang waits to be offered.
     muster: Option<(TaskKey, Keep)>,
@@ -167,6 +176,7 @@ impl Engine {
     pub fn new(settings: Settings, policy: Box<dyn Policy>, saved: Saved, now: Time) -> Self {
         let mut engine = Self {
             capper: settings.powercap.map(Capper::new),
+            feeds: feeds::Feeds::new(&settings.fetch),
             settings,
             policy: RefCell::new(policy),
             now,
@@ -214,6 +224,7 @@ impl Engine {
             Event::Reading(host, reading) => self.on_reading(&host, reading),
             Event::Capped(host, outcome) => self.on_capped(&host, outcome),
             Event::Submit(run) => self.admit(*run),
+            Event::Reply(project, reply) => self.on_reply(project, reply),
             Event::Dismiss(run) => self.dismiss(run),
             Event::Cancel { run, task } => self.cancel(run, task),
             Event::Forget(name) => self.forget(&name),
@@ -250,6 +261,7 @@ impl Engine {
             self.ask_for_offers();
             self.schedule_survey();
         }
+        self.review_feeds();
         std::mem::take(&mut self.out)
     }
 
@@ -294,6 +306,7 @@ impl Engine {
                 self.follow_schedule();
                 self.recount(true, false);
             }
+            Timer::Fetch => self.feeds.reconsider(),
             Timer::Energy => self.store_energy(),
             Timer::Arrears => self.arrears = None,
             Timer::Deadline => self.order.invalidate(),

@@ -8,6 +8,7 @@ use crate::placement::Reason;
 use crate::power::{Load, UNCAPPED};
 use crate::text::{abridged, printable, quoted};
 use crate::units::Span;
+use crate::workload::Project;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Notice {
@@ -35,6 +36,10 @@ pub enum Notice {
         task: String,
     },
     CannotStore(String),
+    Server {
+        project: Project,
+        trouble: String,
+    },
     MeterOut {
         host: Arc<str>,
         cause: String,
@@ -94,6 +99,9 @@ impl fmt::Display for Notice {
                     printable(host),
                     abridged(cause, 300)
                 )
+            }
+            Self::Server { project, trouble } => {
+                write!(f, "the server of {}: {}", quoted(project), abridged(trouble, 600))
             }
             Self::MeterBack { host } => write!(f, "{} has readings again", printable(host)),
             Self::Capped { host, percent: UNCAPPED.. } => write!(f, "{} is no longer capped", printable(host)),

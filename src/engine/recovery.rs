@@ -7,8 +7,10 @@ use super::timers::{Timer, backoff};
 use super::{
     Attempt, AttemptId, BudgetChange, Call, Ending, Engine, KnownHost, NO_ATTEMPT, RecentUse, Record, Run, State,
 };
+use crate::fetch::TaskResult;
 use crate::host::HostId;
 use crate::units::{Span, Time, Watts};
+use crate::workload::Project;
 
 const FIRST_REPEAT: Span = Span::whole(2);
 const LONGEST_REPEAT: Span = Span::whole(60);
@@ -25,6 +27,8 @@ pub struct Saved {
     pub hosts: Vec<KnownHost>,
     pub budget: Option<BudgetChange>,
     pub uses: Vec<RecentUse>,
+    /// Those that no server has confirmed.
+    pub results: Vec<(Project, TaskResult)>,
     pub last_attempt: AttemptId,
 }
 
@@ -47,6 +51,7 @@ impl Engine {
         self.budget.set = BudgetChange::apply(saved.budget, self.settings.budget);
         self.shares.restore(saved.uses);
         self.settings.shares.iter().for_each(|(project, &share)| self.shares.set_share(project, share));
+        saved.results.into_iter().for_each(|(project, result)| self.feeds.add_result(&project, result, self.now));
         for run in saved.runs {
             self.admit(run);
         }

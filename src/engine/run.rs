@@ -123,6 +123,8 @@ pub struct Run {
     /// What the store knows of its tasks. The engine takes it out.
     pub learned: Learned,
     pub started: Time,
+    /// The project whose server sent it, and gets its results.
+    pub origin: Option<Project>,
     /// As its file gives them.
     pub(super) shares: BTreeMap<Project, Share>,
     pub(super) has_deadlines: bool,
@@ -173,6 +175,7 @@ impl Run {
             id,
             learned: Learned::default(),
             started,
+            origin: None,
             shares: workload.shares.clone(),
             has_deadlines: workload.tasks.iter().any(|task| task.deadline.is_some()),
             tasks,

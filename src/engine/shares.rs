@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Engine, Record, Run};
+use super::{Attempt, Engine, FetchStatus, Record, Run};
 use crate::placement::{self, Account, Queue, Standings, Usage};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
@@ -32,6 +32,8 @@ pub struct ProjectStatus {
     pub share_part: f64,
     pub recent_part: f64,
     pub running_part: f64,
+    /// If it has a server.
+    pub fetch: Option<FetchStatus>,
 }
 
 #[derive(Debug, Default)]
@@ -125,8 +127,29 @@ impl Engine {
         }
     }
 
+    /// A project that had no work to give is owed nothing for that time, or it would shut the others out on its return.
+    pub(super) fn level_with_others(&mut self, project: &Project) {
+        let standings = self.recent_standings();
+        let is_rival = |(name, books): &(&Project, &Books)| {
+            *name != project && !books.share.is_backup() && books.running != Resources::default()
+        };
+        let rivals = self.shares.books.iter().filter(is_rival).map(|(name, _)| standings.account(name));
+        let (used, shares) =
+            rivals.fold((Usage::default(), 0.0), |sum, rival| (sum.0 + rival.used, sum.1 + rival.share.weight()));
+        let own = standings.account(project);
+        let level = Account { used: used * (own.share.weight() / f64::max(shares, f64::MIN_POSITIVE)), ..own };
+        if let Some(books) = self
+            .shares
+            .books
+            .get_mut(project)
+            .filter(|_| shares > 0.0 && level.standing(standings.capacity) > own.standing(standings.capacity))
+        {
+            (books.used, books.at, self.shares.counted) = (level.used, self.now, None);
+        }
+    }
+
     /// Without what is still to come.
-    fn recent_standings(&self) -> Standings {
+    pub(super) fn recent_standings(&self) -> Standings {
         let half_life = self.settings.half_life;
         let account = |books: &Books| Account {
             share: books.share,
@@ -163,6 +186,7 @@ impl Engine {
         let status = |(project, (recent_part, share_part))| ProjectStatus {
             share: self.shares.share_of(Project::as_ref(&project)),
             running_part: running(&project) / all_running,
+            fetch: self.feeds.status(&project, self.now),
             project,
             share_part,
             recent_part,

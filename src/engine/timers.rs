@@ -25,6 +25,7 @@ pub(super) enum Timer {
     Arrears,
     /// The next step of the daily budget.
     Schedule,
+    Fetch,
     Energy,
     Sample,
     Caps,

@@ -73,6 +73,10 @@ pub struct Fault {
 }
 
 impl Fault {
+    pub fn into_cause(self) -> String {
+        self.cause
+    }
+
     /// Says what the value belongs to.
     pub fn within(self, owner: impl fmt::Display) -> Self {
         Self { cause: format!("{owner}: {}", self.cause), ..self }
@@ -103,7 +107,7 @@ impl<'a> Node<'a> {
         self.0.get().starts_with('{')
     }
 
-    fn is_null(self) -> bool {
+    pub fn is_null(self) -> bool {
         self.0.get() == "null"
     }
 

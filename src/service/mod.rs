@@ -5,6 +5,7 @@
 
 mod api;
 mod client;
+mod courier;
 mod desk;
 mod metrics;
 mod openapi;
@@ -17,6 +18,7 @@ mod views;
 
 pub use api::{SIZE_HEADER, api_router, service_router};
 pub use client::Client;
+pub use courier::{Courier, Server};
 pub use desk::{Desk, Intake, Outputs, Pulse, stored_history};
 pub use openapi::openapi;
 pub use refusal::Refusal;

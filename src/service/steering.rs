@@ -57,7 +57,7 @@ impl Command {
 }
 
 impl Desk {
-    async fn change<T: Send + 'static>(
+    pub(super) async fn change<T: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Scheduler, Time) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {

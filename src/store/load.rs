@@ -31,6 +31,7 @@ impl Store {
             attempts: self.live_attempts(cluster)?,
             hosts: self.all("SELECT host FROM hosts", [], |row| Ok(row.get::<_, Json<_>>(0)?.0))?,
             uses: self.all("SELECT * FROM uses", [], recent_use)?,
+            results: self.unconfirmed_results()?,
             budget: self.budget_change()?,
             last_attempt: self.db.query_row(last_attempt, [], |row| row.get::<_, i64>(0)).optional()?.unwrap_or(0)
                 as AttemptId,
@@ -38,8 +39,10 @@ impl Store {
     }
 
     pub fn load_run(&self, id: RunId, workload: &Workload) -> Result<Run> {
-        let mut run =
-            Run::new(id, workload, self.db.query_row("SELECT started FROM runs WHERE id = ?", [id], |row| row.get(0))?);
+        let (started, origin) =
+            self.db.query_row("SELECT started, origin FROM runs WHERE id = ?", [id], |row| row.try_into())?;
+        let mut run = Run::new(id, workload, started);
+        run.origin = origin;
         let mut all_belong = true;
         self.each_instance(id, |task, index, instance| all_belong &= run.restore_instance(task, index, instance))?;
         self.each("SELECT task, closure FROM closures WHERE run = ?", [id], |row| {

@@ -1,6 +1,7 @@
 //! Runs and all that happened in them, in SQLite.
 
 mod attempts;
+mod fetched;
 mod load;
 mod open;
 mod rows;

@@ -109,6 +109,14 @@ pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
             "INSERT OR REPLACE INTO draws VALUES (?, ?, ?, ?, ?, ?)",
             params![fingerprint.0.cast_signed(), class, mean, deviation, peak, whole],
         ),
+        Record::Result(project, result) => execute(
+            "UPDATE fetched SET result = ? WHERE project = ? AND name = ?",
+            params![Json(result), project, result.name],
+        ),
+        Record::Confirmed(project, names) => execute(
+            "UPDATE fetched SET confirmed = 1 WHERE project = ? AND name IN (SELECT value FROM json_each(?))",
+            params![project, Json(names)],
+        ),
         Record::Budget(change) => execute("INSERT OR REPLACE INTO budget VALUES (1, ?)", params![Json(change)]),
         Record::Sample(sample) => {
             execute("INSERT OR REPLACE INTO samples VALUES (?, ?)", params![sample.at, Json(sample)])

@@ -145,3 +145,22 @@ CREATE TABLE meters (
     other REAL NOT NULL,
     PRIMARY KEY (run, host)
 ) STRICT, WITHOUT ROWID;
+
+-- Every task that a project's server has sent. A row outlasts its run, so that a name runs only once.
+CREATE TABLE fetched (
+    project TEXT NOT NULL,
+    name TEXT NOT NULL,
+    -- None for a task that was refused.
+    run INTEGER,
+    result TEXT,
+    confirmed INTEGER NOT NULL,
+    PRIMARY KEY (project, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX unconfirmed ON fetched (project) WHERE NOT confirmed;
+
+-- The id of each project's next request. It changes when a reply is stored.
+CREATE TABLE requests (
+    project TEXT PRIMARY KEY,
+    id TEXT NOT NULL
+) STRICT, WITHOUT ROWID;

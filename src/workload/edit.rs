@@ -23,6 +23,10 @@ impl Keys {
         self.0.retain(|written, _| !written.trim().eq_ignore_ascii_case(key));
     }
 
+    pub fn keep_only(&mut self, key: &str) {
+        self.0.retain(|written, _| written.trim().eq_ignore_ascii_case(key));
+    }
+
     pub fn set(&mut self, key: &str, value: impl Serialize) {
         let at = self.position(key).unwrap_or(self.0.len());
         self.remove(key);
@@ -48,6 +52,17 @@ impl Editable {
             let tasks: Option<_> = list.map(|list| list.decode("a list of objects")).transpose()?.flatten();
             Ok(Self { sections, tasks: tasks.unwrap_or_default() })
         })
+    }
+
+    /// From each task, and from `defaults`.
+    pub fn remove_everywhere(&mut self, key: &str) {
+        self.tasks.iter_mut().for_each(|task| task.remove(key));
+        if let Some(mut defaults) =
+            self.sections.get("defaults").and_then(|raw| serde_json::from_str::<Keys>(raw.get()).ok())
+        {
+            defaults.remove(key);
+            self.sections.set("defaults", defaults);
+        }
     }
 
     /// With a line for each task.

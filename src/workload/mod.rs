@@ -19,6 +19,7 @@ pub use edit::{Editable, Keys};
 pub use fingerprint::Fingerprint;
 pub use gangs::{Gang, MAX_GANG_SIZE, Role};
 pub use projects::{DEFAULT_PROJECT, Project, Share};
+pub use read::{Lone, Vetted, vet};
 pub use schema::schema;
 
 use crate::host::Host;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::draft::{Draft, default_name};
 use super::{
-    MAX_DEPENDENCIES, MAX_INSTANCES, MAX_TASKS, Project, Selector, Share, Task, Workload, dependencies, gangs, projects,
+    MAX_DEPENDENCIES, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TASKS, Project, Selector, Share, Task, Workload, dependencies,
+    gangs, projects,
 };
 use crate::input::{Document, Fault, InputError, Node, Source};
 use crate::text::{quoted, suggestion};
@@ -30,6 +31,36 @@ pub(super) fn workload(source: &Source, objection: Objection<'_>) -> Result<Work
             Some(cycle) => Err(fault_at((cycle[0], describe_cycle(&tasks, &cycle)))),
             None => Ok(Workload { tasks, shares }),
         }
+    })
+}
+
+/// A task of a file, checked apart from the others.
+pub struct Vetted {
+    /// `None` if it gives none that can be used.
+    pub name: Option<String>,
+    pub task: Result<Lone, String>,
+}
+
+/// A task whose `after` is still a list of names.
+pub struct Lone {
+    pub task: Task,
+    pub after: Vec<String>,
+}
+
+/// Where [`Workload::parse`] stops at the first bad task, this judges each. It does not check how they fit together.
+pub fn vet(source: &Source, objection: impl Fn(&Task) -> Option<String>) -> Result<Vec<Vetted>, InputError> {
+    Document::new(source).read(|top| {
+        let Sections { defaults, list, .. } = sections(top)?;
+        let vet = |node: Node<'_>| {
+            let name = node.peek("name").and_then(|name| name.text().ok());
+            let task = defaults.overlaid(node).map_err(Fault::into_cause).and_then(|mut draft| {
+                draft.complete(0)?;
+                let after = draft.after.iter().map(|(name, _)| name.clone()).collect();
+                objection(&draft.task).map_or(Ok(Lone { task: draft.task, after }), Err)
+            });
+            Vetted { name: name.filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len())), task }
+        };
+        Ok(list.items(MAX_TASKS)?.into_iter().map(vet).collect())
     })
 }
 

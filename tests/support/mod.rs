@@ -1,8 +1,10 @@
 //! Builders that tests share.
 #![allow(dead_code, reason = "each test program uses some of them")]
 
+pub mod powercap;
 pub mod program;
 pub mod scene;
+pub mod service;
 
 use serde_json::{Value, json};
 use wattpack::host::{Host, parse_cluster};

@@ -154,9 +154,11 @@ impl Background {
         self.child.try_wait().unwrap().is_none()
     }
 
-    pub fn await_saying(&self, text: &str) {
-        let said = || self.output.iter().any(|path| fs::read_to_string(path).unwrap().contains(text));
-        eventually(&format!("wattpack says {text:?}"), said);
+    /// Gives the rest of that line.
+    pub fn await_saying(&self, text: &str) -> String {
+        let rest = |path| Some(fs::read_to_string(path).unwrap().split_once(text)?.1.split_once('\n')?.0.to_owned());
+        eventually(&format!("wattpack says {text:?}"), || self.output.iter().any(|path| rest(path).is_some()));
+        self.output.iter().find_map(rest).unwrap()
     }
 
     pub fn wait(mut self) -> Ended {
@@ -181,7 +183,7 @@ impl Drop for Background {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(120), "it never happened that {what}");
+        assert!(began.elapsed() < Duration::from_secs(25), "it never happened that {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

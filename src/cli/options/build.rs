@@ -50,6 +50,7 @@ impl Options {
             starvation: self.earmark_after.unwrap_or(usual.starvation),
             shares: self.projects.iter().flatten().map(|(name, project)| (name.clone(), project.share)).collect(),
             half_life: self.half_life.unwrap_or(usual.half_life),
+            ..usual
         })
     }
 

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::projects::{FetchOptions, ProjectOptions};
 use crate::cluster::mesos::Containerizer;
 use crate::placement::policies::{Criterion, Goal, PolicyName, Rule, Sort};
 use crate::power::{Figures, Strategy, Trust};
 use crate::units::{Span, Watts};
-use crate::workload::{Project, Share};
+use crate::workload::Project;
 
 pub const SCHEDULING: &str = "Scheduling";
 pub const SWITCHING: &str = "Switching, which any of these selects";
@@ -184,15 +185,11 @@ pub struct Options {
     pub budget_schedule: Option<BTreeMap<String, Watts>>,
     #[arg(skip)]
     pub projects: Option<BTreeMap<Project, ProjectOptions>>,
+    #[arg(skip)]
+    pub fetch: Option<FetchOptions>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ProjectOptions {
-    pub share: Share,
-}
-
-fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+pub(super) fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a string or a list of strings")]
     enum Written {
@@ -226,7 +223,12 @@ impl Options {
             &mut self.token_file,
             &mut self.server_ca_file,
         ];
-        paths.into_iter().flatten().for_each(|path| *path = folder.join(&path));
+        let of_projects = self
+            .projects
+            .iter_mut()
+            .flat_map(BTreeMap::values_mut)
+            .flat_map(|project| [&mut project.token_file, &mut project.ca_file]);
+        paths.into_iter().chain(of_projects).flatten().for_each(|path| *path = folder.join(&path));
         self
     }
 }

@@ -2,6 +2,7 @@
 
 mod build;
 pub mod keys;
+mod projects;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

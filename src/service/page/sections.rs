@@ -80,12 +80,12 @@ pub(super) fn projects(projects: &[ProjectStatus]) -> Markup {
         @if !projects.is_empty() {
             h2 { "Projects" }
             .scroll { table #projects {
-                tr { th { "Project" } th { "Share" } th { "Recent use" } th { "Running now" } th {} }
+                tr { th { "Project" } th { "Share" } th { "Recent use" } th { "Running now" } th { @if projects.iter().any(|project| project.fetch.is_some()) { "Work fetch" } } }
                 @for project in projects.iter().take(MOST_PROJECTS) {
                     tr {
                         td { (abridged(&project.project, 60)) @if project.share.is_backup() { small { " backup" } } }
                         (part(project.share_part, "idle")) (part(project.recent_part, "ours")) (part(project.running_part, "ours"))
-                        td {}
+                        td { @if let Some(fetch) = &project.fetch { (fetch.words()) } }
                     }
                 }
             } }

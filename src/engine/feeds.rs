@@ -1,0 +1,290 @@
+//! Each project server's dealings with us: requests, backoffs, and results that it has yet to confirm.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::buffer::Buffer;
+use super::timers::Timer;
+use super::{Closure, Engine, Notice, Record, Run};
+use crate::fetch::{Backoff, ByKind, Corrections, Kind, Outcome, Plan, Request, TaskResult, Terms, Verdict, choose};
+use crate::placement::TaskKey;
+use crate::text::{abridged, quoted};
+use crate::units::{Span, Time};
+use crate::workload::{Project, Task};
+
+/// Results that end within this time of each other go in one request.
+const GATHER_RESULTS: Span = Span::whole(1);
+const MOST_RESULTS: usize = 5000;
+/// How long a request keeps other servers from being asked to fill the same buffer.
+const PATIENCE: Span = Span::whole(2);
+/// Tasks and attempts for each millisecond between two reviews. It keeps reviewing to a small part of the time.
+const ENTRIES_PER_MILLISECOND: usize = 50;
+
+/// A server's reply, once it is stored. It confirms the results of its request.
+#[derive(Debug, Clone, Default)]
+pub struct Delivery {
+    pub run: Option<Box<Run>>,
+    pub refused: Vec<TaskResult>,
+    pub retry_after: Span,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct FetchStatus {
+    /// How long the project's unfinished work would keep the cluster busy.
+    pub buffer_s: f64,
+    /// What is left of each backoff: `cpu`, `gpu` or `server`.
+    pub backoff_s: BTreeMap<String, f64>,
+    pub results_unsent: usize,
+    /// Why it is asked for work, or is not.
+    pub reason: String,
+    pub last_trouble: Option<String>,
+}
+
+impl FetchStatus {
+    /// All of it on one line.
+    pub fn words(&self) -> String {
+        let unsent = (self.results_unsent > 0).then(|| format!("results to send: {}", self.results_unsent));
+        let buffer = format!("buffer {}", Span::whole(self.buffer_s.ceil() as i64));
+        let parts = [
+            Some(buffer),
+            Some(self.reason.clone()),
+            unsent,
+            self.last_trouble.as_deref().map(|trouble| abridged(trouble, 300)),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+}
+
+struct Pending {
+    sent: Time,
+    verdicts: ByKind<Verdict>,
+    /// How many of the first results it carries.
+    results: usize,
+}
+
+#[derive(Default)]
+struct Feed {
+    results: VecDeque<TaskResult>,
+    report_at: Time,
+    pending: Option<Pending>,
+    empty: ByKind<Backoff>,
+    failing: Backoff,
+    deferred: Time,
+    corrections: Corrections,
+    /// It has had nothing to run, and nothing to give.
+    is_dry: bool,
+    buffer: Span,
+    reason: String,
+    trouble: Option<String>,
+}
+
+pub(super) struct Feeds {
+    by_project: BTreeMap<Project, Feed>,
+    jitter: fastrand::Rng,
+    /// The earliest time for the next review.
+    rest_until: Time,
+    is_due: bool,
+}
+
+impl Feeds {
+    pub fn new(plan: &Plan) -> Self {
+        let by_project = plan.projects.keys().map(|project| (project.clone(), Feed::default())).collect();
+        Self { by_project, jitter: fastrand::Rng::with_seed(plan.seed), rest_until: Time::default(), is_due: true }
+    }
+
+    pub fn corrections(&self, project: &str) -> Option<&Corrections> {
+        self.by_project.get(project).map(|feed| &feed.corrections)
+    }
+
+    pub fn observe(&mut self, task: &Task, took: Span) {
+        self.by_project.get_mut(&task.project).into_iter().for_each(|feed| feed.corrections.observe(task, took));
+    }
+
+    /// The result of a project that has no server now waits in the store.
+    pub fn add_result(&mut self, project: &str, result: TaskResult, now: Time) {
+        let Some(feed) = self.by_project.get_mut(project) else { return };
+        if feed.results.len() == feed.pending.as_ref().map_or(0, |pending| pending.results) {
+            feed.report_at = now + GATHER_RESULTS;
+        }
+        feed.results.push_back(result);
+        self.is_due = true;
+    }
+
+    pub fn reconsider(&mut self) {
+        self.is_due = true;
+    }
+
+    pub fn status(&self, project: &str, now: Time) -> Option<FetchStatus> {
+        let feed = self.by_project.get(project)?;
+        let server = ("server", feed.failing.until.max(feed.deferred));
+        let backoffs = Kind::BOTH.map(|kind| (kind.name(), feed.empty[kind].until)).into_iter().chain([server]);
+        Some(FetchStatus {
+            buffer_s: feed.buffer.as_f64(),
+            backoff_s: backoffs
+                .filter(|(_, until)| *until > now)
+                .map(|(name, until)| (name.into(), (until - now).as_f64()))
+                .collect(),
+            results_unsent: feed.results.len(),
+            reason: feed.reason.clone(),
+            last_trouble: feed.trouble.clone(),
+        })
+    }
+}
+
+impl Feed {
+    fn bar(&self, kind: Kind, terms: &Terms, now: Time) -> Option<Verdict> {
+        let bars = [
+            (!terms.new_work).then_some(Verdict::NoNewWork),
+            (kind == Kind::Gpu && !terms.gpus).then_some(Verdict::Barred),
+            self.pending.as_ref().map(|_| Verdict::AwaitingReply),
+            self.failing.left(now).map(Verdict::Failing),
+            (self.deferred > now).then(|| Verdict::Deferred(self.deferred - now)),
+            self.empty[kind].left(now).map(Verdict::Empty),
+        ];
+        bars.into_iter().flatten().next()
+    }
+
+    /// When its results go out, if it has any to send.
+    fn report_due(&self) -> Option<Time> {
+        (self.pending.is_none() && !self.results.is_empty()).then(|| self.report_at.max(self.failing.until))
+    }
+
+    /// Until when its request is expected to fill the buffer of a resource.
+    fn fills_until(&self, kind: Kind, patience: Span) -> Option<Time> {
+        self.pending
+            .as_ref()
+            .filter(|pending| pending.verdicts[kind].amount().is_some())
+            .map(|pending| pending.sent + patience)
+    }
+}
+
+impl Engine {
+    /// Enters the result of a fetched task, if its last instance has just ended.
+    pub(super) fn note_result(&mut self, key: TaskKey) {
+        let Some(project) = self.runs.get(&key.run).and_then(|run| run.origin.clone()) else { return };
+        let Some(progress) = self.progress(key).filter(|progress| progress.counts.open() == 0) else { return };
+        let (state, message) = match &progress.closure {
+            _ if progress.is_finished() => (Outcome::Finished, None),
+            _ if progress.counts.failed > 0 => (Outcome::Failed, None),
+            Some(Closure::Unfit(reason)) => (Outcome::NotRun, Some(reason.clone())),
+            Some(Closure::Blocked(_)) => (Outcome::NotRun, Some("a task that it comes after did not finish".into())),
+            _ => (Outcome::NotRun, Some("cancelled".into())),
+        };
+        let result = TaskResult { name: progress.task.name.clone(), state, message };
+        self.out.records.push(Record::Result(project.clone(), result.clone()));
+        self.feeds.add_result(&project, result, self.now);
+    }
+
+    pub(super) fn review_feeds(&mut self) {
+        if self.feeds.by_project.is_empty() || !self.feeds.is_due {
+            return;
+        }
+        if self.now < self.feeds.rest_until {
+            return self.timers.bring_forward(Timer::Fetch, self.feeds.rest_until);
+        }
+        let (Buffer { mut candidates, capacity }, plan, now) = (self.buffer(), &self.settings.fetch, self.now);
+        let pause = self.pause().or((!self.fleet.is_surveyed()).then_some("the hosts are not known yet"));
+        let patience = PATIENCE.min(plan.min_buffer.scaled(0.5));
+        let filling = ByKind::new(|kind| {
+            self.feeds
+                .by_project
+                .values()
+                .filter_map(|feed| feed.fills_until(kind, patience))
+                .filter(|&until| until > now)
+                .max()
+        });
+        for (project, candidate) in &mut candidates {
+            candidate.bar = ByKind([Some(Verdict::NoServer); 2]);
+            if let Some((feed, terms)) = self.feeds.by_project.get(project).zip(plan.projects.get(project)) {
+                let outer = |kind| pause.map(Verdict::Paused).or(filling[kind].map(|_| Verdict::AwaitingOther));
+                candidate.bar = ByKind::new(|kind| feed.bar(kind, terms, now).or(outer(kind)));
+                candidate.reporting = feed.report_due().is_some_and(|at| at <= now);
+                candidate.correction = feed.corrections.factor();
+            }
+        }
+
+        let (projects, candidates): (Vec<_>, Vec<_>) = candidates.into_iter().unzip();
+        let kinds: Vec<_> = Kind::BOTH.into_iter().filter(|&kind| kind == Kind::Cpu || capacity[kind] > 0.0).collect();
+        let mut wake = now + plan.min_buffer.scaled(0.25).clamp(Span::from_thousandths(100), Span::whole(60));
+        for ((project, candidate), verdicts) in
+            projects.iter().zip(&candidates).zip(choose(&candidates, capacity, plan))
+        {
+            let Some(feed) = self.feeds.by_project.get_mut(project) else { continue };
+            if candidate.reporting || verdicts.0.iter().any(|verdict| verdict.is_need()) {
+                let results: Vec<_> = feed.results.iter().take(MOST_RESULTS).cloned().collect();
+                feed.pending = Some(Pending { sent: now, verdicts, results: results.len() });
+                self.out
+                    .requests
+                    .push((project.clone(), Request { want: ByKind::new(|kind| verdicts[kind].amount()), results }));
+            }
+            let shown = feed
+                .pending
+                .as_ref()
+                .filter(|pending| pending.verdicts.0.iter().any(|verdict| verdict.amount().is_some()));
+            let shown = shown.map_or(verdicts, |pending| pending.verdicts);
+            feed.reason =
+                kinds.iter().map(|&kind| format!("{}: {}", kind.name(), shown[kind])).collect::<Vec<_>>().join("; ");
+            let buffers =
+                kinds.iter().filter(|&&kind| capacity[kind] > 0.0).map(|&kind| candidate.queued[kind] / capacity[kind]);
+            feed.buffer = Span::nearest(buffers.fold(0.0, f64::max));
+            let disappoints =
+                feed.failing.is_raised() || feed.deferred > now || feed.empty.0.iter().any(Backoff::is_raised);
+            feed.is_dry |= disappoints && candidate.queued == ByKind::default();
+
+            let backoffs =
+                [feed.failing.until, feed.deferred, feed.empty[Kind::Cpu].until, feed.empty[Kind::Gpu].until];
+            let others = Kind::BOTH.map(|kind| feed.fills_until(kind, patience)).into_iter().chain([feed.report_due()]);
+            wake = backoffs.into_iter().chain(others.flatten()).filter(|&at| at > now).fold(wake, Time::min);
+        }
+        let size = self.queue.entries().len() + self.live.len() + self.fleet.members.len();
+        self.feeds.rest_until = now + Span::from_thousandths((size / ENTRIES_PER_MILLISECOND).max(20) as i64);
+        self.feeds.is_due = false;
+        self.timers.set(Timer::Fetch, wake);
+    }
+
+    pub(super) fn on_reply(&mut self, project: Project, reply: Result<Delivery, String>) {
+        let (Feeds { by_project, jitter, is_due, .. }, plan, now) = (&mut self.feeds, &self.settings.fetch, self.now);
+        let Some((pending, feed)) = by_project.get_mut(&project).and_then(|feed| Some((feed.pending.take()?, feed)))
+        else {
+            return;
+        };
+        *is_due = true;
+        let Delivery { run, refused, retry_after } = match reply {
+            Ok(delivery) => delivery,
+            Err(cause) => {
+                if !feed.failing.is_raised() {
+                    self.out.notices.push(Notice::Server { project, trouble: cause.clone() });
+                }
+                feed.trouble = Some(cause);
+                return feed.failing.raise(plan.retry, 0.5 + jitter.f64() / 2.0, now);
+            }
+        };
+        let confirmed: Vec<_> = feed.results.drain(..pending.results).map(|result| result.name).collect();
+        self.out.records.extend((!confirmed.is_empty()).then(|| Record::Confirmed(project.clone(), confirmed)));
+        (feed.failing, feed.deferred) = (Backoff::default(), feed.deferred.max(now + retry_after));
+        feed.trouble = refused.first().map(|first| {
+            format!(
+                "refused {} of its tasks, such as {}: {}",
+                refused.len(),
+                quoted(&first.name),
+                first.message.as_deref().unwrap_or_default()
+            )
+        });
+        self.out
+            .notices
+            .extend(feed.trouble.clone().map(|trouble| Notice::Server { project: project.clone(), trouble }));
+        for kind in Kind::BOTH {
+            if run.iter().flat_map(|run| &run.tasks).any(|progress| Kind::of(&progress.task.need) == kind) {
+                feed.empty[kind] = Backoff::default();
+            } else if pending.verdicts[kind].is_need() && retry_after == Span::ZERO {
+                feed.empty[kind].raise(plan.backoff, 0.5 + jitter.f64(), now);
+            }
+        }
+        if run.is_some() && std::mem::take(&mut feed.is_dry) {
+            self.level_with_others(&project);
+        }
+        refused.into_iter().for_each(|result| self.feeds.add_result(&project, result, now));
+        run.into_iter().for_each(|run| self.admit(*run));
+    }
+}

@@ -1,0 +1,90 @@
+//! Learning, capping, changing budgets and accounting, over whole simulated runs.
+
+mod support;
+
+use serde_json::{Value, json};
+use support::program::Folder;
+
+fn simulate(tasks: &Value, config: &str, flags: &str) -> Value {
+    let folder = Folder::new();
+    folder.write("w.json", support::workload_file(tasks.clone()).to_string());
+    folder.write(
+        "c.json",
+        json!({"hosts": [{"name": "n", "count": 4, "cpu": 32, "ram": 999, "idle_watts": 60}]}).to_string(),
+    );
+    folder.write("wattpack.toml", config);
+    folder.json(&format!("simulate w.json --cluster c.json {flags}"))
+}
+
+fn number(summary: &Value, key: &str) -> f64 {
+    summary[key].as_f64().unwrap()
+}
+
+/// Five kinds that draw 20 to 60% over their declarations, and the joules that they take in all.
+fn misdeclared(seed: u64, instances: u32) -> (Value, f64) {
+    let (mut dice, mut joules) = (fastrand::Rng::with_seed(seed), 0.0);
+    let kind = |kind| {
+        let (watts, runtime) = (dice.u32(20..=60), dice.u32(60..=180));
+        let actual = (f64::from(watts) * (1.2 + 0.4 * dice.f64())).round();
+        joules += actual * f64::from(runtime * instances);
+        json!({"cmd": format!("kind {kind}"), "cpu": 2, "inst": instances, "watts": watts, "runtime": runtime, "actual": {"watts": actual}})
+    };
+    ((0..5).map(kind).collect(), joules)
+}
+
+const ROUGH: &str = "--power-budget 1500 --meter-lag 2s --meter-noise 3%";
+
+#[test]
+fn wrong_declarations_neither_break_the_budget_nor_waste_it() {
+    let (tasks, joules) = misdeclared(1, 400);
+    let run = simulate(&tasks, "", "--power-budget 1500");
+    let excess = number(&run, "makespan_s") / (joules / 1260.0) - 1.0;
+    assert!(number(&run, "over_budget_s") == 0.0 && number(&run, "peak_watts") <= 1500.0 && excess < 0.03, "{excess}");
+    assert!(number(&simulate(&tasks, "", "--power-budget 1500 --trust declared"), "peak_watts") > 1700.0);
+}
+
+#[test]
+fn auto_beats_both_of_elektrons_strategies_under_lag_and_noise() {
+    for seed in 1..=2 {
+        let tasks = misdeclared(seed, 200).0;
+        let figures = |flags: &str| {
+            let run = simulate(&tasks, "", &format!("{ROUGH} {flags}"));
+            println!("seed {seed}, {flags}: over for {} s of {}", run["over_budget_s"], run["makespan_s"]);
+            (number(&run, "over_budget_s"), number(&run, "makespan_s"))
+        };
+        let auto = figures("--powercap auto");
+        for strategy in ["extrema", "prog-extrema"] {
+            let other =
+                figures(&format!("--powercap {strategy} --trust declared --hi-threshold 1500 --lo-threshold 857"));
+            assert!(auto.0 < other.0 && auto.1 < other.1);
+        }
+    }
+}
+
+#[test]
+fn the_energy_of_tasks_that_share_hosts_is_near_the_truth_and_adds_up_to_the_meters() {
+    let tasks = misdeclared(3, 60).0;
+    let run = simulate(&tasks, "", ROUGH);
+    let error = |attempt: &Value| {
+        let truth = number(attempt, "watts") * (number(attempt, "end_s") - number(attempt, "start_s"));
+        (number(attempt, "energy_j") / truth - 1.0).abs()
+    };
+    let worst = run["attempts"].as_array().unwrap().iter().map(error).fold(0.0, f64::max);
+    println!("the worst attempt is off by {:.1}%", 100.0 * worst);
+    assert!(worst > 0.0 && worst < 0.05);
+    for host in run["energy_by_host"].as_array().unwrap() {
+        let parts: f64 = ["tasks_j", "idle_j", "other_j"].map(|part| number(host, part)).iter().sum();
+        assert!((parts / number(host, "meter_j") - 1.0).abs() < 1e-6, "{host}");
+    }
+}
+
+#[test]
+fn no_task_starts_that_would_run_into_a_lower_budget_and_break_it() {
+    let schedule = "[budget_schedule]\n'08:00' = 440\n'20:00' = 1240";
+    let run = simulate(&json!([{"inst": 30, "watts": 100, "runtime": "2h"}]), schedule, "--start-at 05:00");
+    let mut starts = std::collections::BTreeMap::new();
+    for attempt in run["attempts"].as_array().unwrap() {
+        *starts.entry(5 + (number(attempt, "start_s") / 3600.0) as u32).or_insert(0) += 1;
+    }
+    assert_eq!((starts[&5], starts[&7], starts[&9], number(&run, "over_budget_s")), (10, 2, 2, 0.0), "{starts:?}");
+}
