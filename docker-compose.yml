@@ -1,7 +1,7 @@
 # A Mesos master and two agents, for trying wattpack. See docs/mesos.md.
 #
 # Anyone who can reach the master can run commands on the agents, so ports are published on 127.0.0.1 only.
-# All three share one network namespace and advertise 127.0.0.1, so each address that Mesos hands out, such as the
+# All share one network namespace and advertise 127.0.0.1, so each address that Mesos hands out, such as the
 # one for a task's logs, also works from the host.
 
 x-daemon: &daemon
@@ -46,7 +46,7 @@ services:
     image: ${MESOS_MASTER_IMAGE:-mesosphere/mesos-master:1.7.1}
     entrypoint: [mesos-master]
     init: true
-    ports: ["127.0.0.1:5050:5050", "127.0.0.1:5051:5051", "127.0.0.1:5052:5052"]
+    ports: ["127.0.0.1:5050:5050", "127.0.0.1:5051:5051", "127.0.0.1:5052:5052", "127.0.0.1:7751:7751"]
     healthcheck: *health
     environment:
       <<: *daemon
@@ -71,3 +71,22 @@ services:
       MESOS_HOSTNAME: agent-b
       MESOS_RESOURCES: cpus:4;mem:8192;disk:4096;ports:[31500-31999];watts:80
       MESOS_ATTRIBUTES: class:efficient;idle_watts:30
+
+  # Only with `--profile service`.
+  wattpack:
+    profiles: [service]
+    image: wattpack
+    build: .
+    command: [serve, --listen, "0.0.0.0:7751"]
+    init: true
+    restart: on-failure
+    network_mode: service:master
+    depends_on: [master]
+    volumes: ["state:/var/lib/wattpack"]
+    environment:
+      WATTPACK_MASTER: 127.0.0.1:5050
+      WATTPACK_NAME: wattpack-service
+      WATTPACK_POWER_BUDGET: 200W
+
+volumes:
+  state:

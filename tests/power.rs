@@ -44,6 +44,18 @@ fn wrong_declarations_neither_break_the_budget_nor_waste_it() {
 }
 
 #[test]
+fn tasks_that_each_run_once_keep_their_margin_while_declarations_prove_low() {
+    let mut dice = fastrand::Rng::with_seed(1);
+    let task = |number| {
+        let watts = dice.u32(20..=60);
+        let actual = json!({"watts": (f64::from(watts) * (1.2 + 0.4 * dice.f64())).round()});
+        json!({"cmd": format!("once {number}"), "cpu": 2, "watts": watts, "runtime": dice.u32(60..=180), "actual": actual})
+    };
+    let run = simulate(&(0..200).map(task).collect(), "", ROUGH);
+    assert!(number(&run, "over_budget_s") <= 0.01 * number(&run, "makespan_s"), "{}", run["over_budget_s"]);
+}
+
+#[test]
 fn auto_beats_both_of_elektrons_strategies_under_lag_and_noise() {
     for seed in 1..=2 {
         let tasks = misdeclared(seed, 200).0;
@@ -65,12 +77,14 @@ fn auto_beats_both_of_elektrons_strategies_under_lag_and_noise() {
 fn the_energy_of_tasks_that_share_hosts_is_near_the_truth_and_adds_up_to_the_meters() {
     let tasks = misdeclared(3, 60).0;
     let run = simulate(&tasks, "", ROUGH);
-    let error = |attempt: &Value| {
-        let truth = number(attempt, "watts") * (number(attempt, "end_s") - number(attempt, "start_s"));
-        (number(attempt, "energy_j") / truth - 1.0).abs()
-    };
-    let worst = run["attempts"].as_array().unwrap().iter().map(error).fold(0.0, f64::max);
-    println!("the worst attempt is off by {:.1}%", 100.0 * worst);
+    let mut tasks = std::collections::BTreeMap::<_, (f64, f64)>::new();
+    for attempt in run["attempts"].as_array().unwrap() {
+        let (found, truth) = tasks.entry(attempt["task"].as_str()).or_default();
+        *found += number(attempt, "energy_j");
+        *truth += number(attempt, "watts") * (number(attempt, "end_s") - number(attempt, "start_s"));
+    }
+    let worst = tasks.values().map(|(found, truth)| (found / truth - 1.0).abs()).fold(0.0, f64::max);
+    println!("the worst task is off by {:.1}%", 100.0 * worst);
     assert!(worst > 0.0 && worst < 0.05);
     for host in run["energy_by_host"].as_array().unwrap() {
         let parts: f64 = ["tasks_j", "idle_j", "other_j"].map(|part| number(host, part)).iter().sum();

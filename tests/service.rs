@@ -62,8 +62,7 @@ fn nothing_but_health_and_plain_metrics_is_open_without_the_token() {
     };
     for (path, methods) in service.get("openapi.json")["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
-            let line =
-                format!("{} /api/v1{}", method.to_uppercase(), path.replace("{run}", "1").replace("{attempt}", "1"));
+            let line = format!("{} {}", method.to_uppercase(), path.replace("{run}", "1").replace("{attempt}", "1"));
             assert_eq!(status(&line, &[("authorization", "Bearer wrong")]), 401, "{line}");
         }
     }
@@ -140,7 +139,7 @@ fn every_answer_is_as_the_openapi_document_says() {
             &[],
             body,
         );
-        let responses = &document["paths"][path][method]["responses"];
+        let responses = &document["paths"][format!("/api/v1{path}")][method]["responses"];
         let response = responses.get(status.to_string()).unwrap_or(&responses["default"]);
         let mut schema = response["content"]["application/json"]["schema"].clone();
         assert!(schema.is_object(), "{method} {path} has no schema for {status}");

@@ -10,5 +10,6 @@ mod field;
 #[path = "../master.rs"]
 mod master;
 mod proxy;
+mod service;
 #[path = "../../tests/support/mod.rs"]
 mod support;

@@ -58,7 +58,7 @@ impl Attempt {
     pub fn joules(&self, until: Time) -> f64 {
         let joules =
             self.metered.joules + self.need.watts.as_f64() * (self.life(until) - self.metered.covered).as_f64();
-        (joules * 1000.0).round() / 1000.0
+        (joules.max(0.0) * 1000.0).round() / 1000.0
     }
 }
 

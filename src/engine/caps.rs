@@ -51,7 +51,7 @@ impl Cap {
 
 impl Engine {
     pub(super) fn review_caps(&mut self) {
-        let Some(capper) = self.capper.as_ref().filter(|_| self.metering.is_on) else { return };
+        let Some(capper) = self.capper.as_ref().filter(|_| self.metering.is_on && !self.held) else { return };
         let is_asked = |member: &Member| member.cap.asked.is_some_and(|at| self.now - at < PATIENCE);
         if self.timers.is_set(&Timer::Caps) {
             return;

@@ -11,10 +11,9 @@ use crate::power::{Draw, Finding, Trust};
 use crate::units::{Span, Watts};
 use crate::workload::{Basis, Fingerprint, Task};
 
-/// A figure that rises gets this much more, so that not every reading has the queue sorted again.
-const HEADWAY: f64 = 1.002;
-/// It falls only by more than this.
-const FALL: f64 = 0.99;
+/// So that not every reading has the queue sorted again, a figure moves in steps of this part of itself, or of this
+/// part of its deviation if that is more.
+const STEP: (f64, f64) = (0.001, 0.25);
 
 #[derive(Debug, Default)]
 pub(super) struct Draws {
@@ -51,9 +50,9 @@ impl Draws {
         let class = Some(&*draw.class).filter(|class| !class.is_empty());
         let ((watts, basis), ceiling) = (current.watts_on(class), *self.ceilings.get(&*draw.class)?);
         let figure = draw.figure(declared.watts_on(class), trust, ceiling);
-        let padded = figure.scaled(HEADWAY).min(ceiling).max(figure);
-        let holds = basis == Basis::Measured && (watts.scaled(FALL)..=watts).contains(&figure);
-        (!holds).then_some(if figure > watts { padded } else { figure })
+        let step = figure.scaled(STEP.0).max(Watts::nearest(STEP.1 * draw.deviation));
+        let holds = basis == Basis::Measured && (watts - step.times(2)..=watts).contains(&figure);
+        (!holds).then_some(if figure > watts { (figure + step).min(ceiling).max(figure) } else { figure })
     }
 
     /// `current` with the measured figures, if it does not have them.

@@ -38,6 +38,8 @@ pub struct FetchStatus {
     pub results_unsent: usize,
     /// Why it is asked for work, or is not.
     pub reason: String,
+    /// When it was last asked for work, for how much and why.
+    pub last_asked: Option<String>,
     pub last_trouble: Option<String>,
 }
 
@@ -49,6 +51,7 @@ impl FetchStatus {
         let parts = [
             Some(buffer),
             Some(self.reason.clone()),
+            self.last_asked.clone(),
             unsent,
             self.last_trouble.as_deref().map(|trouble| abridged(trouble, 300)),
         ];
@@ -76,6 +79,7 @@ struct Feed {
     is_dry: bool,
     buffer: Span,
     reason: String,
+    last_asked: Option<(Time, String)>,
     trouble: Option<String>,
 }
 
@@ -127,6 +131,10 @@ impl Feeds {
                 .collect(),
             results_unsent: feed.results.len(),
             reason: feed.reason.clone(),
+            last_asked: feed
+                .last_asked
+                .as_ref()
+                .map(|(at, words)| format!("{} ago, {words}", Span::whole((now - *at).thousandths() / 1000))),
             last_trouble: feed.trouble.clone(),
         })
     }
@@ -218,13 +226,14 @@ impl Engine {
                     .requests
                     .push((project.clone(), Request { want: ByKind::new(|kind| verdicts[kind].amount()), results }));
             }
-            let shown = feed
-                .pending
-                .as_ref()
-                .filter(|pending| pending.verdicts.0.iter().any(|verdict| verdict.amount().is_some()));
-            let shown = shown.map_or(verdicts, |pending| pending.verdicts);
-            feed.reason =
-                kinds.iter().map(|&kind| format!("{}: {}", kind.name(), shown[kind])).collect::<Vec<_>>().join("; ");
+            let words = |chosen: fn(Verdict) -> bool| {
+                let kinds = kinds.iter().filter(|&&kind| chosen(verdicts[kind]));
+                kinds.map(|&kind| format!("{} {}", kind.name(), verdicts[kind])).collect::<Vec<_>>().join(", ")
+            };
+            feed.last_asked = Some((now, words(|verdict| verdict.amount().is_some())))
+                .filter(|(_, words)| !words.is_empty())
+                .or(feed.last_asked.take());
+            feed.reason = if feed.pending.is_some() { Verdict::AwaitingReply.to_string() } else { words(|_| true) };
             let buffers =
                 kinds.iter().filter(|&&kind| capacity[kind] > 0.0).map(|&kind| candidate.queued[kind] / capacity[kind]);
             feed.buffer = Span::nearest(buffers.fold(0.0, f64::max));

@@ -43,6 +43,7 @@ impl Engine {
     pub(super) fn dismiss(&mut self, run: RunId) {
         let Some(counts) = self.runs.get(&run).map(|run| run.counts).filter(|_| self.is_complete(run)) else { return };
         self.store_energy();
+        self.fleet.members.values_mut().flat_map(|member| &mut member.gauge).for_each(|gauge| gauge.close_books(run));
         // An unreachable attempt outlasts its run. It counts against the budget, but against no project.
         for attempt in self.live.values().filter(|attempt| attempt.task.run == run).cloned().collect::<Vec<_>>() {
             self.account_for(&attempt, false);

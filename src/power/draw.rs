@@ -36,8 +36,8 @@ pub struct Draw {
 }
 
 /// A mean, and as much of its doubt as its distance from `expected`. So a figure that readings confirm stays as it is.
-pub(super) fn cautious(mean: f64, deviation: f64, expected: f64) -> f64 {
-    mean + (2.0 * deviation).min((mean - expected).abs())
+pub(super) fn cautious(mean: f64, doubt: f64, expected: f64) -> f64 {
+    mean + doubt.min((mean - expected).abs())
 }
 
 impl Draw {
@@ -64,7 +64,9 @@ impl Draw {
     /// What to count for a task that declares `declared`. Only a draw that is sure to be past the `ceiling` goes past
     /// it, because the task can then never run.
     pub fn figure(&self, (declared, basis): (Watts, Basis), trust: Trust, ceiling: Watts) -> Watts {
-        let hottest = cautious(self.mean, self.deviation, declared.as_f64()).max(self.peak.unwrap_or(0.0));
+        // Many instances may start on one figure, so a rough one needs more room than its deviation.
+        let doubt = self.deviation.max(3.0 * self.deviation - 0.02 * self.mean);
+        let hottest = cautious(self.mean, doubt, declared.as_f64()).max(self.peak.unwrap_or(0.0));
         let sure = Watts::nearest(self.mean - 2.0 * self.deviation);
         let figure = Watts::nearest(hottest).min(ceiling.max(declared)).max(sure);
         // A figure falls only once a whole instance has been seen. A guess has no standing against any meter.

@@ -6,8 +6,8 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use super::draw::cautious;
-use super::split::Split;
-use crate::placement::TaskKey;
+use super::split::{BASE, FIRST_KIND, Split, Tally};
+use crate::placement::{RunId, TaskKey};
 use crate::units::{Span, Time, Watts};
 use crate::workload::Fingerprint;
 
@@ -16,6 +16,10 @@ const MOST_ABSENT: usize = 16;
 /// How far the times of a start or an end may be off, against a meter's.
 const JITTER: Span = Span::from_thousandths(300);
 const RECENT: usize = 5;
+/// Up to this many times its declaration, a task has kept to it.
+const TOLERANCE: f64 = 1.05;
+/// The joules of this many attempts that have ended are still corrected.
+const MOST_DEPARTED: usize = 32;
 
 /// A host's mean draw over some time.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -78,6 +82,7 @@ struct Resident {
     watched: Span,
     peak: f64,
     unreported: Metered,
+    tally: Tally,
 }
 
 /// What a reading has shown of a kind that has been watched for long enough.
@@ -102,7 +107,7 @@ pub struct Excess {
 #[derive(Debug)]
 pub struct Gauge {
     split: Split,
-    /// Those of parts 1 and up, with the instance-seconds for which each has been watched.
+    /// Those of the parts from `FIRST_KIND` on, with the instance-seconds for which each has been watched.
     kinds: Vec<(Fingerprint, f64)>,
     residents: Vec<Resident>,
     /// Idle draw, and other frameworks' tasks.
@@ -111,7 +116,10 @@ pub struct Gauge {
     floor: f64,
     /// The latest last. It is empty while the meter is out.
     pub recent: VecDeque<Reading>,
-    departed: Vec<(u64, Metered)>,
+    /// The latest last.
+    departed: VecDeque<Resident>,
+    /// Of attempts that are no longer followed.
+    settled: Vec<(u64, Metered)>,
     unreported: HostEnergy,
 }
 
@@ -121,8 +129,8 @@ impl Gauge {
         // What part of the idle draw a meter of the processors sees is anyone's guess.
         let deviation = if whole { 1.0 + 0.1 * idle.as_f64() + others.as_f64() } else { 100.0 + base };
         let (split, floor, listed) = (Split::new(base, deviation), idle.as_f64(), (idle, others));
-        let (kinds, residents, recent, departed, unreported) = Default::default();
-        Self { split, kinds, residents, listed, floor, recent, departed, unreported }
+        let (kinds, residents, recent, departed, settled, unreported) = Default::default();
+        Self { split, kinds, residents, listed, floor, recent, departed, settled, unreported }
     }
 
     pub fn set_listed(&mut self, idle: Watts, others: Watts) {
@@ -132,14 +140,15 @@ impl Gauge {
 
     /// `known` is the mean and the deviation of its kind, if other hosts or runs have shown them.
     pub fn enter(&mut self, stay: Stay, known: Option<(f64, f64)>) {
-        let part = 1 + self.kinds.iter().position(|(kind, _)| *kind == stay.kind).unwrap_or_else(|| {
-            let guess = (stay.claimed.as_f64(), 2.0 + 0.5 * stay.claimed.as_f64());
-            let (watts, deviation) = known.map_or(guess, |(mean, deviation)| (mean, deviation.max(0.02 * mean)));
-            self.split.push(watts, deviation);
-            self.kinds.push((stay.kind, 0.0));
-            self.kinds.len() - 1
-        });
-        self.residents.push(Resident { stay, part, watched: Span::ZERO, peak: 0.0, unreported: Metered::default() });
+        let part = FIRST_KIND
+            + self.kinds.iter().position(|(kind, _)| *kind == stay.kind).unwrap_or_else(|| {
+                let share = self.split.push(stay.claimed.as_f64(), known);
+                self.residents.iter_mut().chain(&mut self.departed).for_each(|resident| resident.tally.push(share));
+                self.kinds.push((stay.kind, 0.0));
+                self.kinds.len() - 1
+            });
+        let (unreported, tally) = Default::default();
+        self.residents.push(Resident { stay, part, watched: Span::ZERO, peak: 0.0, unreported, tally });
     }
 
     pub fn stay_mut(&mut self, attempt: u64) -> Option<&mut Stay> {
@@ -156,8 +165,25 @@ impl Gauge {
     }
 
     fn counted(&self, resident: &Resident) -> Watts {
-        let ((mean, deviation), claimed) = (self.split.estimate(resident.part), resident.stay.claimed);
-        Watts::nearest(cautious(mean, deviation, claimed.as_f64())).max(claimed)
+        Watts::nearest(self.split.estimate(resident.part).0).max(resident.stay.claimed)
+    }
+
+    /// What the attempts draw beyond their claims. The doubt is that of their sum, which readings know better than its parts.
+    fn surplus(&self) -> Watts {
+        let (mut counts, mut mean) = (vec![0.0; FIRST_KIND + self.kinds.len()], 0.0);
+        counts[BASE] = 1.0;
+        for resident in self.live() {
+            counts[resident.part] += 1.0;
+            mean += self.split.estimate(resident.part).0;
+        }
+        let [claimed, declared] = [|stay: &Stay| stay.claimed, |stay: &Stay| stay.declared]
+            .map(|figure| self.stays().map(figure).sum::<Watts>());
+        let together = if Watts::nearest(mean) == declared {
+            declared
+        } else {
+            Watts::nearest(cautious(mean, 2.0 * self.split.deviation_of(&counts), declared.as_f64()))
+        };
+        together.max(self.live().map(|resident| self.counted(resident)).sum()) - claimed
     }
 
     /// What an attempt counts against the budget.
@@ -166,7 +192,7 @@ impl Gauge {
     }
 
     pub fn base(&self) -> f64 {
-        self.split.estimate(0).0
+        self.split.estimate(BASE).0
     }
 
     /// What the meter would show now without a cap.
@@ -176,7 +202,7 @@ impl Gauge {
 
     /// While the meter is out, only what it has taught of the attempts still counts.
     pub fn excess(&self) -> Excess {
-        let surplus = self.live().map(|resident| self.counted(resident) - resident.stay.claimed).sum();
+        let surplus = self.surplus();
         let Some(reading) = self.recent.back() else { return Excess { surplus, ..Excess::default() } };
         let at_rest = if reading.whole { self.listed.0.as_f64() } else { self.floor };
         let unlisted = Watts::nearest(self.base() - at_rest) - self.listed.1;
@@ -187,6 +213,11 @@ impl Gauge {
     pub fn lose_meter(&mut self) {
         self.recent.clear();
         self.see_off(Time(i64::MAX));
+    }
+
+    /// The joules of a run's attempts stay as they are from now on.
+    pub fn close_books(&mut self, run: RunId) {
+        self.departed.retain(|resident| resident.stay.task.run != run);
     }
 
     /// Takes in a reading. Gives what it has shown and, if it was the first to cover some attempts for the whole
@@ -207,17 +238,26 @@ impl Gauge {
 
     fn learn(&mut self, reading: Reading, overlaps: &[Span], warm_up: Span) -> (Vec<Finding>, Option<bool>) {
         let seconds = (reading.to - reading.from).as_f64().max(0.001);
-        let (mut counts, mut doubt) = (vec![0.0; 1 + self.kinds.len()], 0.0);
-        counts[0] = 1.0;
+        let (mut counts, mut doubt) = (vec![0.0; FIRST_KIND + self.kinds.len()], 0.0);
+        counts[BASE] = 1.0;
         for (Resident { stay, part, .. }, overlap) in self.residents.iter().zip(overlaps) {
             counts[*part] += overlap.as_f64() / seconds;
-            self.kinds[part - 1].1 += overlap.as_f64();
+            self.kinds[part - FIRST_KIND].1 += overlap.as_f64();
             let edges = stay.started.into_iter().chain(stay.ended.map(|(at, _)| at));
             let near = edges.filter(|&at| reading.from < at + JITTER && at < reading.to + JITTER).count();
             doubt += near as f64 * (self.split.estimate(*part).0 * JITTER.as_f64() / seconds).powi(2);
         }
-        self.split.observe(counts, reading.watts.as_f64(), seconds, doubt);
-        let (base, deviation) = self.split.estimate(0);
+        let (shift, mut corrections) = (self.split.observe(counts, reading.watts.as_f64(), seconds, doubt), 0.0);
+        for resident in self.residents.iter_mut().chain(&mut self.departed) {
+            let joules = resident.tally.correct(&shift);
+            resident.unreported.joules += joules;
+            corrections += joules;
+        }
+        for (resident, overlap) in self.residents.iter_mut().zip(overlaps) {
+            self.split.add_to(&mut resident.tally, resident.part, overlap.as_f64());
+        }
+        self.book(reading, 0.0, corrections);
+        let (base, deviation) = self.split.estimate(BASE);
         self.floor = self.floor.min(base + 2.0 * deviation);
 
         let (mut findings, mut newly_measured) = (Vec::<Finding>::new(), None);
@@ -227,20 +267,23 @@ impl Gauge {
             resident.watched += overlap;
             // Short instances are known by what they have shown together.
             let has_finished = stay.ended.is_some_and(|(at, finished)| finished && at <= reading.to)
-                && self.kinds[resident.part - 1].1 >= 1.0;
+                && self.kinds[resident.part - FIRST_KIND].1 >= 1.0;
             if resident.watched < warm_up && !has_finished {
                 continue;
             }
             (stay.margin, resident.peak) = (Watts::ZERO, resident.peak.max(mean - deviation));
             if !was_warm {
-                *newly_measured.get_or_insert(0.0) += mean - 1.05 * stay.declared.as_f64();
+                *newly_measured.get_or_insert(0.0) += mean - TOLERANCE * stay.declared.as_f64();
             }
             if has_finished || findings.iter().all(|finding| finding.kind != stay.kind) {
                 let peak = has_finished.then_some(resident.peak.max(mean));
                 findings.push(Finding { kind: stay.kind, task: stay.task, mean, deviation, peak });
             }
         }
-        (findings, newly_measured.map(|over: f64| over <= 2.0 * self.split.noise() * reading.watts.as_f64()))
+        let is_confirmed = |over: f64| {
+            over <= 2.0 * self.split.noise() * reading.watts.as_f64() && !self.split.is_common_ratio_over(TOLERANCE)
+        };
+        (findings, newly_measured.map(is_confirmed))
     }
 
     /// Shares a reading's joules out by the estimates. A cap takes from the tasks, and nothing from the base load.
@@ -260,36 +303,48 @@ impl Gauge {
             resident.unreported.joules += scale * joules;
             resident.unreported.covered += overlap;
         }
-        let rest = (meter_j - scale * tasks_j).max(0.0);
+        self.book(reading, meter_j, scale * tasks_j);
+    }
+
+    /// What is not the tasks' is the base load's.
+    fn book(&mut self, reading: Reading, meter_j: f64, tasks_j: f64) {
         let at_rest = if reading.whole { self.listed.0.as_f64() } else { self.floor };
-        let idle_j = rest * (at_rest / self.base().max(1e-9)).min(1.0);
-        self.unreported += HostEnergy { meter_j, tasks_j: scale * tasks_j, idle_j, other_j: rest - idle_j };
+        let idle_j = (meter_j - tasks_j) * (at_rest / self.base().max(1e-9)).min(1.0);
+        self.unreported += HostEnergy { meter_j, tasks_j, idle_j, other_j: meter_j - tasks_j - idle_j };
     }
 
     /// Drops the attempts that had ended by `time`, and the oldest kinds that are no longer here.
     fn see_off(&mut self, time: Time) {
         let gone = self.residents.extract_if(.., |resident| resident.stay.ended.is_some_and(|(at, _)| at <= time));
         let before = self.departed.len();
-        self.departed.extend(gone.map(|resident| (resident.stay.attempt, resident.unreported)));
+        self.departed.extend(gone);
         if self.departed.len() == before {
             return;
         }
-        let mut is_absent = vec![true; 1 + self.kinds.len()];
+        let oldest = self.departed.drain(..self.departed.len().saturating_sub(MOST_DEPARTED));
+        self.settled.extend(oldest.map(|resident| (resident.stay.attempt, resident.unreported)));
+        let mut is_absent = vec![true; FIRST_KIND + self.kinds.len()];
         self.residents.iter().for_each(|resident| is_absent[resident.part] = false);
-        for part in (1..is_absent.len()).rev().filter(|&part| is_absent[part]).skip(MOST_ABSENT) {
-            self.kinds.remove(part - 1);
+        for part in (FIRST_KIND..is_absent.len()).rev().filter(|&part| is_absent[part]).skip(MOST_ABSENT) {
+            self.kinds.remove(part - FIRST_KIND);
             self.split.remove(part);
-            self.residents.iter_mut().for_each(|resident| resident.part -= usize::from(resident.part > part));
+            for resident in self.residents.iter_mut().chain(&mut self.departed) {
+                resident.part -= usize::from(resident.part > part);
+                resident.tally.remove(part);
+            }
         }
     }
 
     /// The energy since this was last asked: the host's, and each attempt's.
     pub fn report(&mut self) -> (HostEnergy, Vec<(u64, Metered)>) {
-        let mut attempts = std::mem::take(&mut self.departed);
+        let mut attempts = std::mem::take(&mut self.settled);
         attempts.extend(
-            self.residents.iter_mut().map(|resident| (resident.stay.attempt, std::mem::take(&mut resident.unreported))),
+            self.residents
+                .iter_mut()
+                .chain(&mut self.departed)
+                .map(|resident| (resident.stay.attempt, std::mem::take(&mut resident.unreported))),
         );
-        attempts.retain(|(_, metered)| metered.covered > Span::ZERO);
+        attempts.retain(|(_, metered)| metered.covered > Span::ZERO || metered.joules.abs() > 1e-6);
         (std::mem::take(&mut self.unreported), attempts)
     }
 }

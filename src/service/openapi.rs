@@ -77,7 +77,7 @@ fn schemas() -> Map<String, Value> {
             "Project",
             "project:string share:number share_part:number recent_part:number running_part:number fetch:Fetch?".into(),
         ),
-        ("Fetch", "buffer_s:number backoff_s:object results_unsent:integer reason:string last_trouble:string?".into()),
+        ("Fetch", "buffer_s:number backoff_s:object results_unsent:integer reason:string last_asked:string? last_trouble:string?".into()),
         ("Projects", "projects:[Project]".into()),
         ("Pruned", "pruned:integer".into()),
     ];

@@ -1,0 +1,9 @@
+//! wattpack against other people's programs: node_exporter, PCP and Chromium.
+//!
+//! `cargo test --test tools`, as root. See docs/testing.md for what they need.
+
+mod browser;
+mod meters;
+mod page;
+#[path = "../../tests/support/mod.rs"]
+mod support;
