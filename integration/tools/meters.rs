@@ -73,12 +73,19 @@ fn pcp_is_read_through_pmproxy_by_elektrons_config_file() {
     std::fs::create_dir_all(folder.path("sys/devices/system/cpu/cpu0/topology")).unwrap();
     folder.write("sys/devices/system/cpu/cpu0/topology/physical_package_id", "0\n");
 
-    let agent = format!("{pcp}/usr/lib/pcp/pmdas/denki/pmdadenki -d 156 -r {here} -l {here}/denki.log");
-    folder.write("pmcd.conf", format!("denki 156 pipe binary {agent}\n"));
-    folder.write("names", "root {\ndenki\n}\ndenki {\nrapl\n}\ndenki.rapl {\nraw 156:0:1\n}\n");
-    folder.write("pmproxy.conf", "[pmproxy]\nredis.enabled = false\nsecure.enabled = false\n[discover]\nenabled = false\n[pmseries]\nenabled = false\n");
+    let agent = format!("{pcp}/usr/lib/pcp/pmdas/denki/pmdadenki -U root -d 156 -r {here} -l {here}/denki.log");
+    folder.write(
+        "pmcd.conf",
+        format!("denki 156 pipe binary {agent}\npmcd 2 dso pmcd_init {pcp}/usr/lib/pcp/pmdas/pmcd/pmda_pmcd.so\n"),
+    );
+    folder.write("names", "root {\ndenki\npmcd\n}\npmcd {\nhostname 2:0:21\nlabels 2:0:25\n}\ndenki {\nrapl\n}\ndenki.rapl {\nraw 156:0:1\n}\n");
+    // By default pmproxy looks for a Redis server.
+    let off = ["redis", "discover", "pmseries", "pmsearch"].map(|part| format!("[{part}]\nenabled = false\n")).concat();
+    folder.write("pmproxy.conf", off + "[pmproxy]\nredis.enabled = false\nsecure.enabled = false\n");
+    std::fs::create_dir(folder.path("pmproxy")).unwrap();
     let variables = [
         ("PCP_PMDAS_DIR", format!("{pcp}/usr/lib/pcp/pmdas")),
+        ("PCP_BINADM_DIR", format!("{pcp}/usr/lib/pcp/bin")),
         ("PCP_RUN_DIR", here.clone()),
         ("PCP_TMP_DIR", here.clone()),
     ];
