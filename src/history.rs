@@ -219,7 +219,7 @@ impl<'a> History<'a> {
         let (mut tasks, mut on_host) = (vec![0.0; self.workload.tasks.len()], HashMap::<_, f64>::default());
         self.each_attempt(|attempt| {
             tasks.get_mut(attempt.task.index as usize).into_iter().for_each(|sum| *sum += attempt.joules(self.until));
-            if attempt.metered.joules > 0.0 {
+            if attempt.metered.covered > Span::ZERO {
                 *on_host.entry(attempt.host_name.clone()).or_default() += attempt.metered.joules;
             }
         })?;
@@ -231,9 +231,12 @@ impl<'a> History<'a> {
             .for_each(|(task, joules)| *projects.entry(task.project.clone()).or_default() += joules);
         let hosts = self.meters.iter().map(|(host, all)| {
             let tasks_j = on_host.get(host).copied().unwrap_or(0.0);
+            let base_j = (all.idle_j + all.other_j).max(0.0);
+            let idle_j = all.idle_j.clamp(0.0, base_j);
             HostLedger {
                 host: host.clone(),
-                energy: HostEnergy { tasks_j, ..*all },
+                // Corrections can take more from one part of the base load than was put down to it.
+                energy: HostEnergy { tasks_j, idle_j, other_j: (base_j - idle_j), ..*all },
                 other_runs_j: ((all.tasks_j - tasks_j) * 1000.0).round() / 1000.0 + 0.0,
             }
         });

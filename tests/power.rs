@@ -56,6 +56,37 @@ fn tasks_that_each_run_once_keep_their_margin_while_declarations_prove_low() {
 }
 
 #[test]
+fn one_honest_task_does_not_vouch_for_a_sweep() {
+    let sweep =
+        (0..30).map(|n| json!({"cmd": n, "watts": 40, "runtime": 600, "after": "setup", "actual": {"watts": 60}}));
+    let tasks = sweep.chain([json!({"name": "setup", "watts": 10, "runtime": 30})]).collect();
+    assert_eq!(number(&simulate(&tasks, "", "--power-budget 640"), "over_budget_s"), 0.0);
+}
+
+#[test]
+fn noise_does_not_keep_true_declarations_from_fitting_exactly() {
+    let gang = |name| json!({"gang": name, "inst": 4, "watts": 50, "runtime": 60});
+    for tasks in
+        [json!([gang("a"), gang("b"), gang("c"), gang("d")]), json!([{"inst": 16, "watts": 50, "runtime": 60}])]
+    {
+        let run = simulate(&tasks, "", "--power-budget 440 --meter-noise 3%");
+        assert!(
+            run["finished"] == 16 && number(&run, "makespan_s") < 310.0,
+            "{} {}",
+            run["finished"],
+            run["makespan_s"]
+        );
+    }
+}
+
+#[test]
+fn auto_takes_no_more_than_it_must() {
+    let tasks = json!([{"inst": 60, "watts": 40, "runtime": 300, "actual": {"watts": 48}}]);
+    let run = simulate(&tasks, "", "--power-budget 1440 --trust declared --powercap auto");
+    assert!(number(&run, "over_budget_s") < 10.0 && number(&run, "makespan_s") < 700.0, "{}", run["makespan_s"]);
+}
+
+#[test]
 fn auto_beats_both_of_elektrons_strategies_under_lag_and_noise() {
     for seed in 1..=2 {
         let tasks = misdeclared(seed, 200).0;

@@ -138,3 +138,10 @@ fn use_is_kept_from_run_to_run_and_why_tells_of_it() {
     folder.open_gate();
     run.wait().expect(0);
 }
+
+#[test]
+fn a_deadline_that_has_passed_moves_nothing_ahead() {
+    let tasks = json!([{"project": "late", "inst": 400, "runtime": 100, "deadline": 1}, {"inst": 8, "runtime": 100}]);
+    let attempts = attempts(PolicyName::Optimize, tasks, json!([{"name": "n", "cpu": 4}]), &[("late", 0.0)]);
+    assert_eq!(seconds(&attempts, 1, 310), 800.0);
+}

@@ -118,8 +118,9 @@ impl Attached {
         }
     }
 
-    /// Tasks on this machine cannot outlive us, so they are given their grace period first.
-    pub async fn stop_local_tasks(&mut self, watch: impl FnMut(&Engine, &[Notice])) -> Result<(), DriveError> {
+    /// Starts nothing more. Tasks on this machine cannot outlive us, so they are given their grace period first.
+    pub async fn wind_down(&mut self, watch: impl FnMut(&Engine, &[Notice])) -> Result<(), DriveError> {
+        self.driver.handle(Event::Hold);
         if !self.on_mesos {
             self.driver.handle(Event::Interrupt);
             if self.engine().is_stopping() {
@@ -127,7 +128,8 @@ impl Attached {
             }
             self.wait_until(|engine| !engine.is_stopping(), watch).await?;
         }
-        Ok(())
+        // What was decided and measured last is stored before the end.
+        Ok(self.driver.scheduler.step(self.driver.clock.now()).map(drop)?)
     }
 
     /// Parts from the cluster with runs unfinished.

@@ -166,7 +166,7 @@ async fn see_through(
     let mut watch = |engine: &Engine, notices: &[Notice]| progress.watch(engine, id, notices);
     let mut waited = attached.wait_until(|engine| engine.is_complete(id), &mut watch).await;
     if matches!(waited, Ok(Waited::Interrupted)) {
-        waited = attached.stop_local_tasks(&mut watch).await.and(waited);
+        waited = attached.wind_down(&mut watch).await.and(waited);
     }
     drop(progress);
     if matches!(waited, Ok(Waited::Done)) {

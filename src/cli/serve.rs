@@ -150,9 +150,7 @@ async fn serve_until_stopped(attached: &mut Attached, intake: &Intake) -> Result
             attached.driver.handle(Event::Dismiss(run));
         }
     }
-    attached.stop_local_tasks(&mut watch).await?;
-    // What was decided last is stored before the end.
-    attached.driver.scheduler.step(clock.now()).map(drop).map_err(Into::into)
+    attached.wind_down(&mut watch).await
 }
 
 async fn keep_pruning(state: std::path::PathBuf, line: Line, keep: Span, clock: Clock) {

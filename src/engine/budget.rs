@@ -17,7 +17,7 @@ pub(super) struct Budget {
     pub cuts: Vec<Cut>,
 }
 
-/// A budget that was given during a run. It outlasts a restart, unless the setting that it replaced has changed.
+/// A budget that was given during a run. It outlasts a restart, unless a new setting replaces it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BudgetChange {
     pub from: Option<Watts>,
@@ -28,7 +28,7 @@ pub struct BudgetChange {
 impl BudgetChange {
     /// The budget that holds where `setting` is given.
     pub fn apply(change: Option<Self>, setting: Option<Watts>) -> Option<Watts> {
-        change.filter(|change| change.from == setting).map_or(setting, |change| change.to)
+        change.filter(|change| change.from == setting || setting.is_none()).map_or(setting, |change| change.to)
     }
 }
 

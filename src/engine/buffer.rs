@@ -27,6 +27,8 @@ pub(super) struct Buffer {
 struct Work {
     /// The first admits every host.
     lanes: IndexSet<Selector>,
+    /// Tasks share their selectors, and one may be slow to hash.
+    by_address: HashMap<*const Selector, usize>,
     jobs: Vec<Job>,
     /// Of all unfinished instances, each weighed by its time within the buffer.
     mix: Usage,
@@ -34,10 +36,10 @@ struct Work {
 
 impl Work {
     fn lane_of(&mut self, selector: &Selector) -> usize {
-        match self.lanes.get_index_of(selector) {
+        *self.by_address.entry(selector).or_insert_with(|| match self.lanes.get_index_of(selector) {
             None if self.lanes.len() < MOST_LANES => self.lanes.insert_full(selector.clone()).0,
             known => known.unwrap_or(0),
-        }
+        })
     }
 }
 
@@ -45,7 +47,8 @@ impl Engine {
     pub(super) fn buffer(&self) -> Buffer {
         let (plan, mut buffer) = (&self.settings.fetch, Buffer::default());
         let mut work = ByKind::new(|_| Work { lanes: [Selector::default()].into(), ..Work::default() });
-        let mut lanes = BTreeMap::new();
+        // Work that the budget of the moment cannot start keeps nothing busy.
+        let (mut lanes, watts) = (BTreeMap::new(), self.load().for_tasks() - self.load().others - self.load().unlisted);
         for (project, terms) in &plan.projects {
             let lane = |kind| work[kind].lanes.insert_full(terms.narrow(Selector::default(), kind)).0;
             lanes.insert(project, ByKind::new(lane));
@@ -58,13 +61,14 @@ impl Engine {
             candidate.needed[kind] += width;
             candidate.queued[kind] += width * runtime.as_f64();
             candidate.unstarted[kind] += if has_started { 0.0 } else { width * runtime.as_f64() };
-            work.mix += Usage::of(need) * (count * runtime.min(plan.max_buffer).as_f64().max(0.001));
+            let weight = if has_started || need.watts <= watts { count } else { 0.0 };
+            work.mix += Usage::of(need) * (weight * runtime.min(plan.max_buffer).as_f64().max(0.001));
         };
 
         for entry in self.queue.entries().iter().filter(|entry| entry.unstarted > 0) {
             let (kind, runtime) = (Kind::of(&entry.task.need), self.expected_runtime(entry));
             count(&mut work[kind], kind, entry, entry.unstarted, runtime, false);
-            if entry.waiting > 0 {
+            if entry.waiting > 0 && entry.task.least_need().watts <= watts {
                 let (lane, width) = (work[kind].lane_of(&entry.task.selector), kind.instances(&entry.task.need));
                 work[kind].jobs.push(Job { lane, width, runtime, count: entry.waiting });
             }
@@ -80,7 +84,7 @@ impl Engine {
         }
 
         let standings = self.recent_standings();
-        for (kind, Work { lanes: selectors, jobs, mix }) in Kind::BOTH.into_iter().zip(work.0) {
+        for (kind, Work { lanes: selectors, jobs, mix, .. }) in Kind::BOTH.into_iter().zip(work.0) {
             let (mut pools, mut room) = (BTreeMap::new(), Resources::default());
             for member in self.fleet.members.values().filter(|member| member.is_listed() && member.is_usable()) {
                 let (host, ours) = (&member.host, member.host.total - member.host.others);
@@ -93,7 +97,7 @@ impl Engine {
                     (pool.instances, room) = (pool.instances + kind.instances(&ours), room + ours);
                 }
             }
-            let part = self.usable_part(kind, room, mix);
+            let part = usable_part(kind, room.with_watts(room.watts.min(watts)), mix);
             let pools = pools.into_values().map(|pool| Pool { instances: pool.instances * part, ..pool });
             let forecast = Forecast::play(pools.filter(|_| part > 0.0).collect(), jobs, plan.max_buffer);
             buffer.capacity[kind] = forecast.outlook(None).instances;
@@ -107,27 +111,24 @@ impl Engine {
         buffer
     }
 
-    /// The part of the cores or GPUs in `room` that work like `mix` can use, before it runs out of watts or anything else.
-    fn usable_part(&self, kind: Kind, room: Resources, mix: Usage) -> f64 {
-        let load = self.load();
-        let room = room.with_watts(room.watts.min(load.for_tasks() - load.others));
-        let typical = Resources {
-            gpus: u32::from(kind == Kind::Gpu),
-            cpu: Cores::whole(1),
-            watts: assumed_watts(Cores::whole(1)),
-            ..Resources::default()
-        };
-        let mix = if mix == Usage::default() { Usage::of(typical) } else { mix };
-        let fits =
-            Usage::of(room).0.into_iter().zip(mix.0).filter(|(_, need)| *need > 0.0).map(|(room, need)| room / need);
-        let width = if kind == Kind::Gpu { mix.0[2] } else { mix.0[0] };
-        (fits.fold(f64::INFINITY, f64::min) * width / kind.instances(&room).max(f64::MIN_POSITIVE)).min(1.0)
-    }
-
     /// A task of which nothing is known is taken to fill the buffer.
     fn expected_runtime(&self, entry: &Entry) -> Span {
         let is_learned = entry.runtime != entry.task.runtime;
         let corrected = || self.feeds.corrections(&entry.task.project)?.expect(&entry.task);
         (!is_learned).then(corrected).flatten().or(entry.runtime).unwrap_or(self.settings.fetch.max_buffer)
     }
+}
+
+/// The part of the cores or GPUs in `room` that work like `mix` can use, before it runs out of watts or anything else.
+fn usable_part(kind: Kind, room: Resources, mix: Usage) -> f64 {
+    let typical = Resources {
+        gpus: u32::from(kind == Kind::Gpu),
+        cpu: Cores::whole(1),
+        watts: assumed_watts(Cores::whole(1)),
+        ..Resources::default()
+    };
+    let mix = if mix == Usage::default() { Usage::of(typical) } else { mix };
+    let fits = Usage::of(room).0.into_iter().zip(mix.0).filter(|(_, need)| *need > 0.0).map(|(room, need)| room / need);
+    let width = if kind == Kind::Gpu { mix.0[2] } else { mix.0[0] };
+    (fits.fold(f64::INFINITY, f64::min) * width / kind.instances(&room).max(f64::MIN_POSITIVE)).min(1.0)
 }

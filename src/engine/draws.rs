@@ -21,6 +21,8 @@ pub(super) struct Draws {
     unstored: BTreeSet<Fingerprint>,
     /// By class: the most that one task could ever be given.
     ceilings: BTreeMap<String, Watts>,
+    /// The same for all members of a gang together.
+    budget: Watts,
 }
 
 impl Draws {
@@ -49,10 +51,18 @@ impl Draws {
     fn revision(&self, draw: &Draw, declared: &Task, current: &Task, trust: Trust) -> Option<Watts> {
         let class = Some(&*draw.class).filter(|class| !class.is_empty());
         let ((watts, basis), ceiling) = (current.watts_on(class), *self.ceilings.get(&*draw.class)?);
+        let ceiling =
+            declared.gang.as_ref().map_or(ceiling, |gang| ceiling.min(self.budget.scaled(1.0 / f64::from(gang.size))));
         let figure = draw.figure(declared.watts_on(class), trust, ceiling);
         let step = figure.scaled(STEP.0).max(Watts::nearest(STEP.1 * draw.deviation));
-        let holds = basis == Basis::Measured && (watts - step.times(2)..=watts).contains(&figure);
-        (!holds).then_some(if figure > watts { (figure + step).min(ceiling).max(figure) } else { figure })
+        let is_as_declared = figure == declared.watts_on(class).0;
+        let near = if is_as_declared { watts } else { watts - step.times(2) };
+        let holds = basis == Basis::Measured && (near..=watts).contains(&figure);
+        (!holds).then_some(if figure > watts && !is_as_declared {
+            (figure + step).min(ceiling).max(figure)
+        } else {
+            figure
+        })
     }
 
     /// `current` with the measured figures, if it does not have them.
@@ -111,6 +121,7 @@ impl Engine {
             return false;
         }
         let budget = self.best_load_for(Span::ZERO).for_tasks();
+        self.draws.budget = budget;
         self.draws.ceilings.clear();
         for host in self.fleet.expected() {
             let ceiling = self.draws.ceilings.entry(host.class().unwrap_or_default().into()).or_default();

@@ -21,12 +21,16 @@ const PATIENCE: Span = Span::whole(2);
 /// Tasks and attempts for each millisecond between two reviews. It keeps reviewing to a small part of the time.
 const ENTRIES_PER_MILLISECOND: usize = 50;
 
-/// A server's reply, once it is stored. It confirms the results of its request.
+/// A reply with status 200, once it is stored. It confirms the results of its request.
 #[derive(Debug, Clone, Default)]
 pub struct Delivery {
     pub run: Option<Box<Run>>,
     pub refused: Vec<TaskResult>,
     pub retry_after: Span,
+    /// What was wrong with it.
+    pub complaint: Option<String>,
+    /// Nothing could be taken from it.
+    pub is_unusable: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -75,6 +79,8 @@ struct Feed {
     failing: Backoff,
     deferred: Time,
     corrections: Corrections,
+    /// Since when it has been asked to fill a buffer that is still low.
+    filling_since: Option<Time>,
     /// It has had nothing to run, and nothing to give.
     is_dry: bool,
     buffer: Span,
@@ -204,10 +210,18 @@ impl Engine {
         });
         for (project, candidate) in &mut candidates {
             candidate.bar = ByKind([Some(Verdict::NoServer); 2]);
-            if let Some((feed, terms)) = self.feeds.by_project.get(project).zip(plan.projects.get(project)) {
+            if let Some((feed, terms)) = self.feeds.by_project.get_mut(project).zip(plan.projects.get(project)) {
                 let outer = |kind| pause.map(Verdict::Paused).or(filling[kind].map(|_| Verdict::AwaitingOther));
                 candidate.bar = ByKind::new(|kind| feed.bar(kind, terms, now).or(outer(kind)));
                 candidate.reporting = feed.report_due().is_some_and(|at| at <= now);
+                let is_low = Kind::BOTH.into_iter().any(|kind| {
+                    (kind == Kind::Cpu || terms.gpus)
+                        && candidate.outlook[kind].saturated < plan.min_buffer
+                        && !feed.empty[kind].is_raised()
+                });
+                feed.filling_since = feed.filling_since.filter(|_| is_low);
+                let has_had_its_turn = feed.filling_since.is_some_and(|since| now - since >= patience);
+                candidate.fell_short = feed.last_asked.as_ref().map(|(at, _)| *at).filter(|_| has_had_its_turn);
                 candidate.correction = feed.corrections.factor();
             }
         }
@@ -219,7 +233,9 @@ impl Engine {
             projects.iter().zip(&candidates).zip(choose(&candidates, capacity, plan))
         {
             let Some(feed) = self.feeds.by_project.get_mut(project) else { continue };
-            if candidate.reporting || verdicts.0.iter().any(|verdict| verdict.is_need()) {
+            let is_needed = verdicts.0.iter().any(|verdict| verdict.is_need());
+            feed.filling_since = feed.filling_since.or(is_needed.then_some(now));
+            if candidate.reporting || is_needed {
                 let results: Vec<_> = feed.results.iter().take(MOST_RESULTS).cloned().collect();
                 feed.pending = Some(Pending { sent: now, verdicts, results: results.len() });
                 self.out
@@ -253,38 +269,44 @@ impl Engine {
     }
 
     pub(super) fn on_reply(&mut self, project: Project, reply: Result<Delivery, String>) {
+        let (confirms, load) = (reply.is_ok(), self.load());
+        let Delivery { run, refused, retry_after, complaint, is_unusable } =
+            reply.unwrap_or_else(|cause| Delivery { complaint: Some(cause), is_unusable: true, ..Delivery::default() });
+        let tasks = || run.iter().flat_map(|run| &run.tasks).map(|progress| &progress.task);
+        let has_work = ByKind::new(|kind| {
+            tasks()
+                .filter(|task| Kind::of(&task.need) == kind)
+                .take(100)
+                .any(|task| self.fleet.could_ever_take(task, load).next().is_some())
+        });
+
         let (Feeds { by_project, jitter, is_due, .. }, plan, now) = (&mut self.feeds, &self.settings.fetch, self.now);
         let Some((pending, feed)) = by_project.get_mut(&project).and_then(|feed| Some((feed.pending.take()?, feed)))
         else {
             return;
         };
         *is_due = true;
-        let Delivery { run, refused, retry_after } = match reply {
-            Ok(delivery) => delivery,
-            Err(cause) => {
-                if !feed.failing.is_raised() {
-                    self.out.notices.push(Notice::Server { project, trouble: cause.clone() });
-                }
-                feed.trouble = Some(cause);
-                return feed.failing.raise(plan.retry, 0.5 + jitter.f64() / 2.0, now);
-            }
-        };
-        let confirmed: Vec<_> = feed.results.drain(..pending.results).map(|result| result.name).collect();
-        self.out.records.extend((!confirmed.is_empty()).then(|| Record::Confirmed(project.clone(), confirmed)));
-        (feed.failing, feed.deferred) = (Backoff::default(), feed.deferred.max(now + retry_after));
-        feed.trouble = refused.first().map(|first| {
+        if confirms && pending.results > 0 {
+            let names = feed.results.drain(..pending.results).map(|result| result.name).collect();
+            self.out.records.push(Record::Confirmed(project.clone(), names));
+        }
+        let trouble = complaint.or(refused.first().map(|TaskResult { name, message, .. }| {
             format!(
                 "refused {} of its tasks, such as {}: {}",
                 refused.len(),
-                quoted(&first.name),
-                first.message.as_deref().unwrap_or_default()
+                quoted(name),
+                message.as_deref().unwrap_or_default()
             )
-        });
-        self.out
-            .notices
-            .extend(feed.trouble.clone().map(|trouble| Notice::Server { project: project.clone(), trouble }));
+        }));
+        let news = trouble.clone().filter(|_| feed.trouble.is_none());
+        self.out.notices.extend(news.map(|trouble| Notice::Server { project: project.clone(), trouble }));
+        feed.trouble = trouble;
+        if is_unusable {
+            return feed.failing.raise(plan.retry, 0.5 + jitter.f64() / 2.0, now);
+        }
+        (feed.failing, feed.deferred) = (Backoff::default(), feed.deferred.max(now + retry_after));
         for kind in Kind::BOTH {
-            if run.iter().flat_map(|run| &run.tasks).any(|progress| Kind::of(&progress.task.need) == kind) {
+            if has_work[kind] {
                 feed.empty[kind] = Backoff::default();
             } else if pending.verdicts[kind].is_need() && retry_after == Span::ZERO {
                 feed.empty[kind].raise(plan.backoff, 0.5 + jitter.f64(), now);

@@ -4,7 +4,7 @@ use super::timers::Timer;
 use super::{Closure, Engine, Instance, Learned, Record, Run, Standing, Stop};
 use crate::host::{Host, HostId};
 use crate::placement::{Entry, RunId, TaskKey};
-use crate::units::Span;
+use crate::units::{Span, Watts};
 use crate::workload::Task;
 
 impl Engine {
@@ -13,6 +13,7 @@ impl Engine {
         let Learned { runtimes, draws } = std::mem::take(&mut run.learned);
         self.estimates.restore(runtimes);
         self.draws.restore(draws);
+        self.metering.confirmed = Watts::ZERO;
         self.closing.extend((run.counts.open() == 0).then_some(run.id));
         let mut entries = Vec::with_capacity(run.tasks.len());
         let mut backoffs = Vec::new();

@@ -4,21 +4,25 @@ use super::timers::Timer;
 use super::{Attempt, Engine, Notice, Record, State};
 use crate::host::HostId;
 use crate::placement::Margin;
-use crate::power::{Excess, Gauge, Load, Reading, Sample, Stay, Trust, UNCAPPED};
+use crate::power::{Check, Excess, Gauge, Load, Reading, Sample, Stay, Trust, UNCAPPED};
 use crate::units::{Span, Time, Watts};
 
 /// An unmeasured task may draw this much more than it declares, as a part of that, without breaking the budget.
 const MARGIN: f64 = 1.0;
 /// After readings have belied a declaration, this many must confirm others before lone tasks are believed again.
 const CONFIRMATIONS: u32 = 20;
+/// Lone tasks are believed once those that have been confirmed add up to this part of what the budget has for tasks.
+const EVIDENCE: f64 = 0.4;
 /// Energy is stored this often, and less often where many attempts run.
 const STORE_EVERY: Span = Span::whole(5);
 
 #[derive(Debug, Default)]
 pub(super) struct Metering {
     pub is_on: bool,
-    /// Confirmations that are still wanted. `None` before the first.
-    doubt: Option<u32>,
+    /// Confirmations that are still wanted.
+    doubt: u32,
+    /// The declarations that have been confirmed since one was belied, or a run came.
+    pub confirmed: Watts,
     pub margin: Margin,
     /// Since energy was last stored.
     unstored: bool,
@@ -67,15 +71,24 @@ impl Engine {
         let Some(gauge) = &mut member.gauge else { return };
         reading.capped |= member.cap.bears_on(&reading);
         gauge.set_listed(idle, others);
-        let (findings, confirmed) = gauge.read(reading, self.settings.warm_up);
+        let (findings, check) = gauge.read(reading, self.settings.warm_up);
         member.cap.calibrate(gauge);
-        if let Some(confirmed) = confirmed {
-            let doubt = if confirmed { self.metering.doubt.unwrap_or(0).saturating_sub(1) } else { CONFIRMATIONS };
-            if self.metering.doubt.replace(doubt) != Some(0) && doubt == 0 {
+        if let Some(Check { declared, is_confirmed }) = check {
+            let (believed, Metering { doubt, confirmed, .. }) = (self.believes_lone_tasks(), &mut self.metering);
+            (*doubt, *confirmed) = if is_confirmed {
+                (doubt.saturating_sub(1), *confirmed + declared)
+            } else {
+                (CONFIRMATIONS, Watts::ZERO)
+            };
+            if !believed && self.believes_lone_tasks() {
                 self.offers.reconsider();
             }
         }
         findings.iter().for_each(|finding| self.learn_draw(id, finding, reading.whole));
+    }
+
+    fn believes_lone_tasks(&self) -> bool {
+        self.metering.doubt == 0 && self.metering.confirmed >= self.load().for_tasks().scaled(EVIDENCE)
     }
 
     /// Puts an attempt under its host's meter, if that has one.
@@ -136,7 +149,7 @@ impl Engine {
         if !self.metering.is_on {
             return;
         }
-        let (load, lone) = (self.load(), if self.metering.doubt == Some(0) { 0.0 } else { MARGIN });
+        let (load, lone) = (self.load(), if self.believes_lone_tasks() { 0.0 } else { MARGIN });
         let ceiling = Load { ours: Watts::ZERO, margin: Watts::ZERO, ..load }.headroom();
         let applies = load.budget.is_some() && self.settings.trust != Trust::Declared;
         self.metering.margin = if applies { Margin { lone, repeated: MARGIN, ceiling } } else { Margin::default() };
@@ -145,7 +158,7 @@ impl Engine {
             let wait = STORE_EVERY.max(Span::from_thousandths(5 * self.live.len() as i64));
             self.timers.bring_forward(Timer::Energy, self.now + wait);
         }
-        if !self.closing.is_empty() {
+        if self.held || !self.closing.is_empty() {
             self.store_energy();
         }
         if self.metering.is_news && !self.timers.is_set(&Timer::Sample) {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Amount, ByKind, Kind, Outlook, Plan};
-use crate::units::Span;
+use crate::units::{Span, Time};
 use crate::workload::Share;
 
 /// Outside these factors a project's runtimes say nothing, so it is asked for the least.
@@ -26,6 +26,8 @@ pub struct Candidate {
     pub bar: ByKind<Option<Verdict>>,
     /// Results are going to its server anyway.
     pub reporting: bool,
+    /// When it was last asked, if its replies have for a while failed to fill the buffer. All others go before it.
+    pub fell_short: Option<Time>,
     /// Its true runtimes over its declared ones.
     pub correction: f64,
 }
@@ -117,7 +119,8 @@ pub fn choose(candidates: &[Candidate], capacity: ByKind<f64>, plan: &Plan) -> C
     order.sort_by(|&a, &b| {
         let [first, second] = [a, b].map(|at| candidates[at].share);
         let by_priority = priorities[b].total_cmp(&priorities[a]).then(second.weight().total_cmp(&first.weight()));
-        first.is_backup().cmp(&second.is_backup()).then(by_priority)
+        let by_turn = candidates[a].fell_short.cmp(&candidates[b].fell_short);
+        by_turn.then(first.is_backup().cmp(&second.is_backup())).then(by_priority)
     });
     let fields = ByKind::new(|kind| Field::of(candidates, kind, capacity[kind]));
     let (mut choice, mut taken) = (vec![ByKind([Verdict::Outranked; 2]); candidates.len()], ByKind([false; 2]));

@@ -61,6 +61,8 @@ pub struct Terms {
     /// Hosts whose GPUs it may not use.
     pub avoid_gpus: Barred,
     pub host_paths: bool,
+    /// Each task must run in a container, off the host's network.
+    pub images_only: bool,
     /// A higher priority is lowered to this. Above 0, deadlines count too.
     pub max_priority: i32,
 }
@@ -68,7 +70,7 @@ pub struct Terms {
 impl Default for Terms {
     fn default() -> Self {
         let (avoid, avoid_gpus) = Default::default();
-        Self { new_work: true, gpus: true, avoid, avoid_gpus, host_paths: false, max_priority: 0 }
+        Self { new_work: true, gpus: true, avoid, avoid_gpus, host_paths: false, images_only: false, max_priority: 0 }
     }
 }
 

@@ -99,6 +99,11 @@ impl<'a> Node<'a> {
         self.fault(format!("{} {complaint}", abridged(self.0.get(), 40)))
     }
 
+    /// In bytes, as it is written.
+    pub fn size(self) -> usize {
+        self.0.get().len()
+    }
+
     pub fn is_array(self) -> bool {
         self.0.get().starts_with('[')
     }

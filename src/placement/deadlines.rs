@@ -9,7 +9,7 @@ const SAFETY: f64 = 1.5;
 /// Tasks whose time comes within this part of the way to their deadline go with those whose time has come.
 const EARLINESS: f64 = 0.1;
 
-/// Sets each entry's `urgent`, and gives when the next will be.
+/// Sets each entry's `urgent`, and gives when that may next change.
 ///
 /// A task is left to the policy for as long as it could still make it by going first: after the longest attempt that
 /// might be in its way, and behind all the work that is due sooner. What it comes `after` shares its deadline.
@@ -24,8 +24,10 @@ pub fn mark_urgent(
         SAFETY * entry.task.need.dominant_share_of(&capacity).min(1.0) * runtime(entry) * f64::from(entry.unstarted)
     };
     let seconds = |entry: &Entry| {
-        let deadline = entry.task.deadline.filter(|_| entry.unstarted > 0);
-        deadline.map_or(f64::INFINITY, |deadline| ((started(entry.key.run) + deadline).0 - now.0) as f64 / 1000.0)
+        let deadline =
+            entry.task.deadline.filter(|_| entry.unstarted > 0).map(|deadline| started(entry.key.run) + deadline);
+        // One that has passed is no reason to make others miss theirs.
+        deadline.filter(|&deadline| deadline > now).map_or(f64::INFINITY, |deadline| (deadline - now).as_f64())
     };
     let longest = entries.iter().map(runtime).fold(0.0, f64::max);
     let mut due: Vec<_> = entries.iter().map(seconds).collect();
@@ -54,8 +56,9 @@ pub fn mark_urgent(
         }
         next = Some(now + Span::nearest(start - longest).max(Span::whole(1)));
     }
+    let lapses = entries.iter().map(seconds).filter(|due| due.is_finite()).reduce(f64::min);
     for (entry, due) in entries.iter_mut().zip(due) {
         entry.urgent = (due <= urgent_to).then(|| Time(now.0 + (due * 1000.0) as i64));
     }
-    next
+    next.into_iter().chain(lapses.map(|due| now + Span::nearest(due.max(1.0)))).min()
 }

@@ -174,7 +174,7 @@ impl fmt::Display for Reason {
             }
             Self::OutlastsBudget { needed, reason } => write!(
                 f,
-                "{reason}; no higher budget of the schedule lasts the {needed} that it is allowed (set by `runtime`)"
+                "{reason}; no higher budget of the schedule lasts the {needed} that it may run: give it a shorter `runtime` or `timeout` if it needs less"
             ),
             Self::NoRoom(shortage) => {
                 let (need, host, room) = shortage.texts();

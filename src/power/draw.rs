@@ -35,6 +35,14 @@ pub struct Draw {
     pub whole: bool,
 }
 
+/// Up to this many times its declaration, a task may have kept to it.
+pub(super) const TOLERANCE: f64 = 1.05;
+
+/// Whether a mean is no further from what was expected than noise explains. Tasks that fit exactly must go on fitting.
+pub(super) fn confirms(mean: f64, deviation: f64, expected: f64) -> bool {
+    (mean - expected).abs() <= (3.0 * deviation).min((TOLERANCE - 1.0) * expected).max(1e-3)
+}
+
 /// A mean, and as much of its doubt as its distance from `expected`. So a figure that readings confirm stays as it is.
 pub(super) fn cautious(mean: f64, doubt: f64, expected: f64) -> f64 {
     mean + doubt.min((mean - expected).abs())
@@ -64,6 +72,10 @@ impl Draw {
     /// What to count for a task that declares `declared`. Only a draw that is sure to be past the `ceiling` goes past
     /// it, because the task can then never run.
     pub fn figure(&self, (declared, basis): (Watts, Basis), trust: Trust, ceiling: Watts) -> Watts {
+        let is_level = self.peak.is_none_or(|peak| peak <= TOLERANCE * declared.as_f64());
+        if is_level && confirms(self.mean, self.deviation, declared.as_f64()) {
+            return declared;
+        }
         // Many instances may start on one figure, so a rough one needs more room than its deviation.
         let doubt = self.deviation.max(3.0 * self.deviation - 0.02 * self.mean);
         let hottest = cautious(self.mean, doubt, declared.as_f64()).max(self.peak.unwrap_or(0.0));

@@ -5,8 +5,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::draw::cautious;
-use super::split::{BASE, FIRST_KIND, Split, Tally};
+use super::draw::{TOLERANCE, cautious, confirms};
+use super::split::{BASE, FIRST_KIND, Shift, Split, Tally};
 use crate::placement::{RunId, TaskKey};
 use crate::units::{Span, Time, Watts};
 use crate::workload::Fingerprint;
@@ -16,8 +16,7 @@ const MOST_ABSENT: usize = 16;
 /// How far the times of a start or an end may be off, against a meter's.
 const JITTER: Span = Span::from_thousandths(300);
 const RECENT: usize = 5;
-/// Up to this many times its declaration, a task has kept to it.
-const TOLERANCE: f64 = 1.05;
+
 /// The joules of this many attempts that have ended are still corrected.
 const MOST_DEPARTED: usize = 32;
 
@@ -82,7 +81,15 @@ struct Resident {
     watched: Span,
     peak: f64,
     unreported: Metered,
+    /// All that has been put down to it.
+    joules: f64,
     tally: Tally,
+}
+
+impl Resident {
+    fn add(&mut self, joules: f64) {
+        (self.joules, self.unreported.joules) = (self.joules + joules, self.unreported.joules + joules);
+    }
 }
 
 /// What a reading has shown of a kind that has been watched for long enough.
@@ -94,6 +101,13 @@ pub struct Finding {
     pub deviation: f64,
     /// Of an instance that has just finished.
     pub peak: Option<f64>,
+}
+
+/// Of the attempts that a reading was the first to cover for their whole warm-up.
+#[derive(Debug, Clone, Copy)]
+pub struct Check {
+    pub declared: Watts,
+    pub is_confirmed: bool,
 }
 
 /// What a host is to count beyond its idle draw, other frameworks' tasks and what our attempts have claimed.
@@ -114,6 +128,8 @@ pub struct Gauge {
     listed: (Watts, Watts),
     /// The least that the base load has surely been.
     floor: f64,
+    /// All that has been put down to the base load.
+    base_joules: f64,
     /// The latest last. It is empty while the meter is out.
     pub recent: VecDeque<Reading>,
     /// The latest last.
@@ -130,7 +146,7 @@ impl Gauge {
         let deviation = if whole { 1.0 + 0.1 * idle.as_f64() + others.as_f64() } else { 100.0 + base };
         let (split, floor, listed) = (Split::new(base, deviation), idle.as_f64(), (idle, others));
         let (kinds, residents, recent, departed, settled, unreported) = Default::default();
-        Self { split, kinds, residents, listed, floor, recent, departed, settled, unreported }
+        Self { split, kinds, residents, listed, floor, base_joules: 0.0, recent, departed, settled, unreported }
     }
 
     pub fn set_listed(&mut self, idle: Watts, others: Watts) {
@@ -148,7 +164,7 @@ impl Gauge {
                 self.kinds.len() - 1
             });
         let (unreported, tally) = Default::default();
-        self.residents.push(Resident { stay, part, watched: Span::ZERO, peak: 0.0, unreported, tally });
+        self.residents.push(Resident { stay, part, watched: Span::ZERO, peak: 0.0, unreported, joules: 0.0, tally });
     }
 
     pub fn stay_mut(&mut self, attempt: u64) -> Option<&mut Stay> {
@@ -168,22 +184,12 @@ impl Gauge {
         Watts::nearest(self.split.estimate(resident.part).0).max(resident.stay.claimed)
     }
 
-    /// What the attempts draw beyond their claims. The doubt is that of their sum, which readings know better than its parts.
-    fn surplus(&self) -> Watts {
-        let (mut counts, mut mean) = (vec![0.0; FIRST_KIND + self.kinds.len()], 0.0);
+    /// The deviation of [`demand`](Self::demand), which readings know better than its parts.
+    fn deviation(&self) -> f64 {
+        let mut counts = vec![0.0; FIRST_KIND + self.kinds.len()];
         counts[BASE] = 1.0;
-        for resident in self.live() {
-            counts[resident.part] += 1.0;
-            mean += self.split.estimate(resident.part).0;
-        }
-        let [claimed, declared] = [|stay: &Stay| stay.claimed, |stay: &Stay| stay.declared]
-            .map(|figure| self.stays().map(figure).sum::<Watts>());
-        let together = if Watts::nearest(mean) == declared {
-            declared
-        } else {
-            Watts::nearest(cautious(mean, 2.0 * self.split.deviation_of(&counts), declared.as_f64()))
-        };
-        together.max(self.live().map(|resident| self.counted(resident)).sum()) - claimed
+        self.live().for_each(|resident| counts[resident.part] += 1.0);
+        self.split.deviation_of(&counts)
     }
 
     /// What an attempt counts against the budget.
@@ -202,11 +208,21 @@ impl Gauge {
 
     /// While the meter is out, only what it has taught of the attempts still counts.
     pub fn excess(&self) -> Excess {
-        let surplus = self.surplus();
-        let Some(reading) = self.recent.back() else { return Excess { surplus, ..Excess::default() } };
-        let at_rest = if reading.whole { self.listed.0.as_f64() } else { self.floor };
-        let unlisted = Watts::nearest(self.base() - at_rest) - self.listed.1;
-        Excess { surplus, margin: self.stays().map(|stay| stay.margin).sum(), unlisted }
+        let reading = self.recent.back();
+        let at_rest = if reading.is_some_and(|reading| reading.whole) { self.listed.0.as_f64() } else { self.floor };
+        let margin = reading.map_or(Watts::ZERO, |_| self.stays().map(|stay| stay.margin).sum());
+        let [claimed, declared] = [|stay: &Stay| stay.claimed, |stay: &Stay| stay.declared]
+            .map(|figure| self.stays().map(figure).sum::<Watts>());
+        let (demand, expected) = (self.demand(), at_rest + (self.listed.1 + declared).as_f64());
+        // Where they agree exactly, as in most simulations, the deviation is not worth its cost.
+        let deviation = if (demand - expected).abs() < 1e-3 { 0.0 } else { self.deviation() };
+        if confirms(demand, deviation, expected) {
+            return Excess { margin, ..Excess::default() };
+        }
+        let together = Watts::nearest(cautious(demand - self.base(), 2.0 * deviation, declared.as_f64()));
+        let surplus = together.max(self.live().map(|resident| self.counted(resident)).sum()) - claimed;
+        let unlisted = reading.map_or(Watts::ZERO, |_| Watts::nearest(self.base() - at_rest) - self.listed.1);
+        Excess { surplus, margin, unlisted }
     }
 
     /// Nothing will cover the attempts that have ended.
@@ -220,9 +236,8 @@ impl Gauge {
         self.departed.retain(|resident| resident.stay.task.run != run);
     }
 
-    /// Takes in a reading. Gives what it has shown and, if it was the first to cover some attempts for the whole
-    /// `warm_up`, whether they kept to what they declare.
-    pub fn read(&mut self, reading: Reading, warm_up: Span) -> (Vec<Finding>, Option<bool>) {
+    /// Takes in a reading. Gives what it has shown of kinds, and of declarations.
+    pub fn read(&mut self, reading: Reading, warm_up: Span) -> (Vec<Finding>, Option<Check>) {
         let overlap = |stay: &Stay| {
             let end = stay.ended.map_or(reading.to, |(at, _)| at.min(reading.to));
             stay.started.map_or(Span::ZERO, |start| end - start.max(reading.from))
@@ -236,7 +251,7 @@ impl Gauge {
         shown
     }
 
-    fn learn(&mut self, reading: Reading, overlaps: &[Span], warm_up: Span) -> (Vec<Finding>, Option<bool>) {
+    fn learn(&mut self, reading: Reading, overlaps: &[Span], warm_up: Span) -> (Vec<Finding>, Option<Check>) {
         let seconds = (reading.to - reading.from).as_f64().max(0.001);
         let (mut counts, mut doubt) = (vec![0.0; FIRST_KIND + self.kinds.len()], 0.0);
         counts[BASE] = 1.0;
@@ -247,16 +262,11 @@ impl Gauge {
             let near = edges.filter(|&at| reading.from < at + JITTER && at < reading.to + JITTER).count();
             doubt += near as f64 * (self.split.estimate(*part).0 * JITTER.as_f64() / seconds).powi(2);
         }
-        let (shift, mut corrections) = (self.split.observe(counts, reading.watts.as_f64(), seconds, doubt), 0.0);
-        for resident in self.residents.iter_mut().chain(&mut self.departed) {
-            let joules = resident.tally.correct(&shift);
-            resident.unreported.joules += joules;
-            corrections += joules;
-        }
+        let shift = self.split.observe(counts, reading.watts.as_f64(), seconds, doubt);
+        self.correct(reading, &shift);
         for (resident, overlap) in self.residents.iter_mut().zip(overlaps) {
             self.split.add_to(&mut resident.tally, resident.part, overlap.as_f64());
         }
-        self.book(reading, 0.0, corrections);
         let (base, deviation) = self.split.estimate(BASE);
         self.floor = self.floor.min(base + 2.0 * deviation);
 
@@ -273,7 +283,8 @@ impl Gauge {
             }
             (stay.margin, resident.peak) = (Watts::ZERO, resident.peak.max(mean - deviation));
             if !was_warm {
-                *newly_measured.get_or_insert(0.0) += mean - TOLERANCE * stay.declared.as_f64();
+                let (declared, measured) = newly_measured.get_or_insert((Watts::ZERO, 0.0));
+                (*declared, *measured) = (*declared + stay.declared, *measured + mean);
             }
             if has_finished || findings.iter().all(|finding| finding.kind != stay.kind) {
                 let peak = has_finished.then_some(resident.peak.max(mean));
@@ -283,7 +294,26 @@ impl Gauge {
         let is_confirmed = |over: f64| {
             over <= 2.0 * self.split.noise() * reading.watts.as_f64() && !self.split.is_common_ratio_over(TOLERANCE)
         };
-        (findings, newly_measured.map(is_confirmed))
+        let check = |(declared, measured): (Watts, f64)| Check {
+            declared,
+            is_confirmed: is_confirmed(measured - TOLERANCE * declared.as_f64()),
+        };
+        (findings, newly_measured.map(check))
+    }
+
+    /// Moves joules of the past between the attempts and the base load. None is left with less than nothing.
+    fn correct(&mut self, reading: Reading, shift: &Shift) {
+        let followed = self.residents.iter_mut().chain(&mut self.departed);
+        let mut corrections: Vec<_> =
+            followed.map(|resident| (resident.tally.correct(shift).max(-resident.joules), resident)).collect();
+        let sum = |sign: f64| corrections.iter().map(|(joules, _)| (sign * joules).max(0.0)).sum::<f64>();
+        let (affordable, mut all) = (((self.base_joules + sum(-1.0)) / sum(1.0).max(1e-9)).clamp(0.0, 1.0), 0.0);
+        for (joules, resident) in &mut corrections {
+            let joules = if *joules > 0.0 { *joules * affordable } else { *joules };
+            resident.add(joules);
+            all += joules;
+        }
+        self.book(reading, 0.0, all);
     }
 
     /// Shares a reading's joules out by the estimates. A cap takes from the tasks, and nothing from the base load.
@@ -300,7 +330,7 @@ impl Gauge {
             meter_j / (base_j + tasks_j).max(1e-9)
         };
         for ((resident, &overlap), joules) in self.residents.iter_mut().zip(overlaps).zip(expected) {
-            resident.unreported.joules += scale * joules;
+            resident.add(scale * joules);
             resident.unreported.covered += overlap;
         }
         self.book(reading, meter_j, scale * tasks_j);
@@ -310,6 +340,7 @@ impl Gauge {
     fn book(&mut self, reading: Reading, meter_j: f64, tasks_j: f64) {
         let at_rest = if reading.whole { self.listed.0.as_f64() } else { self.floor };
         let idle_j = (meter_j - tasks_j) * (at_rest / self.base().max(1e-9)).min(1.0);
+        self.base_joules += meter_j - tasks_j;
         self.unreported += HostEnergy { meter_j, tasks_j, idle_j, other_j: meter_j - tasks_j - idle_j };
     }
 

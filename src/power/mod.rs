@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use capping::{Capper, Powercap, Strategy, Subject, UNCAPPED};
 pub use draw::{Draw, Trust};
-pub use gauge::{Excess, Finding, Gauge, HostEnergy, Metered, Reading, Stay};
+pub use gauge::{Check, Excess, Finding, Gauge, HostEnergy, Metered, Reading, Stay};
 pub use schedule::Schedule;
 
 use crate::host::{Host, Limit};

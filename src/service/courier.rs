@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use reqwest::Url;
 use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
 
 use super::desk::Answer;
 use super::{Desk, Intake, Refusal};
@@ -19,6 +20,7 @@ use crate::workload::Project;
 
 /// A server that sends more than it is asked for cannot fill the scheduler's memory.
 const MOST_OUTSTANDING: usize = 500_000;
+const MOST_OUTSTANDING_BYTES: usize = 128 << 20;
 
 pub struct Server {
     pub url: Url,
@@ -41,15 +43,8 @@ impl Courier {
         let (courier, Some(server)) = (self.clone(), self.servers.get(&project).cloned()) else { return };
         tokio::spawn(async move {
             if let Err(refusal) = courier.exchange(project.clone(), server, request).await {
-                let failed = Event::Reply(project, Err(refusal.to_string()));
                 // A scheduler that is stopping needs no answer.
-                let _ = courier
-                    .desk
-                    .change(|scheduler, now| {
-                        scheduler.engine.handle(failed, now);
-                        Ok(())
-                    })
-                    .await;
+                let _ = courier.tell(project, Err(refusal.to_string())).await;
             }
         });
     }
@@ -65,13 +60,42 @@ impl Courier {
         let id = self.desk.change(move |scheduler, _| Ok(scheduler.store.request_id(&name)?)).await?;
         let post =
             server.login.sign(server.client.post(server.url.clone())).json(&Body { request: id, content: request });
-        let exchange = async { read_body(post.send().await.map_err(describe)?, MAX_REPLY_BYTES).await };
-        let late = |_| Err(format!("it did not answer within {}", humantime::format_duration(server.timeout)));
-        let body =
-            tokio::time::timeout(server.timeout, exchange).await.unwrap_or_else(late).map_err(Refusal::unavailable)?;
+        let late = |_| {
+            Refusal::unavailable(format!("it did not answer within {}", humantime::format_duration(server.timeout)))
+        };
+        let deadline = Instant::now() + server.timeout;
+        let response = timeout_at(deadline, post.send())
+            .await
+            .map_err(late)?
+            .map_err(|error| Refusal::unavailable(describe(error)))?;
+        let (confirms, body) =
+            (response.status() == 200, timeout_at(deadline, read_body(response, MAX_REPLY_BYTES)).await);
+        let taken = match body.map_err(late).and_then(|body| body.map_err(Refusal::unavailable)) {
+            Ok(body) => self.take(project.clone(), server, body).await,
+            Err(refusal) => Err(refusal),
+        };
+        match taken {
+            Err(refusal) if confirms => {
+                let delivery =
+                    Delivery { complaint: Some(refusal.to_string()), is_unusable: true, ..Delivery::default() };
+                self.tell(project, Ok(delivery)).await
+            }
+            taken => taken,
+        }
+    }
 
+    async fn tell(&self, project: Project, reply: Result<Delivery, String>) -> Answer<()> {
+        let tell = |scheduler: &mut Scheduler, now| {
+            scheduler.engine.handle(Event::Reply(project, reply), now);
+            Ok(())
+        };
+        self.desk.change(tell).await
+    }
+
+    /// Stores a reply, and hands it to the engine.
+    async fn take(&self, project: Project, server: Arc<Server>, body: Vec<u8>) -> Answer<()> {
         let (intake, name) = (self.intake.clone(), project.clone());
-        let (Reply { work, refused, retry_after }, mut run) =
+        let (Reply { work, refused, retry_after, complaint }, mut run) =
             self.desk.read(move |store| read(store, &intake, &name, &server, &body)).await?;
         let intake = self.intake.clone();
         let take = move |Scheduler { engine, store, .. }: &mut Scheduler, now| {
@@ -82,7 +106,8 @@ impl Courier {
             if let Some((id, run)) = store.take_reply(&project, work, &refused)?.zip(run.as_mut()) {
                 (run.id, run.started) = (id, now);
             }
-            engine.handle(Event::Reply(project.clone(), Ok(Delivery { run, refused, retry_after })), now);
+            let delivery = Delivery { run, refused, retry_after, complaint, is_unusable: false };
+            engine.handle(Event::Reply(project.clone(), Ok(delivery)), now);
             Ok(())
         };
         self.desk.change(take).await
@@ -101,10 +126,12 @@ fn read(
     let seen = |name: &str| store.seen(project, name).map_err(|error| unreadable = Some(error)).ok().flatten();
     let reply = Reply::read(body, (project, &server.terms), |task| intake.cluster.objection(task), seen)?;
     unreadable.map_or(Ok(()), Err)?;
-    let Some((_, workload)) = &reply.work else { return Ok((reply, None)) };
-    if store.outstanding(project)? + workload.tasks.len() > MOST_OUTSTANDING {
+    let Some((source, workload)) = &reply.work else { return Ok((reply, None)) };
+    let (tasks, bytes) = store.outstanding(project)?;
+    if tasks + workload.tasks.len() > MOST_OUTSTANDING || bytes + source.text.len() > MOST_OUTSTANDING_BYTES {
         return Err(Refusal::bad(format!(
-            "its reply would take the project past the limit of {MOST_OUTSTANDING} unfinished tasks"
+            "its reply would take the project past the limit of {MOST_OUTSTANDING} unfinished tasks or {} MiB of them",
+            MOST_OUTSTANDING_BYTES >> 20
         )));
     }
     let mut run = Run::new(0, workload, Time::default());

@@ -51,10 +51,12 @@ impl Store {
         }))
     }
 
-    /// How many of a project's fetched tasks have not ended.
-    pub fn outstanding(&self, project: &str) -> Result<usize> {
-        let mut select = self.db.prepare_cached("SELECT count(*) FROM fetched INDEXED BY unconfirmed WHERE project = ? AND NOT confirmed AND result IS NULL")?;
-        Ok(select.query_row([project], |row| row.get::<_, u32>(0))? as usize)
+    /// How many of a project's fetched tasks have not ended, and the bytes of their runs' workloads.
+    pub fn outstanding(&self, project: &str) -> Result<(usize, usize)> {
+        let select = "SELECT (SELECT count(*) FROM fetched INDEXED BY unconfirmed WHERE project = ?1 AND NOT confirmed AND result IS NULL),
+            (SELECT total(octet_length(text)) FROM runs INDEXED BY unfinished_runs JOIN workloads ON run = id WHERE ended IS NULL AND origin = ?1)";
+        let (tasks, bytes): (u32, f64) = self.db.prepare_cached(select)?.query_row([project], |row| row.try_into())?;
+        Ok((tasks as usize, bytes as usize))
     }
 
     pub(super) fn unconfirmed_results(&self) -> Result<Vec<(Project, TaskResult)>> {

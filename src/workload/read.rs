@@ -45,6 +45,7 @@ pub struct Vetted {
 pub struct Lone {
     pub task: Task,
     pub after: Vec<String>,
+    pub gang: Option<Arc<str>>,
 }
 
 /// Where [`Workload::parse`] stops at the first bad task, this judges each. It does not check how they fit together.
@@ -56,7 +57,7 @@ pub fn vet(source: &Source, objection: impl Fn(&Task) -> Option<String>) -> Resu
             let task = defaults.overlaid(node).map_err(Fault::into_cause).and_then(|mut draft| {
                 draft.complete(0)?;
                 let after = draft.after.iter().map(|(name, _)| name.clone()).collect();
-                objection(&draft.task).map_or(Ok(Lone { task: draft.task, after }), Err)
+                objection(&draft.task).map_or(Ok(Lone { task: draft.task, after, gang: draft.gang }), Err)
             });
             Vetted { name: name.filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len())), task }
         };

@@ -30,6 +30,20 @@ fn a_bad_task_takes_only_its_gang_and_its_dependents_with_it() {
 }
 
 #[test]
+fn tasks_at_odds_or_without_a_name_do_not_hold_up_the_rest() {
+    let tasks = json!([{"name": "a", "after": "b"}, {"name": "b", "after": "a"}, {}, {"name": "good"}]);
+    assert_eq!(sorted(tasks.clone(), &Terms::default()), ("good".into(), "a b".into()));
+    assert_eq!(sorted(tasks, &Terms { new_work: false, ..Terms::default() }), Default::default());
+}
+
+#[test]
+fn a_project_can_be_kept_to_containers() {
+    let tasks =
+        json!([{"name": "shell"}, {"name": "open", "image": "i", "network": "HOST"}, {"name": "boxed", "image": "i"}]);
+    assert_eq!(sorted(tasks, &Terms { images_only: true, ..Terms::default() }), ("boxed".into(), "shell open".into()));
+}
+
+#[test]
 fn host_paths_and_gpus_need_the_projects_leave() {
     let tasks = json!([
         {"name": "mount", "image": "i", "Volumes": "/etc:/in"}, {"name": "copy", "uris": "/etc/hosts"},
@@ -74,10 +88,11 @@ fn an_empty_reply_is_no_error_and_a_malformed_one_names_its_cause() {
         assert!(read(empty, &Terms::default()).unwrap().work.is_none(), "{empty}");
     }
     let huge = format!("[{}{{}}]", "{},".repeat(100_000));
+    let copied = json!({"defaults": {"after": vec!["x"; 5000]}, "tasks": vec![json!({}); 5000]}).to_string();
     let malformed = [
         ("<html>", "line 1"),
         (r#"{"tasks": 7}"#, "list"),
-        (r#"[{"cmd": "x"}]"#, "`name`"),
+        (&copied, "too large for so many"),
         (&huge, "100000"),
         (&"[".repeat(999), "nest"),
     ];

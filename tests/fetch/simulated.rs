@@ -7,7 +7,7 @@ use wattpack::cluster::model::{Fate, Master};
 use wattpack::engine::{Delivery, Ending, Engine, Event, Launch, Record, Run, Saved, Settings};
 use wattpack::fetch::{Kind, Reply, Request, Terms};
 use wattpack::placement::policies::PolicyName;
-use wattpack::units::{Span, Time, Watts};
+use wattpack::units::{Time, Watts};
 use wattpack::workload::Project;
 
 use crate::support::{hosts, workload, workload_file};
@@ -79,7 +79,7 @@ impl Farm {
             run.origin = Some(project.clone());
             Box::new(run)
         });
-        Ok(Delivery { run, refused: reply.refused, retry_after: Span::ZERO })
+        Ok(Delivery { run, refused: reply.refused, ..Delivery::default() })
     }
 
     fn until(&mut self, second: i64) -> &mut Self {
@@ -233,6 +233,46 @@ fn exclusions_keep_a_project_off_hosts_and_gpus_and_the_others_fill_them() {
     assert!(farm.asked("picky", Kind::Gpu).is_empty() && !farm.asked("any", Kind::Gpu).is_empty());
     assert!(farm.used("", 0, 5 * HOUR) > 0.98 * (8 * 5 * HOUR) as f64, "{}", farm.used("", 0, 5 * HOUR));
     assert!(farm.sent - farm.done.len() < 100, "{}", farm.sent - farm.done.len());
+}
+
+#[test]
+fn a_server_that_sends_a_trickle_or_tasks_that_fit_nowhere_does_not_keep_the_others_from_being_asked() {
+    for poor in [json!({"runtime": 1, "cpu": 0.01}), json!({"runtime": 600, "cpu": 64})] {
+        let mut calls = 0;
+        let script = move |project: &str, _, _| {
+            calls += u32::from(project == "poor");
+            // The first call of a request only asks whether the server is up.
+            Some(if project != "poor" {
+                json!({"runtime": 600})
+            } else if calls % 3 == 2 {
+                poor.clone()
+            } else {
+                json!(null)
+            })
+        };
+        let mut farm = Farm::new(
+            json!([{"name": "n", "cpu": 4}]),
+            &plain(&[("poor", 9.0), ("rich", 1.0)]),
+            None,
+            Box::new(script),
+        );
+        assert!(farm.until(2 * HOUR).used("rich", 0, HOUR) > 0.9 * (4 * HOUR) as f64, "{}", farm.used("rich", 0, HOUR));
+    }
+}
+
+#[test]
+fn work_that_a_lowered_budget_cannot_start_fills_no_buffer() {
+    let mut farm =
+        Farm::new(json!([{"name": "n", "cpu": 4}]), &plain(&[("p", 1.0)]), Some(100), always(json!({"runtime": 300})));
+    let run = Run::new(
+        farm.next_run(&"default".into()),
+        &workload(json!([{"inst": 99, "watts": 60, "runtime": 9999}])),
+        Time(0),
+    );
+    [Event::Budget(Some(Watts::whole(40))), Event::Submit(Box::new(run))]
+        .into_iter()
+        .for_each(|event| farm.engine.handle(event, Time(0)));
+    assert!(farm.until(6 * HOUR).used("p", 0, 5 * HOUR) > 0.98 * (4 * 5 * HOUR) as f64);
 }
 
 #[test]

@@ -31,6 +31,7 @@ pub struct ProjectOptions {
     avoid: BTreeMap<String, Values>,
     avoid_gpus: BTreeMap<String, Values>,
     host_paths: bool,
+    images_only: bool,
     max_priority: i32,
 }
 
@@ -86,6 +87,7 @@ impl ProjectOptions {
                 avoid: barred(&self.avoid),
                 avoid_gpus: barred(&self.avoid_gpus),
                 host_paths: self.host_paths,
+                images_only: self.images_only,
                 max_priority: self.max_priority,
             },
         })

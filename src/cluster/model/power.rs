@@ -169,6 +169,8 @@ impl Power {
         let (speed, ours) = (supply.speed(), Watts::nearest(supply.watts - supply.base));
         supply.count_to(now);
         change(supply);
+        // No host draws more than its cap of 100% allows.
+        supply.most = supply.most.max(supply.demand());
         let (demand, allowed) =
             (supply.demand(), if supply.cap < UNCAPPED { supply.most * supply.cap / UNCAPPED } else { f64::MAX });
         supply.watts = allowed.max(supply.base + FLOOR * (demand - supply.base)).min(demand);
