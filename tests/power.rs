@@ -88,18 +88,19 @@ fn auto_takes_no_more_than_it_must() {
 
 #[test]
 fn auto_beats_both_of_elektrons_strategies_under_lag_and_noise() {
-    for seed in 1..=2 {
-        let tasks = misdeclared(seed, 200).0;
-        let figures = |flags: &str| {
-            let run = simulate(&tasks, "", &format!("{ROUGH} {flags}"));
-            println!("seed {seed}, {flags}: over for {} s of {}", run["over_budget_s"], run["makespan_s"]);
-            (number(&run, "over_budget_s"), number(&run, "makespan_s"))
-        };
-        let auto = figures("--powercap auto");
+    let mean = |flags: String| {
+        let runs = [1, 2, 3, 4, 5].map(|seed| simulate(&misdeclared(seed, 100).0, "", &format!("{ROUGH} {flags}")));
+        let [over, makespan] =
+            ["over_budget_s", "makespan_s"].map(|key| runs.iter().map(|run| number(run, key)).sum::<f64>() / 5.0);
+        println!("{flags}: over the budget for {over:.0} s of {makespan:.0}");
+        (over, makespan)
+    };
+    // Admission by measured watts leaves no time over the budget to any strategy.
+    for (trust, least_gain) in [("declared", 1.0), ("higher", 0.0)] {
+        let auto = mean(format!("--trust {trust} --powercap auto"));
         for strategy in ["extrema", "prog-extrema"] {
-            let other =
-                figures(&format!("--powercap {strategy} --trust declared --hi-threshold 1500 --lo-threshold 857"));
-            assert!(auto.0 < other.0 && auto.1 < other.1);
+            let other = mean(format!("--trust {trust} --powercap {strategy} --hi-threshold 1500 --lo-threshold 857"));
+            assert!(auto.0 + least_gain <= other.0 && auto.1 < other.1);
         }
     }
 }

@@ -82,7 +82,14 @@ impl Engine {
                     mean: host_mean,
                     demand: gauge.demand(),
                     base: gauge.base(),
-                    full: member.cap.full.or(reading.most.map(Watts::as_f64)).unwrap_or(gauge.demand()).max(1.0),
+                    full: member
+                        .cap
+                        .full
+                        .into_iter()
+                        .chain(reading.most.map(Watts::as_f64))
+                        .reduce(f64::max)
+                        .unwrap_or(gauge.demand())
+                        .max(1.0),
                     priority: gauge.stays().map(|stay| stay.priority).max().unwrap_or(i32::MIN),
                 });
             }

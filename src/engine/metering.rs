@@ -4,7 +4,7 @@ use super::timers::Timer;
 use super::{Attempt, Engine, Notice, Record, State};
 use crate::host::HostId;
 use crate::placement::Margin;
-use crate::power::{Check, Excess, Gauge, Load, Reading, Sample, Stay, Trust, UNCAPPED};
+use crate::power::{Check, Excess, Gauge, Load, Reading, Sample, Stay, Strategy, Trust, UNCAPPED};
 use crate::units::{Span, Time, Watts};
 
 /// An unmeasured task may draw this much more than it declares, as a part of that, without breaking the budget.
@@ -111,6 +111,9 @@ impl Engine {
         };
         let known = self.draws.get(stay.kind, member.host.class()).map(|draw| (draw.mean, draw.deviation));
         self.fleet.members[&attempt.host].gauge.iter_mut().for_each(|gauge| gauge.enter(stay.clone(), known));
+        if self.settings.powercap.is_some_and(|powercap| powercap.strategy == Strategy::Auto) {
+            self.timers.bring_forward(Timer::Caps, self.now);
+        }
         self.recount_host(&attempt.host);
     }
 
