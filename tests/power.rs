@@ -88,8 +88,9 @@ fn auto_takes_no_more_than_it_must() {
 
 #[test]
 fn auto_beats_both_of_elektrons_strategies_under_lag_and_noise() {
+    let rated = (1..=4).map(|host| format!("[hosts.n-{host}]\nwatts = 1000\n")).collect::<String>();
     let mean = |flags: String| {
-        let runs = [1, 2, 3, 4, 5].map(|seed| simulate(&misdeclared(seed, 100).0, "", &format!("{ROUGH} {flags}")));
+        let runs = [1, 2, 3, 4, 5].map(|seed| simulate(&misdeclared(seed, 100).0, &rated, &format!("{ROUGH} {flags}")));
         let [over, makespan] =
             ["over_budget_s", "makespan_s"].map(|key| runs.iter().map(|run| number(run, key)).sum::<f64>() / 5.0);
         println!("{flags}: over the budget for {over:.0} s of {makespan:.0}");

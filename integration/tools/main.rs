@@ -1,4 +1,4 @@
-//! wattpack against other people's programs: node_exporter, PCP and Chromium.
+//! wattpack against other people's programs: node_exporter, PCP, Chromium and OpenSSL.
 //!
 //! `cargo test --test tools`, as root. See docs/testing.md for what they need.
 
@@ -7,3 +7,4 @@ mod meters;
 mod page;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod tls;
