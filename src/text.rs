@@ -1,5 +1,7 @@
 //! Other people's text, made safe to print.
 
+use unicode_normalization::UnicodeNormalization;
+
 /// The text on one line, with control characters escaped so that it cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -58,4 +60,9 @@ mod tests {
         assert_eq!(suggestion("Wats", ["ram", "watts"]), ": did you mean \"watts\"?");
         assert_eq!(suggestion("zzz", ["ram", "watts"]), "");
     }
+}
+
+/// The same for names that differ only as typing does: in case, in Unicode form, or by a stop at the end.
+pub fn folded(name: &str) -> String {
+    name.nfkc().collect::<String>().to_lowercase().trim_end_matches(['.', ',', ';']).to_owned()
 }

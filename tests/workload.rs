@@ -178,3 +178,14 @@ fn a_project_need_not_be_listed_but_a_misspelt_one_is_refused() {
     assert!(file("climat", 1.0).unwrap_err().contains("did you mean \"climate\"?"));
     assert!(file("climate", -1.0).unwrap_err().contains("`projects`: \"climate\": -1.0 is refused"));
 }
+
+#[test]
+fn a_project_or_gang_that_is_spelt_in_two_ways_is_refused() {
+    for key in ["project", "gang"] {
+        for other in ["Café", "café.", "cafe\u{301}", "ｃａｆé"] {
+            let file = support::workload_file(json!([{key: "café"}, {key: other}]));
+            let error = Workload::parse(&support::source(&file)).unwrap_err();
+            assert!(error.cause.contains("is nearly"), "{error}");
+        }
+    }
+}

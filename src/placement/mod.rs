@@ -3,7 +3,9 @@
 //! A [`Policy`] chooses, and a [`Round`] refuses whatever would break a limit or a constraint. [`decide`] gives the
 //! policy its turns by priority and fair share, and places gangs itself.
 
+mod bound;
 mod deadlines;
+mod entry;
 mod explain;
 pub mod gang;
 mod limits;
@@ -16,9 +18,10 @@ mod turns;
 use serde::{Deserialize, Serialize};
 
 pub use deadlines::mark_urgent;
+pub use entry::{Entry, Lane, Tier, each_dependency};
 pub use explain::{Explainer, Reason};
 pub use limits::{Arrears, Cut, Earmark, Keep, Limits, Margin};
-pub use queue::{Entry, Lane, Position, Queue, Tier, each_dependency};
+pub use queue::{Position, Queue};
 pub use round::{Round, SiteIndex};
 pub use shares::{Account, Parts, Standings, Usage};
 pub use turns::decide;

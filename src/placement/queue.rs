@@ -5,155 +5,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
-use super::{Outlook, Policy, RunId, Site, TaskKey};
-use crate::host::{Host, HostId};
+use super::bound::Bound;
+use super::{Entry, Lane, Outlook, Policy, RunId, Site, TaskKey};
+use crate::host::Host;
 use crate::resources::{Resource, Resources};
-use crate::units::{Span, Time, Watts};
-use crate::workload::{Project, Selector, Task};
+use crate::units::Watts;
+use crate::workload::Selector;
 
 /// A place in the queue. It holds until the queue is reordered.
 pub type Position = usize;
 
 /// Entries under one leaf of the tree.
 const BLOCK: usize = 8;
-
-/// A task, and how many of its instances may start now.
-#[derive(Debug, Clone)]
-pub struct Entry {
-    pub key: TaskKey,
-    pub task: Arc<Task>,
-    pub waiting: u32,
-    /// Hosts on which these instances have failed to launch.
-    pub shunned: Vec<HostId>,
-    /// When the task became ready, or last started an instance.
-    pub since: Time,
-    /// Instances that have yet to start, ready or not.
-    pub unstarted: u32,
-    /// What instances have taken or, failing that, what the task declares.
-    pub runtime: Option<Span>,
-    /// Its deadline, once it must go ahead of the rest to meet it.
-    pub urgent: Option<Time>,
-    /// Whether its project gets only what others leave idle.
-    pub backup: bool,
-    /// Whether there is more than one instance of what it runs.
-    pub repeats: bool,
-}
-
-/// A lower tier gets only what the higher ones cannot use now. The highest is the least.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tier {
-    pub backup: bool,
-    priority: Reverse<i32>,
-}
-
-/// A stretch of the queue whose entries take their turns together.
-#[derive(Debug, Clone)]
-pub struct Lane {
-    pub tier: Tier,
-    /// `None` for the urgent entries of all projects.
-    pub project: Option<Project>,
-    pub gangs: bool,
-    pub positions: Range<Position>,
-}
-
-impl Entry {
-    /// A task with all its instances waiting.
-    pub fn new(key: TaskKey, task: Arc<Task>, since: Time) -> Self {
-        Self {
-            key,
-            waiting: task.instances,
-            unstarted: task.instances,
-            runtime: task.runtime,
-            shunned: Vec::new(),
-            urgent: None,
-            backup: false,
-            repeats: task.instances > 1,
-            since,
-            task,
-        }
-    }
-
-    pub fn tier(&self) -> Tier {
-        Tier { backup: self.backup && self.urgent.is_none(), priority: Reverse(self.task.priority) }
-    }
-
-    /// Lanes are in the order of this.
-    fn lane(&self) -> (Tier, Option<&Project>, Reverse<bool>) {
-        (self.tier(), self.urgent.is_none().then_some(&self.task.project), Reverse(self.task.gang.is_some()))
-    }
-
-    pub fn is_in_gang_with(&self, other: &Self) -> bool {
-        let gangs = self.task.gang.as_ref().zip(other.task.gang.as_ref());
-        self.key.run == other.key.run && gangs.is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
-    }
-
-    /// How long a host must stay up for an instance. One quick instance does not overrule a longer declared runtime,
-    /// and a task with no figure is allowed a day.
-    pub fn time_needed(&self) -> Span {
-        self.runtime.max(self.task.runtime).into_iter().chain(self.task.timeout).min().unwrap_or(Span::whole(24 * 3600))
-    }
-}
-
-/// Visits each task that another waits for, and that other, once all that wait for the other have been visited.
-/// Both are given by their places in `entries`, which must hold whole runs in file order.
-pub fn each_dependency(entries: &[Entry], mut visit: impl FnMut(usize, usize)) {
-    let needed_by = |at: usize| {
-        entries[at].task.after.iter().map(move |&index| at - entries[at].key.index as usize + index as usize)
-    };
-    let mut dependents = vec![0u32; entries.len()];
-    (0..entries.len()).flat_map(needed_by).for_each(|earlier| dependents[earlier] += 1);
-    let mut settled: Vec<_> = (0..entries.len()).filter(|&at| dependents[at] == 0).collect();
-    while let Some(later) = settled.pop() {
-        for earlier in needed_by(later) {
-            visit(earlier, later);
-            dependents[earlier] -= 1;
-            settled.extend((dependents[earlier] == 0).then_some(earlier));
-        }
-    }
-}
-
-/// The least that any waiting entry of a stretch needs, or the most that a site has.
-///
-/// Floats keep it to half a cache line. Rounding keeps order, so nothing that fits is ruled out, and what is not ruled
-/// out is then checked exactly.
-#[derive(Debug, Clone, Copy, PartialEq)]
-struct Bound {
-    /// Each of [`Resource::ALL`], then time.
-    amounts: [f32; 7],
-    /// A bit for each selector in the stretch. Selectors share the bits, so a match is only a maybe.
-    selectors: u32,
-}
-
-impl Bound {
-    const EMPTY: Self = Self { amounts: [f32::INFINITY; 7], selectors: 0 };
-    const ANY_ROOM: Self = Self { selectors: u32::MAX, ..Self::EMPTY };
-
-    fn new(resources: Resources, time: Span, selectors: u32) -> Self {
-        let [cpu, ram, gpus, disk, ports, watts] = Resource::ALL.map(|resource| resources.thousandths(resource) as f32);
-        Self { amounts: [cpu, ram, gpus, disk, ports, watts, time.thousandths() as f32], selectors }
-    }
-
-    /// A member of a gang starts only with the rest, so it is made to fit no site by itself.
-    fn of(entry: &Entry, selectors: u32) -> Self {
-        let mut bound = Self::new(entry.task.least_need(), entry.time_needed(), selectors);
-        if entry.task.gang.is_some() {
-            bound.amounts[Resource::Cpu as usize] = f32::INFINITY;
-        }
-        bound
-    }
-
-    fn join(self, other: Self) -> Self {
-        let least = |lane: usize| {
-            if other.amounts[lane] < self.amounts[lane] { other.amounts[lane] } else { self.amounts[lane] }
-        };
-        Self { amounts: std::array::from_fn(least), selectors: self.selectors | other.selectors }
-    }
-
-    fn may_fit(&self, room: &Self) -> bool {
-        (0..7)
-            .fold(self.selectors & room.selectors != 0, |fits, lane| fits & (self.amounts[lane] <= room.amounts[lane]))
-    }
-}
 
 /// Positions run by lane, then rising rank, then file order.
 #[derive(Debug, Default)]

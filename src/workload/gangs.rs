@@ -1,11 +1,11 @@
 //! Tasks that start together or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::draft::Draft;
 use super::{MAX_DEPENDENCIES, Task};
-use crate::text::quoted;
+use crate::text::{folded, quoted};
 
 /// Every member gets the addresses of all in one variable, whose size Linux limits.
 pub const MAX_GANG_SIZE: u32 = 2048;
@@ -42,10 +42,16 @@ pub(super) fn form(drafts: &mut [Draft<'_>]) -> Result<(), (usize, String)> {
     for (draft, position) in drafts.iter().zip(0..) {
         draft.gang.iter().for_each(|name| gangs.entry(name.clone()).or_default().push(position));
     }
-    let mut dependencies = 0;
+    let (mut dependencies, mut spellings) = (0, HashMap::new());
     for (name, positions) in gangs {
         let tasks = || positions.iter().map(|&position| (position as usize, &drafts[position as usize].task));
         let (first, gang) = (positions[0] as usize, quoted(&name));
+        if let Some(other) = spellings.insert(folded(&name), name.clone()) {
+            return Err((
+                first,
+                format!("gang {gang} is nearly {}: spell them alike, or tell them further apart", quoted(&other)),
+            ));
+        }
         let size = tasks().map(|(_, task)| task.instances).sum();
         if size > MAX_GANG_SIZE {
             return Err((first, format!("gang {gang} has {size} members, past the limit of {MAX_GANG_SIZE}")));

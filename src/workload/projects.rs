@@ -1,13 +1,13 @@
 //! Projects, between which the cluster is shared.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_NAME_BYTES, Task};
 use crate::input::{Fault, Node};
-use crate::text::{quoted, suggestion};
+use crate::text::{folded, quoted, suggestion};
 
 /// A project's name.
 pub type Project = Arc<str>;
@@ -71,6 +71,7 @@ pub(super) fn shares(table: Node<'_>) -> Result<BTreeMap<Project, Share>, Fault>
 }
 
 /// A project need not be listed. But one that is not, beside a like name that is and has no task, is misspelt.
+/// So is one that is nearly another.
 pub(super) fn check(tasks: &[Arc<Task>], listed: &BTreeMap<Project, Share>) -> Result<(), (usize, String)> {
     let mut used = HashSet::new();
     let firsts: Vec<_> = tasks.iter().enumerate().filter(|(_, task)| used.insert(&*task.project)).collect();
@@ -79,7 +80,15 @@ pub(super) fn check(tasks: &[Arc<Task>], listed: &BTreeMap<Project, Share>) -> R
     }
     let unused: Vec<_> = listed.keys().map(|name| &**name).filter(|name| !used.contains(name)).take(100).collect();
     let unlisted = |task: &Task| *task.project != *DEFAULT_PROJECT && !listed.contains_key(&task.project);
+    let mut spellings: HashMap<_, _> = listed.keys().map(|name| (folded(name), name)).collect();
     for (position, task) in firsts.into_iter().filter(|(_, task)| unlisted(task)) {
+        if let Some(other) = spellings.insert(folded(&task.project), &task.project) {
+            let advice = "spell them alike or, if they are two projects, list both in `projects`";
+            return Err((
+                position,
+                format!("`project`: {} is nearly {}: {advice}", quoted(&task.project), quoted(other)),
+            ));
+        }
         let advice = suggestion(&task.project, unused.iter().copied());
         if !advice.is_empty() {
             return Err((position, format!("`project`: {} is not in `projects`{advice}", quoted(&task.project))));

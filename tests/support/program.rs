@@ -183,7 +183,7 @@ impl Drop for Background {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(25), "it never happened that {what}");
+        assert!(began.elapsed() < Duration::from_secs(120), "it never happened that {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -1,0 +1,48 @@
+//! What the queue's index keeps of a stretch of entries.
+
+use super::Entry;
+use crate::resources::{Resource, Resources};
+use crate::units::Span;
+
+/// The least that any waiting entry of a stretch needs, or the most that a site has.
+///
+/// Floats keep it to half a cache line. Rounding keeps order, so nothing that fits is ruled out, and what is not ruled
+/// out is then checked exactly.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Bound {
+    /// Each of [`Resource::ALL`], then time.
+    pub(super) amounts: [f32; 7],
+    /// A bit for each selector in the stretch. Selectors share the bits, so a match is only a maybe.
+    pub(super) selectors: u32,
+}
+
+impl Bound {
+    pub(super) const EMPTY: Self = Self { amounts: [f32::INFINITY; 7], selectors: 0 };
+    pub(super) const ANY_ROOM: Self = Self { selectors: u32::MAX, ..Self::EMPTY };
+
+    pub(super) fn new(resources: Resources, time: Span, selectors: u32) -> Self {
+        let [cpu, ram, gpus, disk, ports, watts] = Resource::ALL.map(|resource| resources.thousandths(resource) as f32);
+        Self { amounts: [cpu, ram, gpus, disk, ports, watts, time.thousandths() as f32], selectors }
+    }
+
+    /// A member of a gang starts only with the rest, so it is made to fit no site by itself.
+    pub(super) fn of(entry: &Entry, selectors: u32) -> Self {
+        let mut bound = Self::new(entry.task.least_need(), entry.time_needed(), selectors);
+        if entry.task.gang.is_some() {
+            bound.amounts[Resource::Cpu as usize] = f32::INFINITY;
+        }
+        bound
+    }
+
+    pub(super) fn join(self, other: Self) -> Self {
+        let least = |lane: usize| {
+            if other.amounts[lane] < self.amounts[lane] { other.amounts[lane] } else { self.amounts[lane] }
+        };
+        Self { amounts: std::array::from_fn(least), selectors: self.selectors | other.selectors }
+    }
+
+    pub(super) fn may_fit(&self, room: &Self) -> bool {
+        (0..7)
+            .fold(self.selectors & room.selectors != 0, |fits, lane| fits & (self.amounts[lane] <= room.amounts[lane]))
+    }
+}
