@@ -39,6 +39,11 @@ pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> S
         .map_or_else(String::new, |(_, nearest)| format!(": did you mean {}?", quoted(nearest)))
 }
 
+/// The same for names that differ only as typing does: in case, in Unicode form, or by a stop at the end.
+pub fn folded(name: &str) -> String {
+    name.nfkc().collect::<String>().to_lowercase().trim_end_matches(['.', ',', ';']).to_owned()
+}
+
 /// An error with each of its causes.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
@@ -60,9 +65,4 @@ mod tests {
         assert_eq!(suggestion("Wats", ["ram", "watts"]), ": did you mean \"watts\"?");
         assert_eq!(suggestion("zzz", ["ram", "watts"]), "");
     }
-}
-
-/// The same for names that differ only as typing does: in case, in Unicode form, or by a stop at the end.
-pub fn folded(name: &str) -> String {
-    name.nfkc().collect::<String>().to_lowercase().trim_end_matches(['.', ',', ';']).to_owned()
 }

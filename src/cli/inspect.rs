@@ -10,7 +10,7 @@ use super::attach::{how_to_go_on, state_flag};
 use super::failure::{Exit, Failure};
 use super::options::Context;
 use super::{show, summary};
-use crate::engine::{FetchStatus, ProjectStatus, State, TaskStatus};
+use crate::engine::{ProjectStatus, State, TaskStatus};
 use crate::placement::RunId;
 use crate::service::{Phase, RunList, RunView, Status, TaskView, Why};
 use crate::store;
@@ -126,7 +126,7 @@ fn project_table(projects: &[ProjectStatus]) -> String {
             if project.share.is_backup() { "backup".into() } else { share },
             recent,
             running,
-            project.fetch.as_ref().map(FetchStatus::words).unwrap_or_default(),
+            project.fetch.as_ref().map(|fetch| fetch.lines().join("\n")).unwrap_or_default(),
         ]
     });
     let fetch = if projects.iter().any(|project| project.fetch.is_some()) { "WORK FETCH" } else { "" };

@@ -125,7 +125,10 @@ pub fn profile(Arguments { file, output, forget, shared }: Arguments) -> Result<
     };
     show::result(&context, &serde_json::json!({"tasks": profiles}), |out| {
         if profiles.is_empty() {
-            return writeln!(out, "Nothing has been learned of these tasks yet");
+            return writeln!(
+                out,
+                "Nothing has been learned yet of the tasks of this workload, which is the latest run's unless a file is given"
+            );
         }
         writeln!(
             out,

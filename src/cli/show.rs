@@ -57,7 +57,10 @@ pub fn power(power: &PowerStatus) -> String {
         (power.hosts_without_reading > 0)
             .then(|| format!("; hosts with no reading, counted by declared figures: {}", power.hosts_without_reading)),
         (power.capped_hosts > 0).then(|| format!("; capped hosts: {}", power.capped_hosts)),
-        (power.load.budget != power.budget_set).then(|| "; the daily schedule sets this budget".into()),
+        (power.load.budget != power.budget_set).then(|| {
+            let set = power.budget_set.map(|set| format!(", under the {set} that is set")).unwrap_or_default();
+            format!("; the daily schedule gives this budget{set}")
+        }),
     ];
     load(power.load) + &notes.into_iter().flatten().collect::<String>()
 }

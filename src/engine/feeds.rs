@@ -48,18 +48,13 @@ pub struct FetchStatus {
 }
 
 impl FetchStatus {
-    /// All of it on one line.
-    pub fn words(&self) -> String {
+    /// All of it, in a line for each thing.
+    pub fn lines(&self) -> Vec<String> {
         let unsent = (self.results_unsent > 0).then(|| format!("results to send: {}", self.results_unsent));
-        let buffer = format!("buffer {}", Span::whole(self.buffer_s.ceil() as i64));
-        let parts = [
-            Some(buffer),
-            Some(self.reason.clone()),
-            self.last_asked.clone(),
-            unsent,
-            self.last_trouble.as_deref().map(|trouble| abridged(trouble, 300)),
-        ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+        let buffer = format!("buffer: {}", Span::whole(self.buffer_s.ceil() as i64));
+        let trouble = self.last_trouble.as_deref().map(|trouble| format!("trouble: {}", abridged(trouble, 300)));
+        let asked = self.last_asked.as_ref().map(|asked| format!("last: {asked}"));
+        [Some(buffer), Some(format!("now: {}", self.reason)), trouble, asked, unsent].into_iter().flatten().collect()
     }
 }
 

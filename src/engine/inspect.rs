@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
 
 use super::run::Progress;
 use super::why::Explanations;
@@ -12,7 +13,7 @@ use crate::placement::{Reason, RunId, TaskKey};
 use crate::power::{Excess, Load, UnknownIdle};
 use crate::resources::Resources;
 use crate::text::quoted;
-use crate::units::Watts;
+use crate::units::{Mib, Watts};
 use crate::workload::Project;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -38,11 +39,12 @@ pub struct PowerStatus {
     pub capped_hosts: u32,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct HostStatus {
     pub host: Arc<str>,
     /// `up`, `avoided`, `offline` or `missing`.
     pub state: String,
+    #[serde(serialize_with = "with_null_for_no_limit")]
     pub total: Resources,
     /// By our attempts.
     pub used: Resources,
@@ -52,6 +54,12 @@ pub struct HostStatus {
     /// Why it has no reading, if it should have one.
     pub meter_trouble: Option<String>,
     pub cap_percent: f64,
+}
+
+fn with_null_for_no_limit<S: Serializer>(total: &Resources, serializer: S) -> Result<S::Ok, S::Error> {
+    let Resources { cpu, ram, disk, watts, gpus, ports } = *total;
+    let (disk, watts) = ((disk < Mib::UNLIMITED).then_some(disk), (watts < Watts::UNLIMITED).then_some(watts));
+    json!({"cpu": cpu, "ram": ram, "disk": disk, "watts": watts, "gpus": gpus, "ports": ports}).serialize(serializer)
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -74,7 +74,7 @@ impl Verdict {
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let whole = |span: &Span| Span::whole(span.as_f64().ceil() as i64);
-        let asked = |amount: &Amount| format!("asked for {:.0} s", amount.seconds.ceil());
+        let asked = |amount: &Amount| format!("asked for {:.0} seconds of work", amount.seconds.ceil());
         match self {
             Self::Short(amount) => write!(f, "{}, as the buffer is low", asked(amount)),
             Self::Owed(amount) => write!(f, "{}, as it is under its share", asked(amount)),
@@ -89,9 +89,9 @@ impl fmt::Display for Verdict {
             Self::Barred => f.write_str("not asked: it is excluded"),
             Self::AwaitingReply => f.write_str("waiting for its server's reply"),
             Self::AwaitingOther => f.write_str("not asked: another server's reply is due"),
-            Self::Empty(left) => write!(f, "not asked for {}: it had no work", whole(left)),
-            Self::Failing(left) => write!(f, "not asked for {}: the last request failed", whole(left)),
-            Self::Deferred(left) => write!(f, "not asked for {}: its server said to wait", whole(left)),
+            Self::Empty(left) => write!(f, "backed off for {}: it had no work", whole(left)),
+            Self::Failing(left) => write!(f, "backed off for {}: the last request failed", whole(left)),
+            Self::Deferred(left) => write!(f, "backed off for {}: its server said to wait", whole(left)),
             Self::Paused(cause) => write!(f, "not asked: {cause}"),
         }
     }

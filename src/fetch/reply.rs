@@ -120,7 +120,7 @@ fn assemble(
     if terms.max_priority <= 0 {
         file.remove_everywhere("deadline");
     }
-    let source = Source { name: format!("fetched from {project}"), text: file.text() };
+    let source = Source { name: format!("{project}'s server"), text: file.text() };
     (!file.tasks.is_empty()).then(|| Workload::parse(&source).map(|workload| (source, workload))).transpose()
 }
 

@@ -174,7 +174,7 @@ impl fmt::Display for Reason {
             }
             Self::OutlastsBudget { needed, reason } => write!(
                 f,
-                "{reason}; no higher budget of the schedule lasts the {needed} that it may run: give it a shorter `runtime` or `timeout` if it needs less"
+                "{reason}; no higher budget of the schedule lasts the {needed} that it is taken to run: give it a `runtime` or a `timeout`, or a shorter one"
             ),
             Self::NoRoom(shortage) => {
                 let (need, host, room) = shortage.texts();
@@ -246,6 +246,7 @@ impl fmt::Display for Reason {
             Self::NextOffer { host } => write!(f, "fits {}, and waits for the next offer", printable(host)),
             Self::After { task, others: 0 } => write!(f, "waits for {} to finish", quoted(task)),
             Self::After { task, others } => write!(f, "waits for {} and {others} more to finish", quoted(task)),
+            Self::Backoff { left: Span::ZERO } => f.write_str("is ready to be tried again"),
             Self::Backoff { left } => write!(f, "will be tried again in {left}"),
             Self::Paused(cause) => write!(f, "nothing starts while {cause}"),
         }

@@ -60,7 +60,7 @@ pub struct Arrears {
 /// How much more than it declares an unmeasured task may turn out to draw, as a part of what it declares.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Margin {
-    /// For a task of which there is one instance.
+    /// For a task of which there is one instance, and for the first of several.
     pub lone: f64,
     pub repeated: f64,
     /// All that the budget could leave for our tasks. No margin takes a task past it, or the task could never run.
@@ -69,9 +69,12 @@ pub struct Margin {
 
 impl Margin {
     pub(super) fn of(&self, entry: &Entry, host: &Host) -> Watts {
+        let is_first = entry.task.instances > 1 && entry.waiting == entry.task.instances && entry.task.gang.is_none();
         match entry.task.watts_on(host.class()) {
             (_, Basis::Measured) => Watts::ZERO,
-            (watts, _) => watts.scaled(if entry.repeats { self.repeated } else { self.lone }).min(self.ceiling - watts),
+            (watts, _) => watts
+                .scaled(if entry.repeats && !is_first { self.repeated } else { self.lone })
+                .min(self.ceiling - watts),
         }
     }
 }

@@ -53,10 +53,7 @@ pub(super) fn routes(desk: Arc<Desk>) -> Router {
         .route("/budget", get(async |State(desk): At| desk.look(Engine::power).await.map(Json)).put(budget))
         .route("/hosts", get(hosts))
         .route("/hosts/forget", post(forget))
-        .route(
-            "/projects",
-            get(async |State(desk): At| desk.look(|engine| Json(json!({"projects": engine.projects()}))).await),
-        )
+        .route("/projects", get(projects))
         .route("/prune", post(prune))
         .route("/openapi.json", get(async || Json(openapi())))
         .fallback(async || Refusal::not_found("there is no such path: see /api/v1/openapi.json"));
@@ -300,6 +297,13 @@ async fn hosts(State(desk): At, Query(stretch): Query<Stretch>) -> Answer<impl I
     let (hosts, all): (Vec<_>, _) =
         desk.look(move |engine| (engine.hosts().skip(from).take(limit).collect(), engine.hosts().len())).await?;
     Ok(Json(json!({"hosts": hosts, "next_from": Some(from.saturating_add(limit)).filter(|&next| next < all)})))
+}
+
+/// With no scheduler, as the latest run has left them.
+async fn projects(State(desk): At) -> Answer<impl IntoResponse> {
+    let projects =
+        if desk.line.is_some() { desk.look(Engine::projects).await? } else { desk.status(None).await?.projects };
+    Ok(Json(json!({"projects": projects})))
 }
 
 query!(OneHost { host: String });

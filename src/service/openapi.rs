@@ -61,7 +61,7 @@ fn schemas() -> Map<String, Value> {
             measured:number? hosts_without_reading:integer capped_hosts:integer"
                 .into(),
         ),
-        ("Resources", "cpu:number ram:number disk:number watts:number gpus:integer ports:integer".into()),
+        ("Resources", "cpu:number ram:number disk:number? watts:number? gpus:integer ports:integer".into()),
         (
             "Host",
             "host:string state:up|avoided|offline|missing total:Resources used:Resources counted_watts:number \

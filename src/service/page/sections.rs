@@ -85,7 +85,7 @@ pub(super) fn projects(projects: &[ProjectStatus]) -> Markup {
                     tr {
                         td { (abridged(&project.project, 60)) @if project.share.is_backup() { small { " backup" } } }
                         (part(project.share_part, "idle")) (part(project.recent_part, "ours")) (part(project.running_part, "ours"))
-                        td { @if let Some(fetch) = &project.fetch { (fetch.words()) } }
+                        td { @for line in project.fetch.iter().flat_map(|fetch| fetch.lines()) { div { (line) } } }
                     }
                 }
             } }
