@@ -7,9 +7,10 @@ use indexmap::IndexSet;
 
 use super::Engine;
 use crate::fetch::{ByKind, Candidate, Forecast, Job, Kind, Pool};
+use crate::host::HostId;
 use crate::placement::{Entry, Usage};
 use crate::resources::Resources;
-use crate::units::{Cores, Span};
+use crate::units::{Cores, Span, Watts};
 use crate::workload::{Project, Selector, assumed_watts};
 
 /// Tasks with further kinds of constraint are played as if they had none.
@@ -21,6 +22,9 @@ pub(super) struct Buffer {
     pub candidates: BTreeMap<Project, Candidate>,
     pub capacity: ByKind<f64>,
 }
+
+/// By host, what each attempt holds and for how much longer.
+type Running<'a> = HashMap<&'a HostId, Vec<(Resources, Span)>>;
 
 /// The work for one resource.
 #[derive(Default)]
@@ -73,7 +77,7 @@ impl Engine {
                 work[kind].jobs.push(Job { lane, width, runtime, count: entry.waiting });
             }
         }
-        let mut running = HashMap::<_, Vec<_>>::new();
+        let mut running = Running::default();
         for attempt in self.live.values() {
             let Some(entry) = self.queue.position(attempt.task).map(|position| &self.queue[position]) else { continue };
             let (expected, elapsed) = (self.expected_runtime(entry), self.now - attempt.launched);
@@ -84,22 +88,8 @@ impl Engine {
         }
 
         let standings = self.recent_standings();
-        for (kind, Work { lanes: selectors, jobs, mix, .. }) in Kind::BOTH.into_iter().zip(work.0) {
-            let (mut pools, mut room) = (BTreeMap::new(), Resources::default());
-            for member in self.fleet.members.values().filter(|member| member.is_listed() && member.is_usable()) {
-                let (host, ours) = (&member.host, member.host.total - member.host.others);
-                let admits: Vec<_> = selectors.iter().map(|selector| selector.admits(host)).collect();
-                if kind.instances(&ours) > 0.0 {
-                    let pool =
-                        pools.entry(admits.clone()).or_insert(Pool { instances: 0.0, running: Vec::new(), admits });
-                    let here = running.get(&host.id).into_iter().flatten();
-                    pool.running.extend(here.map(|(need, left)| (kind.instances(need), *left)));
-                    (pool.instances, room) = (pool.instances + kind.instances(&ours), room + ours);
-                }
-            }
-            let part = usable_part(kind, room.with_watts(room.watts.min(watts)), mix);
-            let pools = pools.into_values().map(|pool| Pool { instances: pool.instances * part, ..pool });
-            let forecast = Forecast::play(pools.filter(|_| part > 0.0).collect(), jobs, plan.max_buffer);
+        for (kind, work) in Kind::BOTH.into_iter().zip(work.0) {
+            let forecast = Forecast::play(self.pools(kind, &work, &running, watts), work.jobs, plan.max_buffer);
             buffer.capacity[kind] = forecast.outlook(None).instances;
             for (project, candidate) in &mut buffer.candidates {
                 let account = standings.account(project);
@@ -111,10 +101,31 @@ impl Engine {
         buffer
     }
 
+    /// The hosts by the lanes that may use them, cut down to what `work` can use of them within `watts`.
+    fn pools(&self, kind: Kind, work: &Work, running: &Running<'_>, watts: Watts) -> Vec<Pool> {
+        let (mut pools, mut room) = (BTreeMap::new(), Resources::default());
+        for member in self.fleet.members.values().filter(|member| member.is_listed() && member.is_usable()) {
+            let (host, ours) = (&member.host, member.host.total - member.host.others);
+            if kind.instances(&ours) > 0.0 {
+                let admits: Vec<_> = work.lanes.iter().map(|selector| selector.admits(host)).collect();
+                let pool = pools.entry(admits.clone()).or_insert(Pool { instances: 0.0, running: Vec::new(), admits });
+                let here = running.get(&host.id).into_iter().flatten();
+                pool.running.extend(here.map(|(need, left)| (kind.instances(need), *left)));
+                (pool.instances, room) = (pool.instances + kind.instances(&ours), room + ours);
+            }
+        }
+        let part = usable_part(kind, room.with_watts(room.watts.min(watts)), work.mix);
+        pools
+            .into_values()
+            .filter(|_| part > 0.0)
+            .map(|pool| Pool { instances: pool.instances * part, ..pool })
+            .collect()
+    }
+
     /// A task of which nothing is known is taken to fill the buffer.
     fn expected_runtime(&self, entry: &Entry) -> Span {
         let is_learned = entry.runtime != entry.task.runtime;
-        let corrected = || self.feeds.corrections(&entry.task.project)?.expect(&entry.task);
+        let corrected = || self.feeds.by_project.get(&entry.task.project)?.corrections.expect(&entry.task);
         (!is_learned).then(corrected).flatten().or(entry.runtime).unwrap_or(self.settings.fetch.max_buffer)
     }
 }

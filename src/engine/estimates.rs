@@ -82,7 +82,10 @@ impl Engine {
         else {
             return;
         };
-        self.feeds.observe(&run.tasks[attempt.task.index as usize].task, ended - started);
+        let task = &run.tasks[attempt.task.index as usize].task;
+        if let Some(feed) = self.feeds.by_project.get_mut(&task.project) {
+            feed.corrections.observe(task, ended - started);
+        }
         let class = self.fleet.members.get(&attempt.host).and_then(|member| member.host.class()).unwrap_or_default();
         let learned = self.estimates.observe(run.fingerprint(attempt.task.index), class, ended - started);
         let expected = self.queue.position(attempt.task).and_then(|position| self.queue[position].runtime);

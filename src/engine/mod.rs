@@ -37,7 +37,7 @@ pub use attempt::{Attempt, AttemptId, NO_ATTEMPT, State, Stop};
 pub use budget::BudgetChange;
 pub(crate) use by_id::ById;
 pub use estimates::{Learned, Runtime};
-pub use feeds::{Delivery, FetchStatus};
+pub use feeds::Delivery;
 pub use fleet::KnownHost;
 pub use inspect::{HostStatus, PowerStatus, RunStatus, TaskStatus, Waiting};
 pub use messages::{Access, Call, Ending, Event, Launch, Offer, OfferId, Record, Report, Roster, Survey, Update};

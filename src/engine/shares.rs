@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Engine, FetchStatus, Record, Run};
+use super::{Attempt, Engine, Record, Run};
+use crate::fetch::FetchStatus;
 use crate::placement::{self, Account, Queue, Standings, Usage};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
@@ -186,7 +187,7 @@ impl Engine {
         let status = |(project, (recent_part, share_part))| ProjectStatus {
             share: self.shares.share_of(Project::as_ref(&project)),
             running_part: running(&project) / all_running,
-            fetch: self.feeds.status(&project, self.now),
+            fetch: self.feeds.by_project.get(&project).map(|feed| feed.status(self.now)),
             project,
             share_part,
             recent_part,

@@ -3,6 +3,7 @@
 mod backoff;
 mod choice;
 mod correction;
+mod feed;
 mod forecast;
 mod protocol;
 mod reply;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 pub use backoff::{Backoff, Bounds};
 pub use choice::{Candidate, Choice, Verdict, choose, priorities};
 pub use correction::Corrections;
+pub use feed::{Ending, Feed, FetchStatus};
 pub use forecast::{Forecast, Job, Outlook, Pool};
 pub use protocol::{Amount, ByKind, Kind, Outcome, Request, TaskResult};
 pub use reply::{MAX_REPLY_BYTES, Reply, Seen};
@@ -45,6 +47,13 @@ impl Default for Plan {
             projects: BTreeMap::new(),
             seed: 0,
         }
+    }
+}
+
+impl Plan {
+    /// How long one server keeps the others from being asked to fill the same buffer.
+    fn patience(&self) -> Span {
+        Span::whole(2).min(self.min_buffer.scaled(0.5))
     }
 }
 

@@ -188,10 +188,12 @@ impl Desk {
 
     pub(super) async fn run(&self, id: Option<RunId>) -> Answer<RunView> {
         let mut info = self.info(id).await?;
-        if let Some(counts) = info.counts {
-            return Ok(RunView::new(info, Phase::Ended, counts));
-        }
         let id = info.id;
+        if let Some(counts) = info.counts {
+            // Only an unreachable attempt outlasts its run.
+            let unreachable_hosts = self.read(move |store| Ok(store.hosts_in_use(id)?)).await?;
+            return Ok(RunView { unreachable_hosts, ..RunView::new(info, Phase::Ended, counts) });
+        }
         let (phase, status) = self
             .ask(&mut info, move |engine| engine.status(id).ok_or_else(|| Refusal::not_found("the run is gone")))
             .await?;

@@ -1,6 +1,7 @@
 //! All that an engine needs to go on from where the last one stopped.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use rusqlite::OptionalExtension;
 
@@ -61,6 +62,12 @@ impl Store {
         let select =
             "SELECT * FROM attempts WHERE ended IS NULL AND (SELECT cluster FROM runs WHERE id = run) = ? ORDER BY id";
         self.all(select, [cluster], rows::attempt)
+    }
+
+    /// Where attempts of a run may still run.
+    pub fn hosts_in_use(&self, run: RunId) -> Result<BTreeSet<Arc<str>>> {
+        let select = "SELECT DISTINCT host_name FROM attempts INDEXED BY live_attempts WHERE ended IS NULL AND run = ?";
+        Ok(self.all(select, [run], |row| row.get(0))?.into_iter().collect())
     }
 
     pub fn budget_change(&self) -> Result<Option<BudgetChange>> {
