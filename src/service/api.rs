@@ -299,11 +299,8 @@ async fn hosts(State(desk): At, Query(stretch): Query<Stretch>) -> Answer<impl I
     Ok(Json(json!({"hosts": hosts, "next_from": Some(from.saturating_add(limit)).filter(|&next| next < all)})))
 }
 
-/// With no scheduler, as the latest run has left them.
 async fn projects(State(desk): At) -> Answer<impl IntoResponse> {
-    let projects =
-        if desk.line.is_some() { desk.look(Engine::projects).await? } else { desk.status(None).await?.projects };
-    Ok(Json(json!({"projects": projects})))
+    Ok(Json(json!({"projects": desk.look(Engine::projects).await?})))
 }
 
 query!(OneHost { host: String });
