@@ -1,6 +1,5 @@
 //! Roles, neighbours, maintenance and security.
 
-use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
@@ -151,18 +150,7 @@ fn a_master_that_hides_its_agents_needs_a_cluster_file_or_credentials() {
 fn tls_checks_both_sides_certificates() {
     let folder = Folder::with(json!([{"name": "t", "cmd": "echo over tls"}]));
     for name in ["good", "other"] {
-        let request = format!(
-            "req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.pem"
-        );
-        assert!(
-            Command::new("openssl")
-                .args(request.split(' '))
-                .current_dir(folder.path(""))
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
+        folder.make_certificate(name);
     }
     let [key, certificate] = ["good.key", "good.pem"].map(|name| folder.path(name).display().to_string());
     let variables = &[

@@ -1,7 +1,5 @@
 //! The service under TLS, with a certificate from `openssl`.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::support::program::Folder;
@@ -11,18 +9,7 @@ use crate::support::service::Service;
 fn a_client_needs_the_authority_and_a_wrong_key_starts_nothing() {
     let folder = Folder::with(json!([{}]));
     for name in ["ours", "other"] {
-        let line = format!(
-            "req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.pem"
-        );
-        assert!(
-            Command::new("openssl")
-                .args(line.split(' '))
-                .current_dir(folder.path(""))
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
+        folder.make_certificate(name);
     }
     folder.run("serve --listen 127.0.0.1:0 --tls-cert ours.pem --tls-key other.key").expect(2);
     let service = Service::start(&folder, "--tls-cert ours.pem --tls-key ours.key");

@@ -48,6 +48,15 @@ impl Folder {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Writes `NAME.pem` and `NAME.key`: a certificate for 127.0.0.1 that signs itself.
+    pub fn make_certificate(&self, name: &str) {
+        let line = format!(
+            "req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.pem"
+        );
+        let made = Command::new("openssl").args(line.split(' ')).current_dir(self.0.path()).output();
+        assert!(made.unwrap().status.success());
+    }
+
     /// Empty if there is no such file.
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
