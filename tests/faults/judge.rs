@@ -5,18 +5,37 @@ use std::collections::{BTreeMap, BTreeSet};
 use wattpack::cluster::model::{Happening, Master};
 use wattpack::engine::{Attempt, AttemptId, Counts, Ending, Launch, Standing, State};
 use wattpack::host::HostId;
+use wattpack::placement::RunId;
 use wattpack::resources::Resources;
 use wattpack::store::Store;
 use wattpack::units::{Time, Watts};
 
 use crate::scenario::Scenario;
 
+/// The error describes a broken guarantee.
 pub type Verdict<T = ()> = Result<T, String>;
-type InstanceKey = (u32, u32);
+
+macro_rules! ensure {
+    ($holds:expr, $($violation:tt)+) => {
+        if !$holds {
+            return Err(format!($($violation)+));
+        }
+    };
+}
+pub(crate) use ensure;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct InstanceKey {
+    run: RunId,
+    task: u32,
+    index: u32,
+}
 
 #[derive(Default)]
 pub struct Judge {
     launched: BTreeMap<AttemptId, Attempt>,
+    /// The budget that was in force when each launch was decided.
+    budgets: BTreeMap<AttemptId, Watts>,
     running: BTreeSet<AttemptId>,
     /// By instance: the attempts that ever started, with how each really ended.
     ran: BTreeMap<InstanceKey, BTreeMap<AttemptId, Option<Ending>>>,
@@ -29,21 +48,11 @@ pub struct Judge {
     outcomes: BTreeMap<InstanceKey, Standing>,
 }
 
-macro_rules! ensure {
-    ($holds:expr, $($violation:tt)+) => {
-        if !$holds {
-            return Err(format!($($violation)+));
-        }
-    };
-}
-
 impl Judge {
-    pub fn on_launch(&mut self, Launch { attempt, .. }: &Launch, now: Time) -> Verdict {
-        ensure!(
-            self.launched.insert(attempt.id, attempt.clone()).is_none(),
-            "attempt {} was launched twice",
-            attempt.id
-        );
+    pub fn on_launch(&mut self, Launch { attempt, .. }: &Launch, budget: Watts, now: Time) -> Verdict {
+        let is_new = self.launched.insert(attempt.id, attempt.clone()).is_none();
+        ensure!(is_new, "attempt {} was launched twice", attempt.id);
+        self.budgets.insert(attempt.id, budget);
         if self.cut_off.contains(&attempt.host) {
             self.out_of_reach.insert(attempt.id, now);
         }
@@ -61,6 +70,12 @@ impl Judge {
         self.cut_off.remove(host);
     }
 
+    pub fn on_shut_down(&mut self, host: &HostId, now: Time) {
+        self.on_updates_lost(Some(host));
+        self.on_cut_off(host, now);
+        self.shut_down.insert(host.clone());
+    }
+
     /// On one host or, given none, everywhere.
     pub fn on_updates_lost(&mut self, host: Option<&HostId>) {
         let there = self.launched.values().filter(|attempt| host.is_none_or(|host| attempt.host == *host));
@@ -70,7 +85,12 @@ impl Judge {
     pub fn on_happenings(&mut self, master: &mut Master, scenario: &Scenario, now: Time) -> Verdict {
         for happening in master.take_happenings() {
             match happening {
-                Happening::Started(id) => self.on_start(id, master, scenario, now)?,
+                Happening::Started(id) => {
+                    self.check_may_start(id, scenario, now)?;
+                    self.ran.entry(self.instance_of(id)).or_default().insert(id, None);
+                    self.running.insert(id);
+                    self.check_limits(id, master)?;
+                }
                 Happening::Ended(id, ending) => {
                     self.running.remove(&id);
                     self.ran.entry(self.instance_of(id)).or_default().insert(id, Some(ending));
@@ -81,22 +101,25 @@ impl Judge {
     }
 
     fn instance_of(&self, id: AttemptId) -> InstanceKey {
-        (self.launched[&id].task.index, self.launched[&id].instance)
+        let attempt = &self.launched[&id];
+        InstanceKey { run: attempt.task.run, task: attempt.task.index, index: attempt.instance }
     }
 
-    fn on_start(&mut self, id: AttemptId, master: &Master, scenario: &Scenario, now: Time) -> Verdict {
+    fn check_may_start(&self, id: AttemptId, scenario: &Scenario, now: Time) -> Verdict {
         let instance = self.instance_of(id);
-        let task = &scenario.workload.tasks[instance.0 as usize];
+        let task = scenario.task(instance.run, instance.task);
         for (earlier, ending) in self.ran.get(&instance).into_iter().flatten() {
             // Two launches can overtake each other, so "earlier" is by start and the grace is the older launch's.
             let since = self.out_of_reach.get(earlier.min(&id));
             let past_grace = since.is_some_and(|&since| now - since >= scenario.settings.unreachable_grace);
             ensure!(ending.is_some() || past_grace, "{instance:?} has two live attempts, {earlier} and {id}");
-            // A gang runs again whole, unless all of it had finished. `judge_gangs` sees to that.
+
+            // A gang runs again whole, unless all of it had finished. `check_gangs` sees to that.
             let excused = past_grace || self.unreported.contains(earlier) || task.gang.is_some();
             ensure!(*ending != Some(Ending::Finished) || excused, "{instance:?} started again after it had finished");
-            let failed_by_itself =
-                *ending == Some(Ending::Failed) || *ending == Some(Ending::Killed) && task.timeout.is_some();
+
+            let timed_out = *ending == Some(Ending::Killed) && task.timeout.is_some();
+            let failed_by_itself = *ending == Some(Ending::Failed) || timed_out;
             let fate_is_known = task.gang.is_some() && ending.is_some_and(|ending| ending != Ending::Lost);
             ensure!(
                 !task.at_most_once || failed_by_itself || fate_is_known,
@@ -109,22 +132,26 @@ impl Judge {
             "{instance:?} started again after it was stored as finished"
         );
         for &needed in &task.after {
-            let instances = 0..scenario.workload.tasks[needed as usize].instances;
-            ensure!(
-                instances.into_iter().all(|index| self.has_finished((needed, index))),
-                "{instance:?} started too early"
-            );
+            for index in 0..scenario.task(instance.run, needed).instances {
+                let dependency = InstanceKey { task: needed, index, ..instance };
+                ensure!(self.has_finished(dependency), "{instance:?} started too early");
+            }
         }
-        self.ran.entry(instance).or_default().insert(id, None);
-        self.running.insert(id);
+        Ok(())
+    }
 
+    fn check_limits(&self, started: AttemptId, master: &Master) -> Verdict {
         let running = || self.running.iter().map(|id| &self.launched[id]);
-        let on = master.hosts().filter(|host| !self.is_shut_down(&host.id));
-        let draw: Watts = on.filter_map(|host| host.idle).chain(running().map(|attempt| attempt.need.watts)).sum();
-        ensure!(Some(draw) <= scenario.settings.budget, "{draw} is over the budget, as attempt {id} starts");
-        let host = master.hosts().find(|host| host.id == self.launched[&id].host).unwrap();
+        let powered = master.hosts().filter(|host| !self.is_shut_down(&host.id));
+        let idle: Watts = powered.filter_map(|host| host.idle).sum();
+        let draw = idle + running().map(|attempt| attempt.need.watts).sum();
+        // The latest launch was decided with all the others counted. The budget may have fallen since.
+        let budget = self.budgets[self.running.last().unwrap()];
+        ensure!(draw <= budget, "{draw} is over the budget of {budget}, as attempt {started} starts");
+
+        let host = master.hosts().find(|host| host.id == self.launched[&started].host).unwrap();
         let used: Resources = running().filter(|attempt| attempt.host == host.id).map(|attempt| attempt.need).sum();
-        ensure!(used.fits_in(&host.total), "{} is over its limits, as attempt {id} starts", host.name);
+        ensure!(used.fits_in(&host.total), "{} is over its limits, as attempt {started} starts", host.name);
         Ok(())
     }
 
@@ -132,37 +159,17 @@ impl Judge {
         self.ran.get(&instance).is_some_and(|ran| ran.values().any(|ending| *ending == Some(Ending::Finished)))
     }
 
-    /// The stored attempts of a gang's members come in whole rounds, and it has finished whole or not at all.
-    fn judge_gangs(&self, store: &Store, scenario: &Scenario) -> Verdict {
-        for gang in scenario.workload.tasks.iter().filter_map(|task| task.gang.as_ref()) {
-            let mut rounds: BTreeMap<u32, Vec<Attempt>> = BTreeMap::new();
-            for attempt in gang.tasks.iter().flat_map(|&task| store.attempts_of(1, task).unwrap()) {
-                rounds.entry(attempt.number).or_default().push(attempt);
-            }
-            for round in rounds.values() {
-                let is_whole = round.len() == gang.size as usize
-                    && round.iter().all(|member| member.launched == round[0].launched);
-                ensure!(is_whole, "gang {} was launched in part", gang.name);
-            }
-            let outcomes = self.outcomes.iter().filter(|((task, _), _)| gang.tasks.contains(task));
-            let finished = outcomes.filter(|(_, outcome)| **outcome == Standing::Finished).count();
-            let ran_well =
-                rounds.values().last().is_some_and(|last| last.iter().all(|member| member.state == State::Finished));
-            ensure!(
-                finished == 0 || finished == gang.size as usize && ran_well,
-                "gang {} has finished in part",
-                gang.name
-            );
-        }
-        Ok(())
-    }
-
-    pub fn on_commit(&mut self, store: &Store) -> Verdict {
+    /// No stored outcome changes, and none is made up.
+    pub fn on_commit(&mut self, store: &Store, runs: RunId) -> Verdict {
         let mut stored = BTreeMap::new();
-        store.each_instance(1, |task, index, instance| _ = stored.insert((task, index), instance.standing)).unwrap();
-        stored.retain(|_, standing| {
-            !matches!(standing, Standing::Waiting { .. } | Standing::Running(_) | Standing::Parked(..))
-        });
+        for run in 1..=runs {
+            let keep_outcome = |task, index, instance: wattpack::engine::Instance| {
+                if matches!(instance.standing, Standing::Finished | Standing::Failed(_) | Standing::NotRun) {
+                    stored.insert(InstanceKey { run, task, index }, instance.standing);
+                }
+            };
+            store.each_instance(run, keep_outcome).unwrap();
+        }
         for (instance, outcome) in &self.outcomes {
             ensure!(stored.get(instance) == Some(outcome), "the outcome of {instance:?} is no longer {outcome:?}");
         }
@@ -174,37 +181,46 @@ impl Judge {
     }
 
     /// `counts` are those of an engine that has only the store to go by.
-    pub fn at_end(&self, store: &Store, scenario: &Scenario, counts: Counts) -> Verdict {
-        self.judge_gangs(store, scenario)?;
+    pub fn at_end(&self, store: &Store, scenario: &Scenario, run: RunId, counts: Counts) -> Verdict {
         let outcomes = u64::from(counts.finished + counts.failed + counts.not_run);
-        ensure!(outcomes == scenario.workload.instances(), "not every instance has one outcome: {counts:?}");
-        for (&(task, index), _) in self.outcomes.iter().filter(|(_, outcome)| matches!(outcome, Standing::Failed(_))) {
-            let peers =
-                scenario.workload.tasks[task as usize].gang.as_ref().map_or(vec![task], |gang| gang.tasks.clone());
-            let attempts: Vec<_> = peers.into_iter().flat_map(|task| store.attempts_of(1, task).unwrap()).collect();
-            let task = &scenario.workload.tasks[task as usize];
-            let own = attempts.iter().filter(|attempt| attempt.instance == index || task.gang.is_some());
-            let count = |state| {
-                own.clone()
-                    .filter(|attempt| attempt.state == state)
-                    .map(|attempt| attempt.number)
-                    .collect::<BTreeSet<_>>()
-                    .len() as u32
-            };
-            let deserved = count(State::Failed) > task.retries || count(State::LaunchFailed) >= 3 || task.at_most_once;
-            ensure!(deserved, "instance {index} of {} has failed with tries left", task.name);
+        ensure!(outcomes == scenario.workload(run).instances(), "not every instance has one outcome: {counts:?}");
+        self.check_gangs(store, scenario, run)?;
+        for (instance, outcome) in &self.outcomes {
+            if instance.run == run && matches!(outcome, Standing::Failed(_)) {
+                check_failure_is_deserved(store, scenario, *instance)?;
+            }
         }
         Ok(())
     }
 
-    pub fn on_shut_down(&mut self, host: &HostId, now: Time) {
-        self.on_updates_lost(Some(host));
-        self.on_cut_off(host, now);
-        self.shut_down.insert(host.clone());
+    /// The stored attempts of a gang's members come in whole rounds, and it has finished whole or not at all.
+    fn check_gangs(&self, store: &Store, scenario: &Scenario, run: RunId) -> Verdict {
+        for gang in scenario.workload(run).tasks.iter().filter_map(|task| task.gang.as_ref()) {
+            let mut rounds: BTreeMap<u32, Vec<Attempt>> = BTreeMap::new();
+            for attempt in gang.tasks.iter().flat_map(|&task| store.attempts_of(run, task).unwrap()) {
+                rounds.entry(attempt.number).or_default().push(attempt);
+            }
+            for round in rounds.values() {
+                let is_at_once = round.iter().all(|member| member.launched == round[0].launched);
+                ensure!(round.len() == gang.size as usize && is_at_once, "gang {} was launched in part", gang.name);
+            }
+
+            let members = self.outcomes.iter().filter(|(key, _)| key.run == run && gang.tasks.contains(&key.task));
+            let finished = members.filter(|(_, outcome)| **outcome == Standing::Finished).count();
+            let last_round = rounds.values().last();
+            let ran_well = last_round.is_some_and(|round| round.iter().all(|member| member.state == State::Finished));
+            let is_whole = finished == gang.size as usize && ran_well;
+            ensure!(finished == 0 || is_whole, "gang {} has finished in part", gang.name);
+        }
+        Ok(())
     }
 
     pub fn has_seen_a_launch(&self) -> bool {
         !self.launched.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
     }
 
     pub fn is_shut_down(&self, host: &HostId) -> bool {
@@ -214,4 +230,19 @@ impl Judge {
     pub fn is_cut_off(&self, host: &HostId) -> bool {
         self.cut_off.contains(host)
     }
+}
+
+fn check_failure_is_deserved(store: &Store, scenario: &Scenario, instance: InstanceKey) -> Verdict {
+    let task = scenario.task(instance.run, instance.task);
+    let peers = task.gang.as_ref().map_or(vec![instance.task], |gang| gang.tasks.clone());
+    let mut attempts: Vec<_> = peers.iter().flat_map(|&peer| store.attempts_of(instance.run, peer).unwrap()).collect();
+    attempts.retain(|attempt| attempt.instance == instance.index || task.gang.is_some());
+    let tries_ending = |state| {
+        let ended_so = attempts.iter().filter(|attempt| attempt.state == state);
+        ended_so.map(|attempt| attempt.number).collect::<BTreeSet<_>>().len() as u32
+    };
+    let is_deserved =
+        tries_ending(State::Failed) > task.retries || tries_ending(State::LaunchFailed) >= 3 || task.at_most_once;
+    ensure!(is_deserved, "{instance:?} has failed with tries left");
+    Ok(())
 }

@@ -5,6 +5,7 @@
 
 mod judge;
 mod network;
+mod progress;
 mod scenario;
 #[path = "../support/mod.rs"]
 mod support;
@@ -68,4 +69,14 @@ fn no_longer_counting_an_unreachable_task_is_caught() {
 #[test]
 fn losing_stored_outcomes_is_caught() {
     assert_caught(Planted::ReopenOnRestart, "outcome");
+}
+
+#[test]
+fn ignoring_a_lower_budget_is_caught() {
+    assert_caught(Planted::IgnoreBudgetChange, "over the budget");
+}
+
+#[test]
+fn leaving_offers_unasked_for_is_caught() {
+    assert_caught(Planted::SkipRevive, "a task could start, and none does");
 }

@@ -13,9 +13,9 @@ pub enum Message {
 }
 
 pub struct Network {
-    dice: Rng,
-    /// Of a thousand messages, how many meet each kind of trouble.
-    pub trouble: u32,
+    rng: Rng,
+    /// Of a thousand messages, how many meet each kind of error.
+    pub error_rate: u32,
     /// By arrival: the subscription that each belongs to, and the message.
     in_flight: BTreeMap<(Time, u64), (u32, Message)>,
     sent: u64,
@@ -24,12 +24,12 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(dice: Rng, trouble: u32) -> Self {
-        Self { dice, trouble, in_flight: BTreeMap::new(), sent: 0, ordered: Default::default() }
+    pub fn new(rng: Rng, error_rate: u32) -> Self {
+        Self { rng, error_rate, in_flight: BTreeMap::new(), sent: 0, ordered: Default::default() }
     }
 
-    fn troubled(&mut self) -> bool {
-        self.dice.u32(..1000) < self.trouble
+    fn goes_wrong(&mut self) -> bool {
+        self.rng.u32(..1000) < self.error_rate
     }
 
     /// Says whether the sender notices a failure. The message may arrive all the same, however late.
@@ -42,16 +42,16 @@ impl Network {
             _ => (false, false),
         };
         let direction = usize::from(matches!(message, Message::Call(_)));
-        let noticed = direction == 1 && self.troubled() && self.dice.bool();
+        let noticed = direction == 1 && self.goes_wrong() && self.rng.bool();
         let copies = match () {
-            () if noticed => self.dice.usize(..2),
-            () if unreliable && self.troubled() => 0,
-            () if repeatable && self.troubled() => 2,
+            () if noticed => self.rng.usize(..2),
+            () if unreliable && self.goes_wrong() => 0,
+            () if repeatable && self.goes_wrong() => 2,
             () => 1,
         };
         for _ in 0..copies {
-            let longest = if noticed || self.troubled() { 15_000 } else { 20 };
-            let at = (now + Span::from_thousandths(self.dice.i64(0..longest))).max(self.ordered[direction]);
+            let longest = if noticed || self.goes_wrong() { 15_000 } else { 20 };
+            let at = (now + Span::from_thousandths(self.rng.i64(0..longest))).max(self.ordered[direction]);
             if !unreliable && !noticed {
                 self.ordered[direction] = at;
             }

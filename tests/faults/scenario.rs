@@ -1,81 +1,187 @@
-//! A small random cluster and workload.
+//! A small random cluster, with random workloads and settings.
 
 use fastrand::Rng;
+use jiff::tz::TimeZone;
 use serde_json::{Value, json};
-use wattpack::cluster::model::{Fate, Master};
+use wattpack::cluster::model::{Fate, Master, MeterModel};
 use wattpack::engine::{Ending, Launch, Settings};
-use wattpack::host::Limit;
+use wattpack::host::{Host, Limit};
 use wattpack::input::Source;
+use wattpack::placement::RunId;
 use wattpack::placement::policies::{Goal, PolicyName};
-use wattpack::units::{Span, Watts};
-use wattpack::workload::Workload;
+use wattpack::power::{Powercap, Schedule, Strategy, Trust};
+use wattpack::units::{Span, Time, Watts};
+use wattpack::workload::{Task, Workload};
 
 use crate::support;
 
+const IDLE_WATTS: i64 = 20;
+/// The daily schedule, if there is one, lowers the budget for this time.
+const LOW_FROM: Time = Time(90_000);
+const LOW_UNTIL: Time = Time(180_000);
+
 pub struct Scenario {
-    pub source: Source,
-    pub workload: Workload,
+    /// In the order of their submission, so the first is run 1.
+    pub submissions: Vec<Submission>,
     pub settings: Settings,
     pub policy: PolicyName,
     pub goal: Goal,
+    /// Until then things go wrong. It is 0 in a history that only tries the scheduler's own rules together.
+    pub calm_from: Time,
+    low_budget: Option<Watts>,
 }
 
-pub fn generate(dice: &mut Rng) -> (Scenario, Master) {
-    let count = dice.usize(2..=4);
-    let host = |n| json!({"name": format!("n{n}"), "cpu": dice.u8(2..=4), "watts": dice.u8(80..160), "idle_watts": 20});
-    let mut hosts = support::hosts((0..count).map(host).collect());
-    hosts.iter_mut().filter(|_| dice.bool()).for_each(|host| host.limit = Limit::Advertised);
+pub struct Submission {
+    pub at: Time,
+    pub source: Source,
+    pub workload: Workload,
+}
 
-    let mut tasks: Value = (0..dice.usize(2..=5)).map(|position| task(position, dice)).collect();
-    // In half of the histories, one or two pairs of tasks are gangs.
-    for position in 0..dice.choice([0, 0, 2, 4]).unwrap().min(tasks.as_array().unwrap().len()) {
-        let after = tasks[position]["after"].take();
-        let member = json!({
-            "gang": position / 2, "project": "p0", "inst": dice.u8(1..=2), "watts": dice.u8(10..40),
-            "gang_role": dice.bool().then_some("ps"), "after": (position == 2).then_some(after),
-        });
-        member.as_object().unwrap().iter().for_each(|(key, value)| tasks[position][key] = value.clone());
+impl Scenario {
+    pub fn workload(&self, run: RunId) -> &Workload {
+        &self.submissions[run as usize - 1].workload
     }
-    let source = support::source(&support::workload_file(tasks));
+
+    pub fn task(&self, run: RunId, index: u32) -> &Task {
+        &self.workload(run).tasks[index as usize]
+    }
+
+    /// The limit at `now`, if the user has `set` this budget.
+    pub fn budget_at(&self, now: Time, set: Watts) -> Watts {
+        match self.low_budget {
+            Some(low) if (LOW_FROM..LOW_UNTIL).contains(&now) => low.min(set),
+            _ => set,
+        }
+    }
+
+    /// From then on, an idle cluster has no reason to leave a task waiting.
+    pub fn progress_due_from(&self) -> Time {
+        if self.low_budget.is_some() { self.calm_from.max(LOW_UNTIL) } else { self.calm_from }
+    }
+}
+
+pub fn generate(rng: &mut Rng) -> (Scenario, Master) {
+    let has_faults = rng.u8(..3) > 0;
+    let hosts = hosts(rng);
+    let idle = IDLE_WATTS * hosts.len() as i64;
+    let is_metered = rng.bool();
+
+    let mut submissions = vec![submission(Time(0), rng)];
+    let mut at = Time(0);
+    for _ in 0..rng.usize(..3) {
+        at = at + Span::whole(rng.i64(0..60));
+        submissions.push(submission(at, rng));
+    }
+
+    let low_budget = (rng.u8(..4) == 0).then(|| Watts::whole(idle + rng.i64(40..120)));
+    let strategy = rng.choice([None, Some(Strategy::Auto), Some(Strategy::Extrema), Some(Strategy::ProgExtrema)]);
+    let thresholds = |strategy| Powercap { strategy, high: Watts::whole(idle + 120), low: Watts::whole(idle + 40) };
     let settings = Settings {
-        budget: Some(Watts::whole(20 * count as i64 + dice.i64(90..250))),
-        unreachable_grace: Span::whole(dice.i64(20..90)),
-        starvation: Span::whole(dice.i64(20..200)),
-        shares: [("p2".into(), f64::from(dice.u8(..3)).try_into().unwrap())].into(),
+        budget: Some(Watts::whole(idle + rng.i64(90..250))),
+        schedule: low_budget.map(schedule),
+        trust: rng.choice([Trust::Higher, Trust::Higher, Trust::Measured, Trust::Declared]).unwrap(),
+        powercap: strategy.flatten().map(thresholds),
+        unreachable_grace: Span::whole(rng.i64(20..90)),
+        starvation: Span::whole(rng.i64(5..200)),
+        shares: [("p2".into(), f64::from(rng.u8(..3)).try_into().unwrap())].into(),
         ..Settings::default()
     };
-    let policy = dice.choice(<PolicyName as clap::ValueEnum>::value_variants()).copied().unwrap();
+    let scenario = Scenario {
+        submissions,
+        settings,
+        policy: *rng.choice(<PolicyName as clap::ValueEnum>::value_variants()).unwrap(),
+        goal: rng.choice([Goal::Makespan, Goal::Energy, Goal::Turnaround]).unwrap(),
+        calm_from: if has_faults { Time(300_000) } else { Time(0) },
+        low_budget,
+    };
 
-    let goal = dice.choice([Goal::Makespan, Goal::Energy, Goal::Turnaround]).unwrap();
+    // Long tasks let projects fall behind and tasks starve. With meters they would take too many steps.
+    let longest = if has_faults || is_metered { 40_000 } else { 4_000_000 };
+    let mut master = Master::new(hosts, fates(rng.fork(), longest));
+    if is_metered {
+        master.add_meters(meters(rng));
+    }
+    (scenario, master)
+}
 
-    let (mut luck, broken) = (dice.fork(), dice.usize(..12));
-    let fate = move |launch: &Launch| Fate {
-        watts: launch.attempt.need.watts,
-        runtime: Span::from_thousandths(luck.i64(100..40_000)),
-        ending: match luck.u8(..20) {
-            _ if *launch.attempt.host == format!("n{broken}") => Ending::LaunchFailed,
+fn hosts(rng: &mut Rng) -> Vec<Host> {
+    let count = rng.usize(2..=4);
+    let host = |number| {
+        json!({"name": format!("n{number}"), "cpu": rng.u8(2..=4), "watts": rng.u8(80..160), "idle_watts": IDLE_WATTS})
+    };
+    let mut hosts = support::hosts((0..count).map(host).collect());
+    for host in &mut hosts {
+        if rng.bool() {
+            host.limit = Limit::Advertised;
+        }
+    }
+    hosts
+}
+
+fn schedule(low: Watts) -> Schedule {
+    let steps = [("00:01:30".into(), low), ("00:03:00".into(), Watts::whole(9999))];
+    Schedule::new(&steps.into(), TimeZone::UTC).unwrap()
+}
+
+fn meters(rng: &mut Rng) -> MeterModel {
+    MeterModel {
+        lag: Span::whole(rng.choice([0, 0, 2, 5]).unwrap()),
+        hides_lag: rng.u8(..4) == 0,
+        noise: rng.choice([0.0, 0.0, 0.01, 0.05]).unwrap(),
+        refresh: Span::whole(rng.choice([0, 0, 0, 10]).unwrap()),
+        never_rests: true,
+    }
+}
+
+/// No launch works on one host in some clusters.
+fn fates(mut rng: Rng, longest_ms: i64) -> impl FnMut(&Launch) -> Fate {
+    let broken_host = format!("n{}", rng.usize(..12));
+    move |launch| Fate {
+        watts: launch.task.need.watts,
+        runtime: Span::from_thousandths(rng.i64(100..longest_ms)),
+        ending: match rng.u8(..20) {
+            _ if *launch.attempt.host == broken_host => Ending::LaunchFailed,
             0 => Ending::LaunchFailed,
             1..=2 => Ending::Failed,
             _ => Ending::Finished,
         },
-    };
-    (Scenario { workload: Workload::parse(&source).unwrap(), source, settings, policy, goal }, Master::new(hosts, fate))
+    }
 }
 
-fn task(position: usize, dice: &mut Rng) -> Value {
+fn submission(at: Time, rng: &mut Rng) -> Submission {
+    let mut tasks: Vec<_> = (0..rng.usize(2..=5)).map(|position| task(position, rng)).collect();
+    // In half of the workloads, one or two pairs of tasks are gangs.
+    let members = rng.choice([0, 0, 2, 4]).unwrap();
+    let project = format!("p{}", rng.u8(..3));
+    for (position, task) in tasks.iter_mut().enumerate().take(members) {
+        task["gang"] = json!(position / 2);
+        task["gang_role"] = json!(rng.bool().then_some("ps"));
+        task["project"] = json!(project);
+        task["inst"] = json!(rng.u8(1..=2));
+        task["watts"] = json!(rng.u8(10..40));
+        if position != 2 {
+            task["after"] = Value::Null;
+        }
+    }
+    let source = support::source(&support::workload_file(tasks.into()));
+    Submission { at, workload: Workload::parse(&source).unwrap(), source }
+}
+
+fn task(position: usize, rng: &mut Rng) -> Value {
     json!({
         "name": format!("t{position}"),
-        "cpu": dice.u8(1..=2),
-        "watts": if dice.u8(..30) == 0 { 500 } else { dice.u16(10..80) },
-        "inst": dice.u8(1..=6),
-        "retries": dice.u8(..3),
-        "priority": dice.u8(..2),
-        "runtime": dice.bool().then(|| dice.u8(1..40)),
-        "timeout": (dice.u8(..5) == 0).then(|| dice.u8(10..40)),
-        "project": format!("p{}", dice.u8(..3)),
-        "deadline": (dice.u8(..5) == 0).then(|| dice.u16(..400)),
-        "kill_grace": dice.u8(..6),
-        "at_most_once": dice.u8(..5) == 0,
-        "after": (position > 0 && dice.u8(..4) == 0).then(|| format!("t{}", dice.usize(..position))),
+        "cmd": format!("program {}", rng.u32(..)),
+        "cpu": rng.u8(1..=2),
+        "watts": if rng.u8(..30) == 0 { 500 } else { rng.u16(10..80) },
+        "inst": rng.u8(1..=6),
+        "retries": rng.u8(..3),
+        "priority": u8::from(rng.u8(..4) == 0),
+        "runtime": rng.bool().then(|| rng.u8(1..40)),
+        "timeout": (rng.u8(..5) == 0).then(|| rng.u8(10..40)),
+        "project": format!("p{}", rng.u8(..3)),
+        "deadline": (rng.u8(..5) == 0).then(|| rng.u16(..400)),
+        "kill_grace": rng.u8(..6),
+        "at_most_once": rng.u8(..5) == 0,
+        "after": (position > 0 && rng.u8(..4) == 0).then(|| format!("t{}", rng.usize(..position))),
     })
 }

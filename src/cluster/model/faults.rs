@@ -66,10 +66,13 @@ impl Master {
     pub fn shut_down(&mut self, agent: usize) {
         if self.agents[agent].contact == Contact::Up {
             self.lose(agent, Contact::Removed, Report::Ended(Ending::Lost));
-            let there = self.tasks_on(agent).into_iter().filter_map(|id| Some((id, self.tasks.remove(&id)?)));
-            self.happenings.extend(
-                there.filter(|(_, task)| task.ends.is_some()).map(|(id, _)| Happening::Ended(id, Ending::Lost)),
-            );
+            for id in self.tasks_on(agent) {
+                if self.tasks.remove(&id).is_some_and(|task| task.ends.is_some()) {
+                    let now = self.now;
+                    self.change_power(|power| power.end(agent, now, id));
+                    self.happenings.push(Happening::Ended(id, Ending::Lost));
+                }
+            }
         }
     }
 

@@ -166,7 +166,7 @@ impl Master {
         [
             end,
             resend,
-            self.power.as_ref().and_then(Power::deadline),
+            self.power.as_ref().filter(|_| self.surveyed).and_then(Power::deadline),
             self.allocator.deadline(self.now).filter(|_| self.subscribed),
         ]
         .into_iter()
@@ -220,6 +220,11 @@ impl Master {
     /// A call of the current subscription.
     pub fn call(&mut self, call: Call) {
         match call {
+            Call::Cap { host, percent } => {
+                let (agent, now) = (self.numbers[&host], self.now);
+                self.change_power(|power| power.cap(agent, now, percent));
+                self.events.push(Event::Capped(host, Ok(percent)));
+            }
             _ if !self.subscribed => {}
             Call::Accept { offers, launches, refuse } => self.accept(&offers, &launches, refuse),
             Call::Decline { offers, refuse } => {
@@ -245,11 +250,6 @@ impl Master {
                 self.events.push(Event::Surveyed(Survey { hosts: hosts.collect(), ..Survey::default() }));
             }
             Call::Resubscribe => self.subscribe(),
-            Call::Cap { host, percent } => {
-                let (agent, now) = (self.numbers[&host], self.now);
-                self.change_power(|power| power.cap(agent, now, percent));
-                self.events.push(Event::Capped(host, Ok(percent)));
-            }
         }
     }
 

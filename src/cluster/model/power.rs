@@ -28,6 +28,8 @@ pub struct MeterModel {
     pub hides_lag: bool,
     /// The standard deviation of a reading, as a part of it.
     pub noise: f64,
+    /// How long each value is shown before the next, as on a management controller. The engine is not told.
+    pub refresh: Span,
     /// Read every host each second, even where nothing changes.
     pub never_rests: bool,
 }
@@ -44,6 +46,8 @@ struct Supply {
     joules: f64,
     read: Time,
     changed: Time,
+    /// The value that the meter shows, and until when.
+    shown: (f64, Time),
 }
 
 pub(super) struct Power {
@@ -92,6 +96,7 @@ impl Power {
                 joules: 0.0,
                 read,
                 changed,
+                shown: (base, changed),
             }
         };
         let supplies: Vec<_> = hosts.map(supply).collect();
@@ -122,7 +127,7 @@ impl Power {
     pub fn advance(&mut self, now: Time) -> impl Iterator<Item = Event> {
         if now >= self.next_read && now == on_the_beat(now) {
             self.awake.keys().copied().collect::<Vec<_>>().into_iter().for_each(|host| self.read(host, now));
-            if !self.model.never_rests && self.model.noise == 0.0 {
+            if !self.model.never_rests && self.model.noise == 0.0 && self.model.refresh == Span::ZERO {
                 self.awake.values_mut().for_each(|left| *left -= 1);
                 self.awake.retain(|_, left| *left > 0);
             }
@@ -145,6 +150,10 @@ impl Power {
         let normal = (-2.0 * (1.0 - self.dice.f64()).ln()).sqrt() * (std::f64::consts::TAU * self.dice.f64()).cos();
         let watts =
             std::mem::take(&mut supply.joules) / (now - supply.read).as_f64() * (1.0 + self.model.noise * normal);
+        if now >= supply.shown.1 {
+            supply.shown = (watts, now + self.model.refresh);
+        }
+        let watts = supply.shown.0;
         let late = if self.model.hides_lag { self.model.lag } else { Span::ZERO };
         let (from, to) = (std::mem::replace(&mut supply.read, now) + late, now + late);
         let reading = Reading {
