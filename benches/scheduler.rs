@@ -7,13 +7,15 @@ use prost::Message;
 use serde_json::{Value, json};
 use wattpack::cluster::mesos::recordio::Decoder;
 use wattpack::cluster::mesos::wire;
-use wattpack::engine::{Engine, Event, Offer, Record, Run, Saved, Settings, Survey};
+use wattpack::engine::{
+    Call, ClusterSnapshot, Ending, Engine, Event, Offer, Output, Record, ReportedState, Run, Saved, Settings, Update,
+};
 use wattpack::host::{Host, parse_cluster};
 use wattpack::input::Source;
 use wattpack::placement::policies::PolicyName;
-use wattpack::placement::{Entry, Limits, Queue, Site, TaskKey, decide};
+
 use wattpack::store::{NewRun, Store};
-use wattpack::units::{Time, Watts};
+use wattpack::units::Time;
 use wattpack::workload::Workload;
 
 #[global_allocator]
@@ -24,10 +26,10 @@ fn source(content: Value) -> Source {
 }
 
 fn tasks(count: usize) -> Source {
-    let mut dice = fastrand::Rng::with_seed(1);
+    let mut rng = fastrand::Rng::with_seed(1);
     let task = |_| {
-        let (cpu, watts) = (f64::from(dice.u8(1..=16)) / 2.0, f64::from(dice.u32(5000..150_000)) / 1000.0);
-        json!({"cpu": cpu, "ram": dice.u16(128..16_384), "watts": watts, "cmd": "true"})
+        let (cpu, watts) = (f64::from(rng.u8(1..=16)) / 2.0, f64::from(rng.u32(5000..150_000)) / 1000.0);
+        json!({"cpu": cpu, "ram": rng.u16(128..16_384), "watts": watts, "cmd": "true"})
     };
     source((0..count).map(task).collect())
 }
@@ -38,20 +40,22 @@ fn hosts(count: usize) -> Vec<Host> {
 }
 
 /// From a run that has been read to the calls and records of its first round.
-fn first_round(run: Run, hosts: &[Host], policy: PolicyName) -> (Engine, Vec<Record>) {
-    let saved = Saved { runs: vec![run], ..Saved::default() };
-    let mut engine = Engine::new(Settings::default(), policy.build(Default::default()), saved, Time(0));
-    let (survey, offers) =
-        (Survey { hosts: hosts.into(), ..Survey::default() }, hosts.iter().map(Offer::of_all_that_is_free));
-    engine.handle_all(
-        vec![Event::Connected { framework: None }, Event::Surveyed(survey), Event::Offers(offers.collect())],
-        Time(0),
-    );
-    let records = engine.poll(Time(0)).records;
-    (engine, records)
+fn offers(hosts: &[Host]) -> Event {
+    Event::Offers(hosts.iter().map(Offer::of_all_that_is_free).collect())
 }
 
-/// Bin-packing with no index and no books: it walks the sorted queue for each offer.
+/// From a run that has been read to the calls and records of its first round.
+fn first_round(run: Run, hosts: &[Host], policy: PolicyName) -> (Engine, Output) {
+    let mut engine = Engine::new(Settings::default(), policy.build(Default::default()), Saved::with_run(run), Time(0));
+    let snapshot = ClusterSnapshot { hosts: hosts.into(), ..ClusterSnapshot::default() };
+    for event in [Event::Connected { framework: None }, Event::Snapshot(snapshot), offers(hosts)] {
+        engine.handle(event, Time(0));
+    }
+    let output = engine.poll(Time(0));
+    (engine, output)
+}
+
+/// Bin-packing with no index : it walks the sorted queue for each offer.
 fn plain_scan(workload: &Workload, hosts: &[Host]) -> usize {
     let mut queue: Vec<_> = workload.tasks.iter().map(|task| task.need).collect();
     queue.sort_by_key(|need| need.watts);
@@ -68,7 +72,7 @@ fn round(criterion: &mut Criterion) {
     for policy in [PolicyName::BinPacking, PolicyName::MaxMin, PolicyName::MaxGreedymins, PolicyName::Optimize] {
         group.bench_function(format!("{policy:?}"), |bencher| {
             bencher.iter_batched(
-                || Run::new(1, &workload, Time(0)),
+                || Run::new(1, workload.declared(), Time(0)),
                 |run| first_round(run, &hosts, policy),
                 BatchSize::PerIteration,
             );
@@ -77,8 +81,8 @@ fn round(criterion: &mut Criterion) {
 }
 
 fn gang(criterion: &mut Criterion) {
-    let mut dice = fastrand::Rng::with_seed(1);
-    let host = |n: usize| json!({"name": n, "cpu": 32, "ram": "128GiB", "watts": 400, "gpus": dice.u8(..=8), "attributes": {"rack": n / 20, "domain": n / 400}});
+    let mut rng = fastrand::Rng::with_seed(1);
+    let host = |n: usize| json!({"name": n, "cpu": 32, "ram": "128GiB", "watts": 400, "gpus": rng.u8(..=8), "attributes": {"rack": n / 20, "domain": n / 400}});
     let hosts = parse_cluster(&source(json!({"hosts": (0..2000).map(host).collect::<Vec<_>>()}))).unwrap();
     let member = |role, inst| json!({"cpu": 1, "ram": 1, "gpus": 1, "cmd": "true", "gang": "g", "gang_role": role, "inst": inst});
     let mut group = criterion.benchmark_group("first round, 2000 offers");
@@ -90,29 +94,33 @@ fn gang(criterion: &mut Criterion) {
         let workload = Workload::parse(&file).unwrap();
         group.sample_size(10).bench_function(name, |bencher| {
             let round = |run| first_round(run, &hosts, PolicyName::Optimize);
-            bencher.iter_batched(|| Run::new(1, &workload, Time(0)), round, BatchSize::PerIteration);
+            bencher.iter_batched(|| Run::new(1, workload.declared(), Time(0)), round, BatchSize::PerIteration);
         });
     }
 }
 
+/// The launches of each round are dropped, so that the next finds the same queue.
 fn later_round(criterion: &mut Criterion) {
-    let (hosts, mut group) = (hosts(10), criterion.benchmark_group("later round, 10 offers"));
-    let (sites, mut policy) =
-        (hosts.iter().map(Site::empty).collect::<Vec<_>>(), PolicyName::Optimize.build(Default::default()));
+    let hosts = hosts(10);
+    let mut group = criterion.benchmark_group("later round, 10 offers");
     for count in [1000, 1_000_000] {
-        let (workload, mut queue) = (Workload::parse(&tasks(count)).unwrap(), Queue::default());
-        let entries = workload
-            .tasks
-            .iter()
-            .zip(0..)
-            .map(|(task, index)| Entry::new(TaskKey { run: 1, index }, task.clone(), Time(0)));
-        queue.add_run(1, entries);
-        queue.reorder(&*policy, &hosts.iter().collect::<Vec<_>>(), Watts::UNLIMITED);
+        let workload = Workload::parse(&tasks(count)).unwrap();
+        let (mut engine, mut output) =
+            first_round(Run::new(1, workload.declared(), Time(0)), &hosts, PolicyName::Optimize);
         group.bench_function(BenchmarkId::new("tasks waiting", count), |bencher| {
             bencher.iter(|| {
-                for placed in decide(&mut *policy, &mut queue, &sites, Limits::none(Time(0))) {
-                    queue.update(placed.position, |entry| entry.waiting += 1);
+                let mut launched = 0;
+                for call in &output.calls {
+                    let Call::Accept { launches, .. } = call else { continue };
+                    for launch in launches {
+                        let dropped = Update::new(launch.attempt.id, ReportedState::Ended(Ending::Dropped), "");
+                        engine.handle(Event::Update(dropped), Time(0));
+                        launched += 1;
+                    }
                 }
+                assert!(launched > 0);
+                engine.handle(offers(&hosts), Time(0));
+                output = engine.poll(Time(0));
             });
         });
     }
@@ -131,7 +139,11 @@ fn decoder(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("decoding 10000 updates");
     group.throughput(Throughput::Elements(10_000));
     group.bench_function("protobuf alone", |bencher| {
-        bencher.iter(|| records.iter().for_each(|record| drop(black_box(wire::Event::decode(&record[..]).unwrap()))));
+        bencher.iter(|| {
+            for record in &records {
+                black_box(wire::Event::decode(&record[..]).unwrap());
+            }
+        });
     });
     group.bench_function("from the stream", |bencher| {
         bencher.iter(|| {
@@ -148,8 +160,11 @@ fn decoder(criterion: &mut Criterion) {
 
 fn store(criterion: &mut Criterion) {
     let source = tasks(100);
-    let (_, records) =
-        first_round(Run::new(1, &Workload::parse(&source).unwrap(), Time(0)), &hosts(100), PolicyName::Optimize);
+    let (_, Output { records, .. }) = first_round(
+        Run::new(1, Workload::parse(&source).unwrap().declared(), Time(0)),
+        &hosts(100),
+        PolicyName::Optimize,
+    );
     let launches: Vec<_> =
         records.into_iter().filter(|record| matches!(record, Record::Attempt(_) | Record::Instance { .. })).collect();
     let fresh = || {
@@ -161,7 +176,9 @@ fn store(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("syncing 100 launches to disk");
     for (name, records_per_commit) in [("one commit each", 2), ("one commit", launches.len())] {
         let commit = |(store, _): &mut (Store, _)| {
-            launches.chunks(records_per_commit).for_each(|group| store.commit(group).unwrap())
+            for group in launches.chunks(records_per_commit) {
+                store.commit(group).unwrap();
+            }
         };
         group
             .sample_size(10)

@@ -11,7 +11,7 @@ use support::service::{Service, block_on};
 use tokio::task::JoinSet;
 
 const CLIENTS: u32 = 50;
-const POLL_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const POLLS_PER_SUBMISSION: u32 = 10;
 /// Quiet and busy turns alternate, so that both see the same machine.
 const TURNS: u32 = 4;
@@ -25,13 +25,13 @@ fn finished(service: &Service) -> f64 {
 
 /// Gives the runs that it has submitted. Any error ends the benchmark.
 async fn client(url: String, token: String, number: u32) -> Vec<u64> {
-    let (http, mut runs) = (wattpack::web::plain_client().build().unwrap(), Vec::new());
+    let (http, mut runs) = (reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(), Vec::new());
     let ask = async |request: reqwest::RequestBuilder| -> Value {
         request.bearer_auth(&token).send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
     };
-    let start = tokio::time::Instant::now() + POLL_EVERY * number / CLIENTS;
-    for poll in 0..TURN.div_duration_f64(POLL_EVERY) as u32 {
-        tokio::time::sleep_until(start + POLL_EVERY * poll).await;
+    let start = tokio::time::Instant::now() + POLL_INTERVAL * number / CLIENTS;
+    for poll in 0..TURN.div_duration_f64(POLL_INTERVAL) as u32 {
+        tokio::time::sleep_until(start + POLL_INTERVAL * poll).await;
         if (poll + number).is_multiple_of(POLLS_PER_SUBMISSION) {
             let tasks = json!([{"cmd": "true", "cpu": 0.25, "ram": 1, "inst": 3, "project": format!("user-{number}")}]);
             runs.extend(ask(http.post(format!("{url}/api/v1/runs")).json(&tasks)).await["run"].as_u64());

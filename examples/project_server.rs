@@ -35,15 +35,15 @@ struct TaskResult {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct EnergyBreakdown {
     unsent: Range<u64>,
     /// By the request's id. One that comes again did not get its reply, and must get the same tasks.
     sent: HashMap<String, Range<u64>>,
     reported: HashSet<String>,
 }
 
-async fn work(State(ledger): State<Arc<Mutex<Ledger>>>, Json(request): Json<Request>) -> Json<Value> {
-    let Ledger { unsent, sent, reported } = &mut *ledger.lock().unwrap_or_else(PoisonError::into_inner);
+async fn work(State(ledger): State<Arc<Mutex<EnergyBreakdown>>>, Json(request): Json<Request>) -> Json<Value> {
+    let EnergyBreakdown { unsent, sent, reported } = &mut *ledger.lock().unwrap_or_else(PoisonError::into_inner);
     for TaskResult { name, state } in request.results {
         // A result comes again if its confirmation was lost.
         if reported.insert(name.clone()) {
@@ -70,6 +70,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let listener = tokio::net::TcpListener::bind(arguments.next().as_deref().unwrap_or("127.0.0.1:8700")).await?;
     let count = arguments.next().map_or(Ok(1000), |count| count.parse())?;
     eprintln!("Serving {count} tasks at http://{}/work", listener.local_addr()?);
-    let ledger = Arc::new(Mutex::new(Ledger { unsent: 0..count, ..Ledger::default() }));
+    let ledger = Arc::new(Mutex::new(EnergyBreakdown { unsent: 0..count, ..EnergyBreakdown::default() }));
     Ok(axum::serve(listener, Router::new().route("/work", post(work)).with_state(ledger)).await?)
 }

@@ -6,18 +6,18 @@ use crate::units::Time;
 
 /// The time of day, read once and then counted on, so that it never jumps.
 #[derive(Debug, Clone, Copy)]
-pub struct Clock {
+pub(crate) struct Clock {
     began: Instant,
     origin: Time,
 }
 
 impl Clock {
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self { began: Instant::now(), origin: Time::default() + since_1970.into() }
     }
 
-    pub fn now(&self) -> Time {
+    pub(crate) fn now(&self) -> Time {
         self.origin + self.began.elapsed().into()
     }
 }

@@ -10,31 +10,45 @@ use crate::resources::Resources;
 use crate::text::quoted;
 use crate::units::{Cores, Mib, Span, Time, Watts};
 
-pub const MAX_HOSTS: u32 = 1_000_000;
+pub(crate) const MAX_HOSTS: u32 = 1_000_000;
 
 /// The cluster's own name for a host: on Mesos, the agent's id.
 pub type HostId = Arc<str>;
 
+slotmap::new_key_type! {
+    /// The engine's own number for a host, by which each of its components finds what it keeps of that host.
+    pub(crate) struct HostKey;
+}
+
+/// A machine that tasks can run on.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Host {
+    /// The cluster's own name for it.
     pub id: HostId,
+    /// Its host name.
     pub name: Arc<str>,
+    /// Such as `class` and `rack`. Each may have several values.
     pub attributes: Arc<BTreeMap<String, Vec<String>>>,
     /// All that our tasks could have here. Its watts are the host's limit.
     pub total: Resources,
-    pub limit: Limit,
+    /// Where its limit on watts comes from.
+    pub limit: LimitSource,
+    /// What it draws with no task, if that is known.
     pub idle: Option<Watts>,
     /// The part of `total` that other frameworks' tasks hold.
     pub others: Resources,
     /// What all their tasks here are taken to draw, whether or not they claim watts.
     pub others_draw: Watts,
+    /// Whether the master is connected to it.
     pub online: bool,
-    pub maintenance: Option<Window>,
+    /// When it will be down.
+    pub maintenance: Option<MaintenanceWindow>,
 }
 
 /// Where a host's limit on watts comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Limit {
+pub enum LimitSource {
+    /// It has no limit.
     None,
     /// A resource that the cluster counts, offers and lets tasks claim.
     Advertised,
@@ -44,8 +58,10 @@ pub enum Limit {
 
 /// A time in which a host is down. Without an end, it is for ever.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Window {
+pub struct MaintenanceWindow {
+    /// When the host goes down.
     pub start: Time,
+    /// When it is back.
     pub end: Option<Time>,
 }
 
@@ -58,7 +74,7 @@ impl Host {
             name,
             attributes: Arc::default(),
             total: total.with_watts(Watts::UNLIMITED),
-            limit: Limit::None,
+            limit: LimitSource::None,
             idle: None,
             others: Resources::default(),
             others_draw: Watts::ZERO,
@@ -67,7 +83,7 @@ impl Host {
         }
     }
 
-    pub fn limit_to(&mut self, watts: Watts, limit: Limit) {
+    pub(crate) fn limit_to(&mut self, watts: Watts, limit: LimitSource) {
         (self.total.watts, self.limit) = (watts, limit);
     }
 
@@ -81,22 +97,28 @@ impl Host {
         self.attributes.get(name)?.last().map(String::as_str)
     }
 
-    /// Numbers match by value, because Mesos reads `rack:03` as the number 3.
+    /// Whether it has this value of an attribute, or this `hostname`.
     pub fn has(&self, attribute: &str, wanted: &str) -> bool {
         if attribute == "hostname" {
             return self.name.eq_ignore_ascii_case(wanted);
         }
-        let same = |value: &String| value == wanted || value.parse::<f64>().is_ok_and(|n| wanted.parse() == Ok(n));
-        self.attributes.get(attribute).is_some_and(|values| values.iter().any(same))
+        let values = self.attributes.get(attribute);
+        values.is_some_and(|values| values.iter().any(|value| Self::is_same_value(value, wanted)))
     }
 
-    /// What tasks may take of `offered`, given that ours here have `claimed` watts and draw a `surplus` over that.
-    pub fn room(&self, offered: Resources, claimed: Watts, surplus: Watts) -> Resources {
-        offered.with_watts(match self.limit {
-            Limit::None => Watts::UNLIMITED,
-            Limit::Advertised => offered.watts - surplus,
-            Limit::Configured => self.total.watts - self.others_draw - claimed - surplus,
-        })
+    /// Numbers match by value, because Mesos reads `rack:03` as the number 3.
+    pub(crate) fn is_same_value(value: &str, wanted: &str) -> bool {
+        value == wanted || value.parse::<f64>().is_ok_and(|number| wanted.parse() == Ok(number))
+    }
+
+    /// Whether the cluster counts its watts, so that a task must claim them.
+    pub(crate) fn advertises_watts(&self) -> bool {
+        self.limit == LimitSource::Advertised
+    }
+
+    /// What other frameworks leave of it.
+    pub(crate) fn unused_by_others(&self) -> Resources {
+        self.total.saturating_sub(self.others)
     }
 
     /// How long the host stays up from `now`.
@@ -143,7 +165,7 @@ fn hosts_of(entry: Node<'_>, most: u32) -> Result<Vec<Host>, Fault> {
             "gpus" => host.total.gpus = value.count(0, 65_535)?,
             "disk" => host.total.disk = value.quantity()?,
             "ports" => host.total.ports = value.count(0, 65_535)?,
-            "watts" => host.limit_to(value.quantity()?, Limit::Configured),
+            "watts" => host.limit_to(value.quantity()?, LimitSource::Configured),
             "idle_watts" => host.idle = Some(value.quantity()?),
             _ => host.attributes = Arc::new(value.map(|values| values.one_or_many(Node::text))?),
         }

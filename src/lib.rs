@@ -26,25 +26,35 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![warn(missing_docs, unreachable_pub)]
+
 pub mod cli;
-pub mod clock;
 pub mod cluster;
-pub mod driver;
+pub mod config;
 pub mod engine;
-pub mod fetch;
+pub mod error;
 pub mod history;
 pub mod host;
 pub mod input;
-pub mod meter;
 pub mod placement;
 pub mod power;
-pub mod report;
 pub mod resources;
+pub mod runtime;
 pub mod scheduler;
-pub mod service;
 pub mod simulation;
 pub mod store;
-pub mod text;
 pub mod units;
-pub mod web;
 pub mod workload;
+
+mod atomic_file;
+mod backoff;
+mod clock;
+mod driver;
+mod fetch;
+#[cfg(test)]
+mod fixtures;
+mod meter;
+mod report;
+mod service;
+mod text;
+mod web;

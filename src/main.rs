@@ -3,6 +3,6 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    wattpack::cluster::local::keeper::serve_if_asked();
+    wattpack::runtime::supervise_if_asked();
     wattpack::cli::main()
 }

@@ -9,17 +9,23 @@ use crate::units::{Cores, Mib, Watts};
 /// An amount of everything that tasks compete for on a host.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Resources {
+    /// Processor cores.
     pub cpu: Cores,
+    /// Memory.
     pub ram: Mib,
+    /// Scratch space.
     pub disk: Mib,
+    /// Power above idle.
     pub watts: Watts,
+    /// Whole GPUs.
     pub gpus: u32,
+    /// TCP ports.
     pub ports: u32,
 }
 
 /// One dimension of [`Resources`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Resource {
+pub(crate) enum Resource {
     Cpu,
     Ram,
     Gpus,
@@ -29,10 +35,10 @@ pub enum Resource {
 }
 
 impl Resource {
-    pub const ALL: [Self; 6] = [Self::Cpu, Self::Ram, Self::Gpus, Self::Disk, Self::Ports, Self::Watts];
+    pub(crate) const ALL: [Self; 6] = [Self::Cpu, Self::Ram, Self::Gpus, Self::Disk, Self::Ports, Self::Watts];
 
     /// The amount of this resource, with its unit.
-    pub fn describe(self, of: &Resources) -> String {
+    pub(crate) fn describe(self, of: &Resources) -> String {
         let counted = |count, thing| format!("{count} {thing}{}", if count == 1 { "" } else { "s" });
         match self {
             Self::Cpu => of.cpu.to_string(),
@@ -59,6 +65,7 @@ macro_rules! each {
 }
 
 impl Resources {
+    /// More than any task needs.
     pub const UNLIMITED: Self = Self {
         cpu: Cores::UNLIMITED,
         ram: Mib::UNLIMITED,
@@ -68,6 +75,7 @@ impl Resources {
         ports: u32::MAX,
     };
 
+    /// Whether no amount is greater than that of `room`.
     pub fn fits_in(&self, room: &Self) -> bool {
         self.cpu <= room.cpu
             && self.ram <= room.ram
@@ -77,7 +85,7 @@ impl Resources {
             && self.ports <= room.ports
     }
 
-    pub fn thousandths(&self, resource: Resource) -> i64 {
+    pub(crate) fn thousandths(&self, resource: Resource) -> i64 {
         match resource {
             Resource::Cpu => self.cpu.thousandths(),
             Resource::Ram => self.ram.thousandths(),
@@ -89,7 +97,7 @@ impl Resources {
     }
 
     /// The resource that `room` is shortest of, and the fraction of the need that it covers.
-    pub fn scarcest_in(&self, room: &Self) -> Option<(Resource, f64)> {
+    pub(crate) fn scarcest_in(&self, room: &Self) -> Option<(Resource, f64)> {
         Resource::ALL
             .into_iter()
             .filter(|&resource| self.thousandths(resource) > room.thousandths(resource))
@@ -98,15 +106,16 @@ impl Resources {
     }
 
     /// The fraction of each resource of `whole`, in the order of [`Resource::ALL`].
-    pub fn shares_of(&self, whole: &Self) -> [f64; Resource::ALL.len()] {
+    pub(crate) fn shares_of(&self, whole: &Self) -> [f64; Resource::ALL.len()] {
         Resource::ALL.map(|resource| self.thousandths(resource) as f64 / whole.thousandths(resource).max(1) as f64)
     }
 
-    /// The largest of [`shares_of`](Self::shares_of).
+    /// The largest fraction that it is of any resource of `whole`.
     pub fn dominant_share_of(&self, whole: &Self) -> f64 {
         self.shares_of(whole).into_iter().fold(0.0, f64::max)
     }
 
+    /// For so many instances.
     pub fn times(self, count: u32) -> Self {
         let factor = i64::from(count);
         Self {
@@ -125,14 +134,20 @@ impl Resources {
         counts.into_iter().flatten().min().and_then(|count| u32::try_from(count).ok()).unwrap_or(u32::MAX)
     }
 
-    pub fn each_min(self, other: Self) -> Self {
+    /// What is left after `other`. Each amount stops at zero.
+    pub fn saturating_sub(self, other: Self) -> Self {
+        self - self.each_min(other)
+    }
+
+    pub(crate) fn each_min(self, other: Self) -> Self {
         each!(self, other, Ord::min, Ord::min)
     }
 
-    pub fn each_max(self, other: Self) -> Self {
+    pub(crate) fn each_max(self, other: Self) -> Self {
         each!(self, other, Ord::max, Ord::max)
     }
 
+    /// The same with other watts.
     pub fn with_watts(self, watts: Watts) -> Self {
         Self { watts, ..self }
     }
@@ -145,11 +160,14 @@ impl Add for Resources {
     }
 }
 
-/// Each amount stops at zero.
+/// # Panics
+///
+/// If `other` does not fit in `self`. Use [`Resources::saturating_sub`] where that can happen.
 impl Sub for Resources {
     type Output = Self;
+    #[track_caller]
     fn sub(self, other: Self) -> Self {
-        each!(self, other, Sub::sub, u32::saturating_sub)
+        each!(self, other, Sub::sub, u32::strict_sub)
     }
 }
 
@@ -160,6 +178,7 @@ impl AddAssign for Resources {
 }
 
 impl SubAssign for Resources {
+    #[track_caller]
     fn sub_assign(&mut self, other: Self) {
         *self = *self - other;
     }

@@ -1,32 +1,41 @@
 //! The engine joined to its store. Nothing that depends on a record leaves before that record is stored.
 
-use crate::engine::{Call, Ending, Engine, Event, Notice, Output, Record, Report, Update};
+use crate::engine::{Call, Ending, Engine, Event, Message, Notice, Output, Record, ReportedState, Update};
 use crate::fetch::Request;
 use crate::store::{Store, StoreError};
+use crate::text::shared;
 use crate::units::{Span, Time};
 use crate::workload::Project;
 
-const RETRY_STORING: Span = Span::whole(1);
+const STORE_RETRY_INTERVAL: Span = Span::whole(1);
 
+/// An engine and its store. Give the engine its events, then [`step`](Self::step) in place of polling it.
 pub struct Scheduler {
+    /// Decides.
     pub engine: Engine,
+    /// Keeps what has been decided.
     pub store: Store,
+    /// These three wait while the store cannot be written.
     unsaved: Vec<Record>,
     acknowledgements: Vec<Call>,
     requests: Vec<(Project, Request)>,
-    /// While the store cannot be written, when to try again.
+    /// While it cannot, when to try again.
     retry_at: Option<Time>,
 }
 
 /// What is safe to send and to show.
 #[derive(Debug, Default)]
 pub struct Step {
+    /// For the cluster, in order.
     pub calls: Vec<Call>,
+    /// For project servers.
     pub requests: Vec<(Project, Request)>,
-    pub notices: Vec<Notice>,
+    /// For the user.
+    pub notices: Vec<Message>,
 }
 
 impl Scheduler {
+    /// The engine must have been made from what the store has.
     pub fn new(engine: Engine, store: Store) -> Self {
         Self { engine, store, unsaved: Vec::new(), acknowledgements: Vec::new(), requests: Vec::new(), retry_at: None }
     }
@@ -50,7 +59,8 @@ impl Scheduler {
                     Call::Accept { offers, launches, .. } if !writable => {
                         step.calls.push(Call::Decline { offers, refuse: Span::ZERO });
                         for launch in launches {
-                            let dropped = Update::new(launch.attempt.id, Report::Ended(Ending::Dropped), "not stored");
+                            let dropped =
+                                Update::new(launch.attempt.id, ReportedState::Ended(Ending::Dropped), "not stored");
                             self.engine.handle(Event::Update(dropped), now);
                         }
                     }
@@ -68,15 +78,16 @@ impl Scheduler {
         }
     }
 
-    fn save(&mut self, now: Time, notices: &mut Vec<Notice>) -> Result<(), StoreError> {
-        match if self.unsaved.is_empty() { Ok(()) } else { self.store.commit(&self.unsaved) } {
+    fn save(&mut self, now: Time, notices: &mut Vec<Message>) -> Result<(), StoreError> {
+        let saved = if self.unsaved.is_empty() { Ok(()) } else { self.store.commit(&self.unsaved) };
+        match saved {
             Ok(()) => {
                 self.unsaved.clear();
                 self.retry_at = None;
             }
-            Err(StoreError::Unavailable(cause)) => {
-                if self.retry_at.replace(now + RETRY_STORING).is_none() {
-                    notices.push(Notice::CannotStore(cause));
+            Err(StoreError::Unavailable(error)) => {
+                if self.retry_at.replace(now + STORE_RETRY_INTERVAL).is_none() {
+                    notices.push(Message(Notice::CannotStore(shared(error))));
                 }
             }
             Err(error) => return Err(error),
@@ -89,6 +100,7 @@ impl Scheduler {
         self.unsaved.is_empty()
     }
 
+    /// When to step next, if no event comes before.
     pub fn deadline(&self) -> Option<Time> {
         self.engine.deadline().into_iter().chain(self.retry_at).min()
     }

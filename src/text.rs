@@ -3,7 +3,7 @@
 use unicode_normalization::UnicodeNormalization;
 
 /// The text on one line, with control characters escaped so that it cannot steer a terminal.
-pub fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() && character != '\t' {
@@ -16,7 +16,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// [`printable`], cut to `most` characters.
-pub fn abridged(text: &str, most: usize) -> String {
+pub(crate) fn abridged(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((end, _)) => printable(&text[..end]) + "…",
         None => printable(text),
@@ -24,12 +24,12 @@ pub fn abridged(text: &str, most: usize) -> String {
 }
 
 /// A name or a value as a message quotes it.
-pub fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", abridged(text, 80))
 }
 
 /// A "did you mean" for the known word nearest to a misspelt one, or nothing if none is near.
-pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let word: String = word.to_lowercase().chars().take(80).collect();
     known
         .into_iter()
@@ -40,14 +40,32 @@ pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> S
 }
 
 /// The same for names that differ only as typing does: in case, in Unicode form, or by a stop at the end.
-pub fn folded(name: &str) -> String {
+pub(crate) fn folded(name: &str) -> String {
     name.nfkc().collect::<String>().to_lowercase().trim_end_matches(['.', ',', ';']).to_owned()
 }
 
+/// An error that is kept or passed on, with its source.
+pub(crate) type SharedError = std::sync::Arc<dyn std::error::Error + Send + Sync>;
+
+pub(crate) fn shared(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> SharedError {
+    error.into().into()
+}
+
 /// An error with each of its causes.
-pub fn with_causes(error: &dyn std::error::Error) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        // Many errors repeat their source in their own words.
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// A word that a shell reads back as it is.
+pub(crate) fn shell_word(word: &str) -> String {
+    printable(&shlex::try_quote(word).unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -9,19 +9,24 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// The greatest amount of any quantity, in its own unit.
-pub const MAX_AMOUNT: f64 = 1e9;
+pub(crate) const MAX_AMOUNT: f64 = 1e9;
 
 /// Why a text or a number is not a quantity.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum QuantityError {
+    /// It is under 0.
     #[error("must not be negative")]
     Negative,
+    /// It is above 0, and rounds to 0.
     #[error("is too small: amounts are exact to a thousandth")]
     TooSmall,
+    /// It is above a billion.
     #[error("is too large: the most is {MAX_AMOUNT}")]
     TooLarge,
+    /// A comma could mean two things.
     #[error("has a comma, which could mark decimals or thousands: write 1.5 or 1500")]
     Comma,
+    /// With examples of what would do.
     #[error("is not an amount such as {0}")]
     Unreadable(&'static str),
 }
@@ -87,18 +92,22 @@ fn read_seconds(text: &str) -> Option<f64> {
 macro_rules! quantity {
     ($(#[$doc:meta])* $name:ident, $read:ident, $examples:literal) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
+        #[schema(value_type = f64)]
         pub struct $name(i64);
 
         impl $name {
+            /// None at all.
             pub const ZERO: Self = Self(0);
             /// More than any input can ask for, even after sums of inputs are taken from it.
             pub const UNLIMITED: Self = Self(i64::MAX / 2);
 
+            /// From a number of whole units.
             pub const fn whole(amount: i64) -> Self {
                 Self(amount * 1000)
             }
 
+            /// From thousandths of a unit.
             pub const fn from_thousandths(thousandths: i64) -> Self {
                 Self(thousandths)
             }
@@ -108,20 +117,34 @@ macro_rules! quantity {
                 Self((amount.clamp(0.0, MAX_AMOUNT) * 1000.0).round() as i64)
             }
 
+            /// The exact amount, in thousandths of a unit.
             pub const fn thousandths(self) -> i64 {
                 self.0
             }
 
+            /// The amount in units.
             pub fn as_f64(self) -> f64 {
                 self.0 as f64 / 1000.0
             }
 
+            /// Multiplies, and rounds to a thousandth.
             pub fn scaled(self, factor: f64) -> Self {
                 Self((self.0 as f64 * factor).round() as i64).min(Self::UNLIMITED)
             }
 
+            /// Multiplies exactly.
             pub fn times(self, factor: i64) -> Self {
                 Self(self.0.saturating_mul(factor))
+            }
+
+            /// What is left after `other`, or zero if that is the greater.
+            pub fn saturating_sub(self, other: Self) -> Self {
+                Self((self.0 - other.0).max(0))
+            }
+
+            /// The distance between two amounts.
+            pub fn abs_diff(self, other: Self) -> Self {
+                Self((self.0 - other.0).abs())
             }
         }
 
@@ -132,11 +155,15 @@ macro_rules! quantity {
             }
         }
 
-        /// Stops at zero: no quantity is negative.
+        /// # Panics
+        ///
+        /// If `other` is the greater, since no quantity is negative. Use `saturating_sub` where that can happen.
         impl Sub for $name {
             type Output = Self;
+            #[track_caller]
             fn sub(self, other: Self) -> Self {
-                Self((self.0 - other.0).max(0))
+                assert!(other <= self, "{other} was taken from {self}");
+                Self(self.0 - other.0)
             }
         }
 
@@ -147,7 +174,8 @@ macro_rules! quantity {
         }
 
         impl SubAssign for $name {
-            fn sub_assign(&mut self, other: Self) {
+            #[track_caller]
+ fn sub_assign(&mut self, other: Self) {
                 *self = *self - other;
             }
         }
@@ -255,7 +283,7 @@ impl From<Duration> for Span {
 }
 
 /// Joules, in a unit that suits their number.
-pub fn energy(joules: f64) -> String {
+pub(crate) fn energy(joules: f64) -> String {
     match joules {
         ..3.6e3 => format!("{joules:.0} J"),
         ..3.6e6 => format!("{:.1} Wh", joules / 3.6e3),
@@ -264,7 +292,9 @@ pub fn energy(joules: f64) -> String {
 }
 
 /// A moment, in milliseconds since 1970 or since the start of a simulation.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema,
+)]
 pub struct Time(pub i64);
 
 impl Add<Span> for Time {
@@ -274,7 +304,7 @@ impl Add<Span> for Time {
     }
 }
 
-/// Zero if the other moment is the later one.
+/// The time from one moment to a later one. As with `Instant`, it is zero if they are the other way round.
 impl Sub for Time {
     type Output = Span;
     fn sub(self, earlier: Self) -> Span {

@@ -3,8 +3,8 @@
 mod support;
 
 use serde_json::{Value, json};
-use wattpack::engine::{Call, Event, Run, Settings, State};
-use wattpack::host::{Limit, Window};
+use wattpack::engine::{AttemptState, Call, Event, Run, Settings};
+use wattpack::host::{LimitSource, MaintenanceWindow};
 use wattpack::units::{Time, Watts};
 
 use support::scene::{Scene, budget};
@@ -35,7 +35,7 @@ fn no_offer_is_asked_for_while_nothing_can_start() {
 
 #[test]
 fn a_host_whose_watts_are_all_in_use_takes_no_more() {
-    for limit in [Limit::Advertised, Limit::Configured] {
+    for limit in [LimitSource::Advertised, LimitSource::Configured] {
         let mut hosts = support::hosts(json!([{"name": "n", "cpu": 8, "watts": 100}]));
         hosts[0].limit = limit;
         let mut scene = Scene::on(json!([{"name": "t", "watts": 50, "inst": 3}]), hosts, Settings::default());
@@ -55,7 +55,7 @@ fn a_task_waits_for_every_instance_that_it_comes_after_and_is_not_run_if_one_fai
     assert_eq!(scene.until(60).starts("b"), [20]);
     assert_eq!(scene.outcomes(), [3, 1, 2]);
     assert_eq!(scene.why("d"), "it comes after \"c\", which did not finish");
-    assert!(scene.engine.is_complete(1));
+    assert!(scene.engine.status().is_complete(1));
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn small_tasks_cannot_starve_a_large_one_of_a_host_or_of_the_budget() {
 }
 
 #[test]
-fn an_earmark_is_not_kept_for_what_another_framework_holds() {
+fn a_reservation_is_not_kept_for_what_another_framework_holds() {
     let mut hosts = support::hosts(json!([{"name": "n", "cpu": 4}]));
     hosts[0].others_draw = Watts::whole(50);
     let tasks = json!([{"name": "small", "inst": 50, "watts": 40}, {"name": "large", "watts": 90}]);
@@ -137,7 +137,7 @@ fn a_host_that_keeps_failing_launches_is_avoided_and_costs_no_task() {
 #[test]
 fn no_task_is_placed_into_a_maintenance_window() {
     let mut hosts = support::hosts(json!([{"name": "n", "cpu": 8}]));
-    hosts[0].maintenance = Some(Window { start: Time(100_000), end: Some(Time(200_000)) });
+    hosts[0].maintenance = Some(MaintenanceWindow { start: Time(100_000), end: Some(Time(200_000)) });
     let tasks = json!([{"name": "short", "runtime": 50}, {"name": "long", "runtime": 150}, {"name": "unknown"}]);
     let mut scene = Scene::on(tasks, hosts, Settings::default());
     assert_eq!(scene.until(150).why("long"), "n is in maintenance");
@@ -156,10 +156,13 @@ fn two_hosts_and_a_long_task(more: Value, settings: Settings) -> Scene {
 fn an_unreachable_attempt_is_replaced_after_15_minutes_and_killed_if_it_returns() {
     let mut scene = two_hosts_and_a_long_task(json!({}), Settings::default());
     assert_eq!(scene.until(1000).starts("t"), [0, 910]);
-    assert_eq!(scene.engine.load().total(), Watts::whole(140));
+    assert_eq!(scene.engine.status().load().total(), Watts::whole(140));
     scene.master.bring_back(0);
     scene.until(3000);
-    assert_eq!(scene.of("t").iter().map(|attempt| attempt.state).collect::<Vec<_>>(), [State::Killed, State::Finished]);
+    assert_eq!(
+        scene.of("t").iter().map(|attempt| attempt.state).collect::<Vec<_>>(),
+        [AttemptState::Killed, AttemptState::Finished]
+    );
 }
 
 #[test]
@@ -170,7 +173,7 @@ fn an_unreachable_attempt_holds_its_watts_until_its_host_is_forgotten() {
     assert_eq!(scene.until(5001).starts("t"), [0]);
     scene.handle(Event::Forget("n-1".into()));
     assert_eq!(scene.until(5002).starts("t"), [0, 5001]);
-    assert_eq!(scene.engine.load().total(), Watts::whole(70));
+    assert_eq!(scene.engine.status().load().total(), Watts::whole(70));
 }
 
 #[test]
@@ -194,7 +197,7 @@ fn an_agent_that_shuts_down_costs_no_retry_and_no_longer_counts() {
         Scene::new(json!([{"name": "t"}]), json!([{"name": "n", "count": 2, "cpu": 1, "idle_watts": 10}]), budget(99));
     scene.until(5).master.shut_down(0);
     assert_eq!((scene.until(20).hosts("t"), scene.outcomes()), ("n-1 n-2".into(), [1, 0, 0]));
-    assert_eq!(scene.engine.load().idle, Watts::whole(10));
+    assert_eq!(scene.engine.status().load().idle, Watts::whole(10));
 }
 
 #[test]
@@ -211,11 +214,11 @@ fn a_kill_is_repeated_until_it_is_confirmed() {
 fn runs_share_one_budget_which_can_change() {
     let mut scene =
         Scene::new(json!([{"name": "t", "watts": 60, "runtime": 100}]), json!([{"name": "n", "cpu": 8}]), budget(100));
-    let second = Run::new(2, &scene.workload, Time(0));
+    let second = Run::new(2, scene.workload.declared(), Time(0));
     scene.until(5).handle(Event::Submit(Box::new(second)));
     scene.until(20).handle(Event::Budget(Some(Watts::whole(120))));
     assert_eq!(scene.until(121).starts("t"), [0, 20]);
-    assert!(scene.engine.is_complete(1) && scene.engine.is_complete(2));
+    assert!(scene.engine.status().is_complete(1) && scene.engine.status().is_complete(2));
 }
 
 #[test]

@@ -12,9 +12,9 @@ use tokio::net::{TcpListener, TcpStream};
 use wattpack::cluster::mesos::wire::call::Kind;
 use wattpack::cluster::mesos::wire::event::{self, Body};
 use wattpack::cluster::mesos::wire::{self, Text, answer, query};
-use wattpack::cluster::mesos::{Address, Config, Credentials, Mesos, Security};
+use wattpack::cluster::mesos::{Address, Credentials, Mesos, MesosSettings, Security};
 use wattpack::cluster::{Cluster, Identity};
-use wattpack::engine::{Call, Ending, Engine, Event, Report, Run, Saved, Settings};
+use wattpack::engine::{Call, Ending, Engine, Event, ReportedState, Run, Saved, Settings};
 use wattpack::placement::policies::PolicyName;
 use wattpack::units::{Time, Watts};
 use wiremock::matchers::{any, header, path};
@@ -118,7 +118,7 @@ fn kind_of(request: &Request) -> Option<Kind> {
 
 fn client(address: &str) -> Mesos {
     let master = Some(Credentials { principal: "ops".into(), secret: "sesame".into() });
-    let config = Config {
+    let config = MesosSettings {
         address: Address::parse(address, false).unwrap(),
         name: "test".into(),
         role: "*".into(),
@@ -126,7 +126,7 @@ fn client(address: &str) -> Mesos {
         containerizer: Default::default(),
         security: Security { master, ..Security::default() },
         listed_hosts: None,
-        patience: Duration::from_secs(2),
+        connect_timeout: Duration::from_secs(2),
     };
     Mesos::new(config).unwrap()
 }
@@ -139,8 +139,7 @@ async fn joined(master: &FakeMaster) -> Mesos {
 
 /// Runs an engine with one task until `last` has been seen `times` times.
 async fn drive(mesos: &mut Mesos, times: usize, last: impl Fn(&Event) -> bool) -> Vec<Event> {
-    let saved =
-        Saved { runs: vec![Run::new(1, &support::workload(json!([{}])), Default::default())], ..Saved::default() };
+    let saved = Saved::with_run(Run::new(1, support::workload(json!([{}])).declared(), Time(0)));
     let (mut engine, mut seen) = (
         Engine::new(Settings::default(), PolicyName::BinPacking.build(Default::default()), saved, Time(0)),
         Vec::new(),
@@ -180,7 +179,7 @@ async fn a_server_that_is_no_working_master_is_given_up_with_the_cause() {
     ];
     for (response, cause) in cases {
         let _mounted = Mock::given(any()).respond_with(response).mount_as_scoped(&server).await;
-        let error = client(&server.uri()).survey().await.unwrap_err().to_string();
+        let error = client(&server.uri()).snapshot().await.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }
@@ -189,9 +188,9 @@ async fn a_server_that_is_no_working_master_is_given_up_with_the_cause() {
 async fn a_master_that_is_starting_is_waited_for_and_a_silent_one_is_passed_over() {
     let (master, silent) = (FakeMaster::start(Vec::new()).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
     Mock::given(any()).respond_with(reply(404)).up_to_n_times(1).mount(&master.mock).await;
-    assert_eq!(client(&master.address).survey().await.unwrap().hosts.len(), 1);
+    assert_eq!(client(&master.address).snapshot().await.unwrap().hosts.len(), 1);
     assert_eq!(
-        client(&format!("{},{}", silent.local_addr().unwrap(), master.address)).survey().await.unwrap().hosts.len(),
+        client(&format!("{},{}", silent.local_addr().unwrap(), master.address)).snapshot().await.unwrap().hosts.len(),
         1
     );
 }
@@ -199,7 +198,7 @@ async fn a_master_that_is_starting_is_waited_for_and_a_silent_one_is_passed_over
 #[tokio::test]
 async fn load_that_access_rules_hide_is_still_counted() {
     assert_eq!(
-        client(&FakeMaster::start(Vec::new()).await.address).survey().await.unwrap().elsewhere,
+        client(&FakeMaster::start(Vec::new()).await.address).snapshot().await.unwrap().elsewhere,
         Watts::whole(20)
     );
 }
@@ -210,7 +209,7 @@ async fn a_refused_list_of_agents_asks_for_a_cluster_file() {
     let asks_for_agents =
         |request: &Request| wire::Query::decode(&*request.body).unwrap().kind() == query::Kind::GetAgents;
     Mock::given(asks_for_agents).respond_with(reply(403)).mount(&master.mock).await;
-    assert!(client(&master.address).survey().await.unwrap_err().to_string().contains("--cluster FILE"));
+    assert!(client(&master.address).snapshot().await.unwrap_err().to_string().contains("--cluster FILE"));
 }
 
 #[tokio::test]
@@ -229,7 +228,9 @@ async fn an_accept_that_is_refused_for_good_fails_its_tasks() {
     let master = FakeMaster::start(vec![[subscribed(15.0), offer()].concat()]).await;
     master.answer(Kind::Accept, reply(400).set_body_string("Failed to validate")).await;
     let seen = drive(&mut joined(&master).await, 1, |event| matches!(event, Event::Update(_))).await;
-    assert!(matches!(seen.last(), Some(Event::Update(update)) if update.report == Report::Ended(Ending::Invalid)));
+    assert!(
+        matches!(seen.last(), Some(Event::Update(update)) if update.report == ReportedState::Ended(Ending::Invalid))
+    );
 }
 
 #[tokio::test]
@@ -252,7 +253,7 @@ async fn a_call_for_an_earlier_subscription_is_not_sent() {
     mesos.events().await.unwrap();
     mesos.send(Call::Resubscribe);
     mesos.send(Call::Kill { attempt: 1, host: None });
-    drive(&mut mesos, 1, |event| matches!(event, Event::Surveyed(_))).await;
+    drive(&mut mesos, 1, |event| matches!(event, Event::Snapshot(_))).await;
     assert_eq!(master.count(Kind::Kill).await, 0);
 }
 
@@ -264,7 +265,7 @@ async fn a_retired_id_is_dropped_and_any_other_error_is_final() {
     let (mut mesos, identity) =
         (client(&master.address), Identity { framework: Some("f1".into()), ..Identity::default() });
     mesos.open(identity.clone()).await.unwrap();
-    assert!(matches!(drive(&mut mesos, 1, is_connected).await[0], Event::Retired));
+    assert!(matches!(drive(&mut mesos, 1, is_connected).await[0], Event::FrameworkRemoved));
     assert!(client(&master.address).open(identity).await.unwrap_err().to_string().contains("Not authorized"));
     assert_eq!(master.resumed(), [true, false, true]);
 }
@@ -281,6 +282,6 @@ async fn an_update_of_an_unknown_task_is_acknowledged_and_unknown_events_are_ski
     let master = FakeMaster::start(vec![stream]).await;
     let mut mesos = joined(&master).await;
     drive(&mut mesos, 1, |event| matches!(event, Event::Update(_))).await;
-    mesos.close(wattpack::cluster::Parting::TearDown).await.unwrap();
+    mesos.close(wattpack::cluster::CloseMode::TearDown).await.unwrap();
     assert_eq!([master.count(Kind::Acknowledge).await, master.count(Kind::Teardown).await], [1, 1]);
 }

@@ -22,10 +22,10 @@ fn number(summary: &Value, key: &str) -> f64 {
 
 /// Five kinds that draw 20 to 60% over their declarations, and the joules that they take in all.
 fn misdeclared(seed: u64, instances: u32) -> (Value, f64) {
-    let (mut dice, mut joules) = (fastrand::Rng::with_seed(seed), 0.0);
+    let (mut rng, mut joules) = (fastrand::Rng::with_seed(seed), 0.0);
     let kind = |kind| {
-        let (watts, runtime) = (dice.u32(20..=60), dice.u32(60..=180));
-        let actual = (f64::from(watts) * (1.2 + 0.4 * dice.f64())).round();
+        let (watts, runtime) = (rng.u32(20..=60), rng.u32(60..=180));
+        let actual = (f64::from(watts) * (1.2 + 0.4 * rng.f64())).round();
         joules += actual * f64::from(runtime * instances);
         json!({"cmd": format!("kind {kind}"), "cpu": 2, "inst": instances, "watts": watts, "runtime": runtime, "actual": {"watts": actual}})
     };
@@ -45,11 +45,11 @@ fn wrong_declarations_neither_break_the_budget_nor_waste_it() {
 
 #[test]
 fn tasks_that_each_run_once_keep_their_margin_while_declarations_prove_low() {
-    let mut dice = fastrand::Rng::with_seed(1);
+    let mut rng = fastrand::Rng::with_seed(1);
     let task = |number| {
-        let watts = dice.u32(20..=60);
-        let actual = json!({"watts": (f64::from(watts) * (1.2 + 0.4 * dice.f64())).round()});
-        json!({"cmd": format!("once {number}"), "cpu": 2, "watts": watts, "runtime": dice.u32(60..=180), "actual": actual})
+        let watts = rng.u32(20..=60);
+        let actual = json!({"watts": (f64::from(watts) * (1.2 + 0.4 * rng.f64())).round()});
+        json!({"cmd": format!("once {number}"), "cpu": 2, "watts": watts, "runtime": rng.u32(60..=180), "actual": actual})
     };
     let run = simulate(&(0..200).map(task).collect(), "", ROUGH);
     assert!(number(&run, "over_budget_s") <= 0.01 * number(&run, "makespan_s"), "{}", run["over_budget_s"]);

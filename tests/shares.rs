@@ -2,8 +2,8 @@
 
 mod support;
 
-use clap::ValueEnum;
 use serde_json::{Value, json};
+use strum::VariantArray;
 use support::program::{Folder, GATED};
 use support::scene::{Scene, budget};
 use wattpack::engine::{Attempt, Settings};
@@ -41,7 +41,7 @@ fn every_policy_keeps_to_the_shares_though_one_projects_tasks_are_wider() {
         {"project": "small", "inst": 200, "runtime": 170},
         {"project": "large", "inst": 700, "runtime": 60, "cpu": 2},
     ]);
-    for &policy in PolicyName::value_variants() {
+    for &policy in PolicyName::VARIANTS {
         let hosts = json!([{"name": "n", "count": 3, "cpu": 8}]);
         let attempts = attempts(policy, tasks.clone(), hosts, &[("backup", 0.0), ("large", 300.0)]);
         let [backup, small, large] = [0, 1, 2].map(|task| seconds(&attempts, task, 4000));
@@ -98,7 +98,7 @@ fn a_backup_gets_only_what_others_cannot_use_whatever_its_priority() {
 
 #[test]
 fn a_deadline_moves_a_task_and_what_it_needs_ahead_but_only_when_it_must() {
-    for &policy in PolicyName::value_variants() {
+    for &policy in PolicyName::VARIANTS {
         let ends = |deadline: i64| {
             let bulk = (0..3).map(|n| json!({"project": "bulk", "inst": 60, "runtime": 31 + 3 * n, "cmd": n}));
             let ours = [

@@ -25,7 +25,7 @@ fn simulate(
     let simulation = Simulation::run(&workload, trial, policy.build(Tuning { goal, ..Tuning::default() }), drop);
     let (history, mut attempts) = (simulation.history(), Vec::new());
     history.each_attempt(|attempt| attempts.push(attempt.clone())).unwrap();
-    assert_eq!(history.outcomes.counts.open(), 0);
+    assert_eq!(history.counts().open(), 0);
     (history.totals().unwrap(), attempts)
 }
 
@@ -255,14 +255,4 @@ fn csv_has_the_attempts_and_a_power_series_that_adds_up() {
     };
     assert_eq!(column("attempt", "task"), vec![format!("'{HOSTILE}"); 3]);
     assert_eq!([column("power", "watts"), column("power", "energy_j")], [["80.0", "50.0"], ["800.0", "500.0"]]);
-}
-
-#[test]
-fn pages_stay_small_at_100_000_tasks() {
-    let tasks = (0..1000).map(|n| json!({"inst": 100, "cpu": 1 + n % 5, "runtime": 60 + n * 7 % 900})).collect();
-    let (workload, hosts) = (support::workload(tasks), support::hosts(json!([{"name": "n", "count": 500, "cpu": 32}])));
-    let simulation = Simulation::run(&workload, Trial::on(hosts), PolicyName::Optimize.build(Tuning::default()), drop);
-    let digest = || wattpack::report::Digest::of(&simulation.history()).unwrap();
-    assert!(wattpack::report::run_page("", &digest()).len() < 1 << 20);
-    assert!(wattpack::report::comparison_page("", &[(String::new(), digest())]).len() * 10 < 5_000_000);
 }

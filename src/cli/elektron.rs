@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 
-use super::failure::Failure;
+use crate::error::{Error, Result, usage};
 use crate::text::{quoted, suggestion};
 
 const POLICIES: [&str; 4] = ["bin-packing", "first-fit", "max-greedymins", "max-min"];
@@ -59,7 +59,7 @@ const FLAGS: [(&str, &str, Meaning); 25] = [
 ];
 
 #[derive(Debug, PartialEq)]
-pub enum Translation {
+pub(super) enum Translation {
     /// Our arguments, and what the user should be told.
     Run(Vec<String>, Vec<String>),
     Print(String),
@@ -71,7 +71,7 @@ fn flag(word: &str) -> Option<(&'static str, Meaning)> {
 }
 
 /// Our own command lines start with a command, or ask for help or the version.
-pub fn is_spoken_in(arguments: &[OsString]) -> bool {
+pub(super) fn is_used_in(arguments: &[OsString]) -> bool {
     let words = || arguments.iter().filter_map(|word| word.to_str());
     let has_command = words().next().is_some_and(|first| !first.starts_with('-'));
     !has_command
@@ -80,25 +80,25 @@ pub fn is_spoken_in(arguments: &[OsString]) -> bool {
 }
 
 /// By long name. The last of each wins, and a switch is "true" or "false".
-fn parse(arguments: &[OsString]) -> Result<HashMap<&'static str, String>, String> {
+fn parse(arguments: &[OsString]) -> Result<HashMap<&'static str, String>> {
     let (mut words, mut given) = (arguments.iter().map(|word| word.to_string_lossy()), HashMap::new());
     while let Some(word) = words.next() {
         let Some((name, meaning)) = flag(&word) else {
             let name = word.split('=').next().unwrap_or_default();
             let advice = suggestion(name.trim_start_matches('-'), FLAGS.iter().flat_map(|flag| [flag.0, flag.1]));
-            return Err(format!(
+            return Err(usage!(
                 "{} is not one of Elektron's flags{advice}\nwattpack's own flags go with a command: see `wattpack run --help`",
                 quoted(name)
             ));
         };
         let value: String = match (word.split_once('='), matches!(meaning, Switch | AlwaysOn | Replaced(false, _))) {
             (Some((_, value)), false) => value.into(),
-            (None, false) => words.next().ok_or_else(|| format!("-{name} needs a value"))?.into(),
+            (None, false) => words.next().ok_or_else(|| usage!("-{name} needs a value"))?.into(),
             (None, true) => "true".into(),
             (Some((_, value)), true) => match value.to_lowercase().as_str() {
                 "1" | "t" | "true" => "true".into(),
                 "0" | "f" | "false" => "false".into(),
-                _ => return Err(format!("-{name} is true or false, not {}", quoted(value))),
+                _ => return Err(usage!("-{name} is true or false, not {}", quoted(value))),
             },
         };
         given.insert(name, value);
@@ -107,8 +107,8 @@ fn parse(arguments: &[OsString]) -> Result<HashMap<&'static str, String>, String
     Ok(given)
 }
 
-pub fn translate(arguments: &[OsString]) -> Result<Translation, Failure> {
-    let mut given = parse(arguments).map_err(Failure::usage)?;
+pub(super) fn translate(arguments: &[OsString]) -> Result<Translation> {
+    let mut given = parse(arguments)?;
     // Elektron reads this file unless it is given another.
     if std::fs::read("config").is_ok_and(|list| String::from_utf8_lossy(&list).contains("RAPL_ENERGY")) {
         given.entry("pcpConfigFile").or_insert_with(|| "config".into());
@@ -117,7 +117,7 @@ pub fn translate(arguments: &[OsString]) -> Result<Translation, Failure> {
     if is_on("listSchedPolicies") {
         return Ok(Translation::Print(format!("Scheduling Policies\n{}\n{}", "-".repeat(19), POLICIES.join("\n"))));
     }
-    let required = |name| given.get(name).ok_or_else(|| Failure::usage(format!("-{name} is required")));
+    let required = |name| given.get(name).ok_or_else(|| usage!("-{name} is required"));
     let (workload, _) = (required("workload")?, required("master")?);
     let switching = is_on("switchSchedPolicy");
     let policy = if switching { "switching" } else { given.get("schedPolicy").map_or("first-fit", String::as_str) };
@@ -126,7 +126,7 @@ pub fn translate(arguments: &[OsString]) -> Result<Translation, Failure> {
         ours.push(format!("--window={}", given.get("schedWindowSize").map_or("200", String::as_str)));
     }
     if let Some(script) = std::env::var(SCRIPT_VARIABLE).ok().filter(|_| given.contains_key("powercap")) {
-        let script = shlex::try_quote(&script).map_err(Failure::usage)?;
+        let script = shlex::try_quote(&script).map_err(Error::usage)?;
         ours.push(format!("--cap-command=ssh -o BatchMode=yes -l rapl -- {{host}} sudo {script} {{percent}}"));
         notes.push("Caps are set over SSH as the user rapl, with a key: RAPL_PSSWD is not used".into());
     }
@@ -152,7 +152,7 @@ mod tests {
 
     fn translated(line: &str) -> (String, Vec<String>) {
         let arguments: Vec<_> = line.split(' ').map(OsString::from).collect();
-        assert!(is_spoken_in(&arguments));
+        assert!(is_used_in(&arguments));
         let Ok(Translation::Run(ours, notes)) = translate(&arguments) else { panic!("{line}") };
         (ours.join(" "), notes)
     }
@@ -162,7 +162,7 @@ mod tests {
         let run = ("run --policy=max-min --master=h:5050 -- w.json".to_owned(), Vec::new());
         assert_eq!(translated("-master h:5050 -workload w.json -sp max-min -waar -cmw"), run);
         assert_eq!(translated("--w=x --schedPolicy=max-min -cmw=T -m=h:5050 -pc= -w w.json"), run);
-        assert!(!is_spoken_in(&["run", "w.json", "--master", "h"].map(OsString::from)));
+        assert!(!is_used_in(&["run", "w.json", "--master", "h"].map(OsString::from)));
     }
 
     #[test]

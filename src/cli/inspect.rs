@@ -4,30 +4,31 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde::Deserialize;
 
-use super::attach::{how_to_go_on, state_flag};
-use super::failure::{Exit, Failure};
-use super::options::Context;
+use super::context::Context;
+use super::exit::Exit;
 use super::{show, summary};
-use crate::engine::{ProjectStatus, State, TaskStatus};
-use crate::placement::RunId;
-use crate::service::{Phase, RunList, RunView, Status, TaskView, Why};
+use crate::engine::{AttemptState, ProjectStatus};
+use crate::error::Result;
+use crate::runtime::how_to_go_on;
+use crate::service::{Phase, ProjectList, RunDetails, RunList, RunView, TaskView, Why};
 use crate::store;
+use crate::text::shell_word;
 use crate::text::{abridged, printable, quoted};
 use crate::units::energy;
+use crate::workload::RunId;
 
-const MOST_TASKS: usize = 50;
-const MOST_ATTEMPTS: usize = 20;
+const MAX_TASKS: usize = 50;
+const MAX_ATTEMPTS: usize = 20;
 
 /// The path of the run with this number, or else of the latest.
-pub fn run_path(number: Option<RunId>) -> String {
+pub(super) fn run_path(number: Option<RunId>) -> String {
     number.map_or_else(|| "runs/latest".into(), |number| format!("runs/{number}"))
 }
 
-pub async fn runs(context: &Context, before: Option<RunId>) -> Result<Exit, Failure> {
+pub(super) async fn runs(context: &Context, before: Option<RunId>) -> Result<Exit> {
     let list: RunList =
-        context.client()?.get("runs", &[("before", before), ("limit", Some(MOST_TASKS as u32))]).await?;
+        context.config.client()?.get("runs", &[("before", before), ("limit", Some(MAX_TASKS as u32))]).await?;
     let row = |run: &RunView| {
         let started = TimeZone::system().to_datetime(Timestamp::from_millisecond(run.started_ms.0).unwrap_or_default());
         let state = match run.state {
@@ -49,14 +50,14 @@ pub async fn runs(context: &Context, before: Option<RunId>) -> Result<Exit, Fail
     })
 }
 
-pub async fn status(context: &Context, number: Option<RunId>) -> Result<Exit, Failure> {
-    let status: Status = context.client()?.get(&format!("{}/status", run_path(number)), &()).await?;
+pub(super) async fn status(context: &Context, number: Option<RunId>) -> Result<Exit> {
+    let status: RunDetails = context.config.client()?.get(&format!("{}/status", run_path(number)), &()).await?;
     show::result(context, &status, |out| write_status(out, &status, context))
 }
 
 fn write_status(
     out: &mut dyn Write,
-    Status { run, totals, ledger, projects, tasks }: &Status,
+    RunDetails { run, totals, energy: breakdown, projects, tasks }: &RunDetails,
     context: &Context,
 ) -> io::Result<()> {
     let phase = match run.state {
@@ -66,53 +67,50 @@ fn write_status(
     };
     writeln!(out, "Run {} of {} on {} {phase}", run.run, printable(&run.file), printable(store::place(&run.cluster)))?;
     writeln!(out, "Tasks:  {}", run.counts)?;
-    run.power.iter().try_for_each(|power| writeln!(out, "Power:  {}", show::power(power)))?;
-    summary::write_totals(out, totals, ledger)?;
-    for host in run.unreachable_hosts.iter().map(|host| show::shell_word(host)) {
+    if let Some(power) = &run.power {
+        writeln!(out, "Power:  {}", show::power(power))?;
+    }
+    summary::write_totals(out, totals, breakdown)?;
+    for host in run.unreachable_hosts.iter().map(|host| shell_word(host)) {
         writeln!(
             out,
             "{host} is unreachable, and its watts are counted. If it is off for good: wattpack forget {host}{}",
-            state_flag(context)
+            context.config.state_flag()
         )?;
     }
     if projects.len() > 1 {
         writeln!(out, "\n{}", project_table(projects))?;
     }
     let mut tasks: Vec<_> = tasks.iter().collect();
-    if tasks.len() > MOST_TASKS {
+    if tasks.len() > MAX_TASKS {
         // What has failed or runs is of more interest than what waits or is done.
-        tasks.sort_by_key(|TaskView { status, .. }| {
-            (status.counts.failed == 0, status.counts.running == 0, status.reasons.is_empty())
-        });
+        tasks.sort_by_key(|task| (task.counts.failed == 0, task.counts.running == 0, task.reasons.is_empty()));
     }
-    let rows =
-        tasks.iter().take(MOST_TASKS).map(|TaskView { status: TaskStatus { task, counts, reasons, .. }, energy_j }| {
-            let [a, b, c, d, e] =
-                [counts.finished, counts.running, counts.waiting, counts.failed, counts.not_run].map(|n| n.to_string());
-            [
-                abridged(task, 40),
-                a,
-                b,
-                c,
-                d,
-                e,
-                energy(*energy_j),
-                reasons.first().map(|why| printable(&why.reason)).unwrap_or_default(),
-            ]
-        });
+    let rows = tasks.iter().take(MAX_TASKS).map(|TaskView { task, counts, reasons, energy_j, .. }| {
+        [
+            abridged(task, 40),
+            counts.finished.to_string(),
+            counts.running.to_string(),
+            counts.waiting.to_string(),
+            counts.failed.to_string(),
+            counts.not_run.to_string(),
+            energy(energy_j.unwrap_or_default()),
+            reasons.first().map(|why| printable(&why.reason)).unwrap_or_default(),
+        ]
+    });
     writeln!(
         out,
         "\n{}",
         show::table(["TASK", "FINISHED", "RUNNING", "WAITING", "FAILED", "NOT RUN", "ENERGY", "WHY"], rows)
     )?;
-    if tasks.len() > MOST_TASKS {
-        writeln!(out, "and {} more, which --json lists", tasks.len() - MOST_TASKS)?;
+    if tasks.len() > MAX_TASKS {
+        writeln!(out, "and {} more, which --json lists", tasks.len() - MAX_TASKS)?;
     }
     match run.state {
         Phase::Detached if run.served => {
-            writeln!(out, "\nTo go on: wattpack serve{}, with the flags that it had", state_flag(context))
+            writeln!(out, "\nTo go on: wattpack serve{}, with the flags that it had", context.config.state_flag())
         }
-        Phase::Detached => writeln!(out, "\n{}", how_to_go_on(context, &run.file, !run.cluster.is_empty())),
+        Phase::Detached => writeln!(out, "\n{}", how_to_go_on(&context.config, &run.file, !run.cluster.is_empty())),
         _ => Ok(()),
     }
 }
@@ -134,35 +132,33 @@ fn project_table(projects: &[ProjectStatus]) -> String {
 }
 
 /// Without a task, it tells of the projects.
-pub async fn why(context: &Context, number: Option<RunId>, task: Option<String>) -> Result<Exit, Failure> {
-    #[derive(serde::Serialize, Deserialize)]
-    struct Projects {
-        projects: Vec<ProjectStatus>,
-    }
-    let client = context.client()?;
+pub(super) async fn why(context: &Context, number: Option<RunId>, task: Option<String>) -> Result<Exit> {
+    let client = context.config.client()?;
     let Some(task) = task else {
-        let all: Projects = client.get("projects", &()).await?;
+        let all: ProjectList = client.get("projects", &()).await?;
         return show::result(context, &all, |out| writeln!(out, "{}", project_table(&all.projects)));
     };
     let why: Why = client.get(&format!("{}/why", run_path(number)), &[("task", task)]).await?;
     show::result(context, &why, |out| write_why(out, &why))
 }
 
-fn write_why(out: &mut dyn Write, Why { status, attempts, project_status, .. }: &Why) -> io::Result<()> {
+fn write_why(out: &mut dyn Write, Why { task: status, attempts, project_status, .. }: &Why) -> io::Result<()> {
     writeln!(out, "{}: {}", quoted(&status.task), status.counts)?;
-    let fate = if status.counts.waiting > 0 { "waiting" } else { "not run" };
-    status.reasons.iter().try_for_each(|why| writeln!(out, "  {} {fate}: {}", why.count, printable(&why.reason)))?;
+    let state = if status.counts.waiting > 0 { "waiting" } else { "not run" };
+    for why in &status.reasons {
+        writeln!(out, "  {} {state}: {}", why.count, printable(&why.reason))?;
+    }
     if let Some(project) = project_status.as_ref().filter(|project| project.share_part < 1.0 || project.fetch.is_some())
     {
         writeln!(out, "\n{}", project_table(std::slice::from_ref(project)))?;
     }
     let mut attempts: Vec<_> = attempts.iter().collect();
-    if attempts.len() > MOST_ATTEMPTS {
+    if attempts.len() > MAX_ATTEMPTS {
         attempts.reverse();
-        attempts.sort_by_key(|attempt| attempt.state == State::Finished);
+        attempts.sort_by_key(|attempt| attempt.state == AttemptState::Finished);
     }
-    let rows = attempts.iter().take(MOST_ATTEMPTS).map(|attempt| {
-        let took = attempt.end_s.map(|end| (end - attempt.start_s).to_string()).unwrap_or_default();
+    let rows = attempts.iter().take(MAX_ATTEMPTS).map(|attempt| {
+        let took = attempt.end_s.map(|end| end.saturating_sub(attempt.start_s).to_string()).unwrap_or_default();
         let (instance, number) = (attempt.instance.to_string(), attempt.attempt.to_string());
         [
             instance,
@@ -181,8 +177,8 @@ fn write_why(out: &mut dyn Write, Why { status, attempts, project_status, .. }: 
             show::table(["INSTANCE", "ATTEMPT", "HOST", "STATE", "TOOK", "ENERGY", "MESSAGE"], rows)
         )?;
     }
-    if attempts.len() > MOST_ATTEMPTS {
-        writeln!(out, "and {} more, which --json lists", attempts.len() - MOST_ATTEMPTS)?;
+    if attempts.len() > MAX_ATTEMPTS {
+        writeln!(out, "and {} more, which --json lists", attempts.len() - MAX_ATTEMPTS)?;
     }
     Ok(())
 }

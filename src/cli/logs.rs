@@ -7,23 +7,22 @@ use std::time::Duration;
 use reqwest::Method;
 use serde::Serialize;
 
-use super::failure::{Exit, Failure};
+use super::context::Context;
+use super::exit::Exit;
 use super::inspect::run_path;
-use super::options::Context;
-use super::progress::say;
 use super::show;
+use super::stderr::say;
 use crate::cluster::Stream;
-use crate::engine::{AttemptId, State};
-use crate::placement::RunId;
+use crate::engine::{AttemptId, AttemptState};
+use crate::error::{Error, Result};
 use crate::service::{AttemptView, Client, Phase, RunView, SIZE_HEADER, Why};
 use crate::text::{printable, quoted};
-
-type Attempt = AttemptView<String>;
+use crate::workload::RunId;
 
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub(super) struct LogFlags {
     /// The task's name
     task: String,
     /// Go on printing until the task is over
@@ -37,11 +36,11 @@ pub struct Selection {
     attempt: Option<u32>,
 }
 
-impl Selection {
-    fn pick(&self, attempts: Vec<Attempt>) -> BTreeMap<u32, Attempt> {
+impl LogFlags {
+    fn pick(&self, attempts: Vec<AttemptView<'static>>) -> BTreeMap<u32, AttemptView<'static>> {
         let wanted = attempts.into_iter().filter(|attempt| {
             self.instance.is_none_or(|instance| instance == attempt.instance)
-                && self.attempt.map_or(attempt.state != State::Dropped, |number| number == attempt.attempt)
+                && self.attempt.map_or(attempt.state != AttemptState::Dropped, |number| number == attempt.attempt)
         });
         wanted.map(|attempt| (attempt.instance, attempt)).collect()
     }
@@ -49,29 +48,29 @@ impl Selection {
 
 /// Output of one attempt, for `--json`.
 #[derive(Serialize)]
-struct Piece {
+struct AttemptOutput {
     instance: u32,
     attempt: u32,
     host: String,
-    state: State,
+    state: AttemptState,
     stdout: String,
     stderr: String,
 }
 
-struct Reader {
+struct OutputReader {
     client: Client,
     json: bool,
     headings: bool,
     offsets: HashMap<(AttemptId, Stream), u64>,
     last_heading: Option<AttemptId>,
-    /// Whoever reads our output has had enough.
+    /// The reader of our output has stopped.
     closed: bool,
 }
 
-pub async fn logs(context: &Context, number: Option<RunId>, selection: Selection) -> Result<Exit, Failure> {
-    let client = context.client()?;
+pub(super) async fn logs(context: &Context, number: Option<RunId>, selection: LogFlags) -> Result<Exit> {
+    let client = context.config.client()?;
     let run: RunView = client.get(&run_path(number), &()).await?;
-    let mut reader = Reader {
+    let mut reader = OutputReader {
         client,
         json: context.json,
         headings: false,
@@ -79,11 +78,11 @@ pub async fn logs(context: &Context, number: Option<RunId>, selection: Selection
         last_heading: None,
         closed: false,
     };
-    let (mut pieces, mut exit, mut warned) = (Vec::new(), Exit::Success, false);
+    let (mut outputs, mut exit, mut warned) = (Vec::new(), Exit::Success, false);
     let (mut reading, mut done) = (BTreeMap::new(), HashSet::new());
     loop {
         // Asked before reading, so that the last read has all the output.
-        let Why { state, status, attempts, .. } =
+        let Why { state, task: status, attempts, .. } =
             reader.client.get(&format!("runs/{}/why", run.run), &[("task", &selection.task)]).await?;
         let runs_on = state == Phase::Live || state == Phase::Detached && !run.cluster.is_empty();
         if selection.follow && runs_on && state == Phase::Detached && !std::mem::replace(&mut warned, true) {
@@ -98,16 +97,16 @@ pub async fn logs(context: &Context, number: Option<RunId>, selection: Selection
             .cloned()
             .collect::<Vec<_>>();
         let picked = selection.pick(attempts);
-        more &= selection.instance.is_none() || !picked.values().any(|attempt| attempt.state == State::Finished);
+        more &= selection.instance.is_none() || !picked.values().any(|attempt| attempt.state == AttemptState::Finished);
         let unread = known.into_iter().chain(picked.into_values()).filter(|attempt| !done.contains(&attempt.id));
         reading = unread.map(|attempt| ((attempt.instance, attempt.id), attempt)).collect();
         for attempt in reading.values() {
             match reader.read(attempt).await {
-                Ok(piece) if !selection.follow => pieces.push(piece),
-                Ok(piece) if piece.stdout.is_empty() && piece.stderr.is_empty() => {}
-                Ok(piece) => show::json(&piece)?,
+                Ok(output) if !selection.follow => outputs.push(output),
+                Ok(output) if output.stdout.is_empty() && output.stderr.is_empty() => {}
+                Ok(output) => show::json(&output)?,
                 Err(failure) => {
-                    exit = failure.report();
+                    exit = Exit::after(failure);
                     done.insert(attempt.id);
                 }
             }
@@ -122,16 +121,16 @@ pub async fn logs(context: &Context, number: Option<RunId>, selection: Selection
         tokio::time::sleep(POLL).await;
     }
     if context.json && !selection.follow {
-        show::json(&serde_json::json!({"task": selection.task, "attempts": pieces}))?;
+        show::json(&serde_json::json!({"task": selection.task, "attempts": outputs}))?;
     } else if done.is_empty() && reading.is_empty() {
         say(format_args!("{} has no such attempt in run {}", quoted(&selection.task), run.run));
     }
     Ok(exit)
 }
 
-impl Reader {
+impl OutputReader {
     /// Prints what is new of an attempt's output or, for `--json`, gives it back.
-    async fn read(&mut self, attempt: &Attempt) -> Result<Piece, Failure> {
+    async fn read(&mut self, attempt: &AttemptView<'static>) -> Result<AttemptOutput> {
         let place =
             format!("instance {}, attempt {}, on {}", attempt.instance, attempt.attempt, printable(&attempt.host));
         let mut kept = [Vec::new(), Vec::new()];
@@ -141,7 +140,7 @@ impl Reader {
             while end.is_none_or(|end| offset < end) && !self.closed {
                 let path = format!("attempts/{}/output?stream={}&offset={offset}", attempt.id, stream.name());
                 let chunk = self.client.send(self.client.request(Method::GET, &path)).await;
-                let (headers, data) = chunk.map_err(|error| Failure::unusable(format!("{place}: {error}")))?;
+                let (headers, data) = chunk.map_err(|error| Error::unusable(error).context(&place))?;
                 if data.is_empty() {
                     break;
                 }
@@ -163,7 +162,7 @@ impl Reader {
             self.offsets.insert((attempt.id, stream), offset);
         }
         let [stdout, stderr] = kept.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let (instance, host, state) = (attempt.instance, attempt.host.clone(), attempt.state);
-        Ok(Piece { instance, attempt: attempt.attempt, host, state, stdout, stderr })
+        let (instance, host, state) = (attempt.instance, attempt.host.to_string(), attempt.state);
+        Ok(AttemptOutput { instance, attempt: attempt.attempt, host, state, stdout, stderr })
     }
 }

@@ -5,19 +5,19 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::failure::{Exit, Failure};
-use super::options::both;
-use super::progress::say;
-use super::serve::bind;
+use super::exit::Exit;
+use super::stderr::say;
+use crate::config::both;
+use crate::error::{Error, Result, usage};
+
 use super::signals::Signals;
-use crate::meter::POWERCAP_DIR;
-use crate::meter::daemon::Daemon;
-use crate::web::{Listening, Tls, Token};
+use crate::meter::{Daemon, POWERCAP_DIR};
+use crate::web::{Listening, Tls, Token, bind};
 
 const PORT: u16 = 9750;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(super) struct MeterFlags {
     /// Where to listen [default: 127.0.0.1:9750 or, with a token, 0.0.0.0:9750]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -38,15 +38,15 @@ pub struct Arguments {
     tls_key: Option<PathBuf>,
 }
 
-pub async fn meter(
-    Arguments { listen, token_file, state, powercap_dir, tls_cert, tls_key }: Arguments,
-) -> Result<Exit, Failure> {
+pub(super) async fn meter(
+    MeterFlags { listen, token_file, state, powercap_dir, tls_cert, tls_key }: MeterFlags,
+) -> Result<Exit> {
     let (token, tls) =
         (token_file.as_deref().map(Token::read).transpose()?, both(tls_cert, tls_key, "--tls-cert and --tls-key")?);
-    let usual = format!("{}:{PORT}", if token.is_some() { "0.0.0.0" } else { "127.0.0.1" });
-    let (listener, address) = bind(listen.as_deref().unwrap_or(&usual))?;
+    let default = format!("{}:{PORT}", if token.is_some() { "0.0.0.0" } else { "127.0.0.1" });
+    let (listener, address) = bind(listen.as_deref().unwrap_or(&default))?;
     if token.is_none() && !address.ip().is_loopback() {
-        return Err(Failure::usage("without --token-file, the meter listens only on loopback"));
+        return Err(usage!("without --token-file, the meter listens only on loopback"));
     }
     // A second daemon would take the first one's cap for the earlier limit, or lift it.
     let lock = || {
@@ -55,13 +55,13 @@ pub async fn meter(
         lock.try_lock().map(|()| lock).map_err(|_| std::io::Error::other("another meter is using it"))
     };
     let lock = (token.is_some() || state.join("limits.json").exists()).then(lock).transpose();
-    let _lock = lock.map_err(|error| Failure::unusable(format!("{}: {error}", state.display())))?;
+    let _lock = lock.map_err(|error| Error::unusable(error).context(state.display()))?;
 
-    let (mut signals, caps) = (Signals::listen().map_err(Failure::unusable)?, token.is_some());
-    let powercap_dir = std::path::absolute(powercap_dir).map_err(Failure::usage)?;
-    let daemon = Daemon::start(&powercap_dir, &state, token).map_err(Failure::unusable)?;
+    let (mut signals, caps) = (Signals::listen()?, token.is_some());
+    let powercap_dir = std::path::absolute(powercap_dir).map_err(Error::usage)?;
+    let daemon = Daemon::start(&powercap_dir, &state, token).map_err(Error::unusable)?;
     let tls = tls.map(|(chain, key)| Tls { chain, key });
-    let listening = Listening::on_port(listener, tls.as_ref(), daemon.router()).map_err(Failure::usage)?;
+    let listening = Listening::on_port(listener, tls.as_ref(), daemon.router()).map_err(Error::usage)?;
     say(format_args!("Serving readings on {address}, and {}", if caps { "taking caps" } else { "capping nothing" }));
     while tokio::time::timeout(Duration::from_secs(1), signals.next()).await.is_err() {
         daemon.tick();
@@ -70,5 +70,5 @@ pub async fn meter(
     daemon
         .lift()
         .map(|()| Exit::Success)
-        .map_err(|cause| Failure::unusable(format!("the earlier limits cannot be restored: {cause}")))
+        .map_err(|cause| Error::unusable(cause).context("the earlier limits cannot be restored"))
 }

@@ -8,12 +8,13 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use super::failure::{Exit, Failure};
-use super::options::Context;
-use super::progress::say;
+use super::context::Context;
+use super::exit::Exit;
 use super::show;
+use super::stderr::say;
 use crate::clock::Clock;
-use crate::engine::{Call, Engine, Event, Launch, Notice, Offer, Run, Saved, Settings, Survey};
+use crate::engine::{Call, ClusterSnapshot, Engine, Event, Launch, Notice, Offer, Run, Saved, Settings};
+use crate::error::Result;
 use crate::history::Bases;
 use crate::host::Host;
 use crate::input::Source;
@@ -25,14 +26,14 @@ use crate::workload::{Basis, Workload};
 
 #[derive(Serialize)]
 struct Plan<'a> {
-    placements: Vec<Placed<'a>>,
-    waiting: Vec<Waits>,
+    placements: Vec<PlacementRow<'a>>,
+    waiting: Vec<WaitingRow>,
     power: Load,
     decision_s: f64,
 }
 
 #[derive(Serialize)]
-struct Placed<'a> {
+struct PlacementRow<'a> {
     task: &'a str,
     instance: u32,
     host: &'a str,
@@ -41,75 +42,86 @@ struct Placed<'a> {
 }
 
 #[derive(Serialize)]
-struct Waits {
+struct WaitingRow {
     task: String,
     count: u32,
     reason: String,
 }
 
-pub async fn plan(context: &Context, file: &Path, learned: bool) -> Result<Exit, Failure> {
-    let (options, source) = (context.layers.merged()?, Source::read(file)?);
+pub(super) async fn plan(context: &Context, file: &Path, learned: bool) -> Result<Exit> {
+    let (options, source) = (context.config.layers.merged(), Source::read(file)?);
     // `--cluster` is not overruled by a master in the config file.
-    let given = &context.layers.given;
+    let given = &context.config.layers.given;
     let on_mesos = options.address()?.is_some() && (given.cluster.is_none() || given.master.is_some());
     let listed_hosts = options.listed_hosts()?.filter(|_| !on_mesos);
     let learned = learned || listed_hosts.is_none();
-    let (workload, survey) = match listed_hosts {
-        Some(hosts) => (Workload::parse(&source)?, Survey { hosts, ..Survey::default() }),
+    let (workload, snapshot) = match listed_hosts {
+        Some(hosts) => (Workload::parse(&source)?, ClusterSnapshot { hosts, ..ClusterSnapshot::default() }),
         None => {
-            let mut cluster = context.layers.bare_cluster(&context.state)?;
-            (Workload::parse_for(&source, |task| cluster.objection(task))?, cluster.survey().await?)
+            let mut cluster = context.config.layers.bare_cluster(&context.config.state)?;
+            (Workload::parse_for(&source, |task| cluster.objection(task))?, cluster.snapshot().await?)
         }
     };
     // A task that can never fit is to be explained, not given up.
     let settings = Settings { unfit_grace: Span::UNLIMITED, ..options.settings(on_mesos)? };
-    let mut hosts = survey.hosts.clone();
-    hosts.iter_mut().try_for_each(|host| settings.figures.complete(host, settings.any_budget()))?;
+    let mut hosts = snapshot.hosts.clone();
+    for host in &mut hosts {
+        settings.figures.complete(host, settings.has_shared_limit())?;
+    }
 
     let now = Clock::start().now();
-    let mut run = Run::new(1, &workload, now);
+    let mut run = Run::new(1, workload.declared(), now);
     if learned {
-        run.learned = context.learned(run.fingerprints())?;
+        run.learned = context.config.learned(run.fingerprints())?;
     }
-    let saved = Saved { runs: vec![run], ..Saved::default() };
-    let (policy, began) = (context.layers.policy()?, Instant::now());
+    let saved = Saved::with_run(run);
+    let (policy, began) = (context.config.layers.policy()?, Instant::now());
     let mut engine = Engine::new(settings, policy, saved, now);
-    let offers = survey.hosts.iter().filter(|host| host.online).map(Offer::of_all_that_is_free).collect();
-    for event in [Event::Connected { framework: None }, Event::Surveyed(survey), Event::Offers(offers)] {
+    let offers = snapshot.hosts.iter().filter(|host| host.online).map(Offer::of_all_that_is_free).collect();
+    for event in [Event::Connected { framework: None }, Event::Snapshot(snapshot), Event::Offers(offers)] {
         engine.handle(event, now);
     }
     let output = engine.poll(now);
     let decision_s = began.elapsed().as_secs_f64();
 
-    output.notices.iter().filter(|notice| !matches!(notice, Notice::Unfit { .. })).for_each(say);
+    for message in output.notices.iter().filter(|message| !matches!(message.0, Notice::Unschedulable { .. })) {
+        say(message);
+    }
     let accepted = output.calls.iter().filter_map(|call| match call {
         Call::Accept { launches, .. } => Some(launches),
         _ => None,
     });
     let mut launches: Vec<_> = accepted.flatten().collect();
     launches.sort_by_key(|launch| launch.attempt.id);
-    let waiting = engine.tasks(1, |_, counts| counts.waiting > 0).flat_map(|status| {
-        status.reasons.into_iter().map(move |waits| Waits {
+    let waiting = engine.status().tasks(1, |_, counts| counts.waiting > 0).flat_map(|status| {
+        status.reasons.into_iter().map(move |waits| WaitingRow {
             task: status.task.clone(),
             count: waits.count,
-            reason: waits.reason,
+            reason: waits.to_string(),
         })
     });
-    let placements = launches.iter().map(|Launch { attempt, task, .. }| Placed {
+    let placements = launches.iter().map(|Launch { attempt, task, .. }| PlacementRow {
         task: &task.name,
         instance: attempt.instance,
         host: &attempt.host_name,
         watts: attempt.need.watts,
         watts_basis: attempt.basis,
     });
-    let plan = Plan { placements: placements.collect(), waiting: waiting.collect(), power: engine.load(), decision_s };
+    let plan = Plan {
+        placements: placements.collect(),
+        waiting: waiting.collect(),
+        power: engine.status().load(),
+        decision_s,
+    };
     if context.json { show::json(&plan) } else { show::print(|out| write_plan(out, &plan, &launches, &hosts)) }?;
     Ok(Exit::Success)
 }
 
 fn write_plan(out: &mut dyn Write, plan: &Plan<'_>, launches: &[&Launch], hosts: &[Host]) -> io::Result<()> {
     let mut on_host: HashMap<&Arc<str>, Vec<&Launch>> = HashMap::new();
-    launches.iter().for_each(|&launch| on_host.entry(&launch.attempt.host).or_default().push(launch));
+    for launch in launches {
+        on_host.entry(&launch.attempt.host).or_default().push(launch);
+    }
     let waiting: u32 = plan.waiting.iter().map(|waits| waits.count).sum();
     writeln!(
         out,
@@ -119,7 +131,9 @@ fn write_plan(out: &mut dyn Write, plan: &Plan<'_>, launches: &[&Launch], hosts:
         hosts.len()
     )?;
     let mut bases = Bases::default();
-    launches.iter().for_each(|launch| bases.add(launch.attempt.basis));
+    for launch in launches {
+        bases.add(launch.attempt.basis);
+    }
     writeln!(out, "Power: {}{}", show::load(plan.power), bases.describe())?;
     if !launches.is_empty() {
         let rows = hosts.iter().filter_map(|host| Some(host_row(host, on_host.get_mut(&host.id)?)));

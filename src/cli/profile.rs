@@ -5,21 +5,22 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::failure::{Exit, Failure};
-use super::options::{Context, Shared};
-use super::progress::say;
+use super::context::{CommonFlags, Context};
+use super::exit::Exit;
 use super::report::save;
 use super::show;
+use super::stderr::say;
 use crate::engine::Learned;
+use crate::error::Result;
 use crate::input::Source;
-use crate::power::Trust;
+use crate::power::{LearnedWatts, Trust};
 use crate::store::{Store, StoreError};
 use crate::text::abridged;
 use crate::units::{Span, Watts};
 use crate::workload::{Basis, Editable, Workload};
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(super) struct ProfileFlags {
     /// The workload [default: that of the latest run]
     file: Option<PathBuf>,
     /// Write the workload to this file, with the learned watts and runtimes
@@ -29,7 +30,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "output")]
     forget: bool,
     #[command(flatten)]
-    shared: Shared,
+    common: CommonFlags,
 }
 
 /// One task on one class of host.
@@ -50,57 +51,63 @@ struct Profile<'a> {
     runtime_s: Option<Span>,
 }
 
-fn profiles<'a>(workload: &'a Workload, learned: &'a Learned, trust: Trust) -> Vec<Profile<'a>> {
-    let mut known = BTreeMap::<_, BTreeMap<&str, (Option<_>, Option<_>)>>::new();
-    learned
-        .draws
-        .iter()
-        .for_each(|draw| known.entry(draw.fingerprint).or_default().entry(&draw.class).or_default().0 = Some(draw));
-    learned.runtimes.iter().for_each(|time| {
-        known.entry(time.fingerprint).or_default().entry(&time.class).or_default().1 = Some(time.mean)
-    });
-    let tasks = workload.tasks.iter().zip(workload.fingerprints()).enumerate();
-    let classes = tasks.flat_map(|(position, (task, kind))| {
-        known.get(&kind).into_iter().flatten().map(move |class| (position, task, class))
-    });
-    let profile = classes.map(|(position, task, (&class, &(draw, runtime_s)))| {
-        let class = Some(class).filter(|class| !class.is_empty());
-        let (declared_watts, watts_basis) = task.watts_on(class);
-        let counted = draw
-            .filter(|_| trust != Trust::Declared)
-            .map(|draw| draw.figure((declared_watts, watts_basis), trust, Watts::UNLIMITED));
-        let [measured_watts, doubt_watts] =
-            [draw.map(|draw| draw.mean), draw.map(|draw| draw.deviation)].map(|watts| watts.map(Watts::nearest));
-        Profile {
-            task: &task.name,
-            position,
-            class,
-            declared_watts,
-            watts_basis,
-            measured_watts,
-            doubt_watts,
-            counted_watts: counted.unwrap_or(declared_watts),
-            runtime_s,
-        }
-    });
-    profile.collect()
+/// What is known of one kind of task on one class of host.
+#[derive(Default, Clone, Copy)]
+struct Known<'a> {
+    watts: Option<&'a LearnedWatts>,
+    runtime: Option<Span>,
 }
 
-pub fn profile(Arguments { file, output, forget, shared }: Arguments) -> Result<Exit, Failure> {
-    let context = Context::new(shared)?;
-    let store = Store::read(&context.state)?;
+fn profiles<'a>(workload: &'a Workload, learned: &'a Learned, trust: Trust) -> Vec<Profile<'a>> {
+    let mut known = BTreeMap::<_, BTreeMap<&str, Known<'_>>>::new();
+    for watts in &learned.watts {
+        known.entry(watts.fingerprint).or_default().entry(&watts.class).or_default().watts = Some(watts);
+    }
+    for runtime in &learned.runtimes {
+        known.entry(runtime.fingerprint).or_default().entry(&runtime.class).or_default().runtime = Some(runtime.mean);
+    }
+    let mut profiles = Vec::new();
+    for (position, (task, kind)) in workload.tasks.iter().zip(workload.fingerprints()).enumerate() {
+        for (&class, &Known { watts, runtime }) in known.get(&kind).into_iter().flatten() {
+            let class = Some(class).filter(|class| !class.is_empty());
+            let (declared_watts, watts_basis) = task.watts_on(class);
+            let counted_watts = match watts {
+                Some(watts) if trust != Trust::Declared => {
+                    watts.figure((declared_watts, watts_basis), trust, Watts::UNLIMITED)
+                }
+                _ => declared_watts,
+            };
+            profiles.push(Profile {
+                task: &task.name,
+                position,
+                class,
+                declared_watts,
+                watts_basis,
+                measured_watts: watts.map(|watts| Watts::nearest(watts.mean)),
+                doubt_watts: watts.map(|watts| Watts::nearest(watts.deviation)),
+                counted_watts,
+                runtime_s: runtime,
+            });
+        }
+    }
+    profiles
+}
+
+pub(super) fn profile(ProfileFlags { file, output, forget, common }: ProfileFlags) -> Result<Exit> {
+    let context = Context::new(common)?;
+    let store = Store::read(&context.config.state)?;
     let source = match file {
         Some(file) => Source::read(&file)?,
-        None => store.source(store.run(None)?.ok_or_else(|| StoreError::Missing(context.state.clone()))?.id)?,
+        None => store.source(store.run(None)?.ok_or_else(|| StoreError::Missing(context.config.state.clone()))?.id)?,
     };
     let workload = Workload::parse(&source)?;
     if forget {
-        Store::open(&context.state)?.forget_learned(&workload.fingerprints())?;
+        Store::open(&context.config.state)?.forget_learned(&workload.fingerprints())?;
         say("Forgotten: its tasks count by their declared figures again");
         return Ok(Exit::Success);
     }
     let learned = store.learned(&workload.fingerprints())?;
-    let profiles = profiles(&workload, &learned, context.layers.merged()?.trust.unwrap_or_default());
+    let profiles = profiles(&workload, &learned, context.config.layers.merged().trust.unwrap_or_default());
     if let Some(path) = output {
         let text = with_figures(&source, &workload, &profiles)?;
         save(Some(&path), |out| out.write_all(text.as_bytes()))?;
@@ -149,7 +156,7 @@ pub fn profile(Arguments { file, output, forget, shared }: Arguments) -> Result<
     })
 }
 
-fn with_figures(source: &Source, workload: &Workload, profiles: &[Profile<'_>]) -> Result<String, Failure> {
+fn with_figures(source: &Source, workload: &Workload, profiles: &[Profile<'_>]) -> Result<String> {
     let mut file = Editable::read(source)?;
     for classes in profiles.chunk_by(|a, b| a.position == b.position) {
         let (task, keys) = (&workload.tasks[classes[0].position], &mut file.tasks[classes[0].position]);
@@ -164,12 +171,9 @@ fn with_figures(source: &Source, workload: &Workload, profiles: &[Profile<'_>]) 
         if !by_class.is_empty() {
             keys.set("class_to_watts", by_class);
         }
-        classes
-            .iter()
-            .filter_map(|profile| profile.runtime_s)
-            .max()
-            .into_iter()
-            .for_each(|runtime| keys.set("runtime", runtime));
+        if let Some(runtime) = classes.iter().filter_map(|profile| profile.runtime_s).max() {
+            keys.set("runtime", runtime);
+        }
     }
     Ok(file.text())
 }

@@ -6,53 +6,55 @@ use std::path::{Path, PathBuf};
 
 use reqwest::Method;
 
-use super::failure::{Exit, Failure};
+use super::context::Context;
+use super::exit::Exit;
+use super::flags::one_of;
 use super::inspect::run_path;
-use super::options::Context;
-use super::progress::say;
 use super::show;
-use crate::placement::RunId;
+use super::stderr::say;
+use crate::error::{Error, Result, usage};
 use crate::report::{Format, Table};
 use crate::service::RunView;
+use crate::workload::RunId;
 
 #[derive(clap::Args)]
-pub struct Form {
+pub(super) struct FormatFlags {
     /// A page, or the attempts and the power series
-    #[arg(long, ignore_case = true, conflicts_with = "json")]
+    #[arg(long, ignore_case = true, value_parser = one_of::<Format>(), conflicts_with = "json")]
     format: Option<Format>,
     /// CSV with only this kind of row
-    #[arg(long, ignore_case = true, conflicts_with = "json")]
+    #[arg(long, ignore_case = true, value_parser = one_of::<Table>(), conflicts_with = "json")]
     pub only: Option<Table>,
 }
 
-impl Form {
+impl FormatFlags {
     /// What was asked for, outright or by the name of the file.
-    pub fn format(&self, path: Option<&Path>) -> Option<Format> {
+    pub(super) fn format(&self, path: Option<&Path>) -> Option<Format> {
         let named_csv = path.and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
         self.format.or((named_csv || self.only.is_some()).then_some(Format::Csv))
     }
 }
 
 /// To a file or, given none, to stdout.
-pub fn save(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+pub(super) fn save(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let Some(path) = path else { return show::print(write) };
     let saved =
         File::create(path).map(BufWriter::new).and_then(|mut file| write(&mut file).and_then(|()| file.flush()));
-    saved.map_err(|error| Failure::unusable(format!("{} cannot be written: {error}", path.display())))?;
+    saved.map_err(|error| Error::unusable(error).context(format_args!("{} cannot be written", path.display())))?;
     say(format_args!("Wrote {}", path.display()));
     Ok(())
 }
 
-pub async fn report(
+pub(super) async fn report(
     context: &Context,
     number: Option<RunId>,
-    form: Form,
+    form: FormatFlags,
     output: Option<PathBuf>,
-) -> Result<Exit, Failure> {
+) -> Result<Exit> {
     if context.json {
-        return Err(Failure::usage("a report is HTML or CSV: for JSON, use `wattpack status --json`"));
+        return Err(usage!("a report is HTML or CSV: for JSON, use `wattpack status --json`"));
     }
-    let (client, format) = (context.client()?, form.format(output.as_deref()).unwrap_or(Format::Html));
+    let (client, format) = (context.config.client()?, form.format(output.as_deref()).unwrap_or(Format::Html));
     let RunView { run, .. } = client.get(&run_path(number), &()).await?;
     let request = client
         .request(Method::GET, &format!("runs/{run}/report"))

@@ -5,24 +5,25 @@ use std::io::{self, BufWriter, Write};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use super::failure::{Exit, Failure};
-use super::options::Context;
+use super::context::Context;
+use super::exit::Exit;
 use crate::engine::PowerStatus;
+use crate::error::{Error, Result};
 use crate::power::Load;
 use crate::units::Watts;
 
-/// A reader that has had enough, as `head` has, is no failure.
-pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+/// It is no error if the reader stops early, as `head` does.
+pub(super) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::unusable(format!("the result cannot be written: {error}")))
+            Err(Error::unusable(error).context("the result cannot be written"))
         }
         _ => Ok(()),
     }
 }
 
-pub fn json(result: &impl Serialize) -> Result<(), Failure> {
+pub(super) fn json(result: &impl Serialize) -> Result<()> {
     print(|out| {
         serde_json::to_writer(&mut *out, result)?;
         writeln!(out)
@@ -30,28 +31,30 @@ pub fn json(result: &impl Serialize) -> Result<(), Failure> {
 }
 
 /// Ends a command that has succeeded, with its result as JSON or in words.
-pub fn result(
+pub(super) fn result(
     context: &Context,
     result: &impl Serialize,
     words: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<Exit, Failure> {
+) -> Result<Exit> {
     if context.json { json(result) } else { print(words) }.map(|()| Exit::Success)
 }
 
-pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(super) fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(head).add_rows(rows);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }
 
 /// Such as "90 W of 100 W".
-pub fn draw(watts: Watts, budget: Option<Watts>) -> String {
+pub(super) fn draw(watts: Watts, budget: Option<Watts>) -> String {
     budget.map_or_else(|| watts.to_string(), |budget| format!("{watts} of {budget}"))
 }
 
 /// With what the meters say, if there are any.
-pub fn power(power: &PowerStatus) -> String {
+pub(super) fn power(power: &PowerStatus) -> String {
     let notes = [
         power.measured.map(|watts| format!("; {:.0} W measured", watts.as_f64())),
         (power.hosts_without_reading > 0)
@@ -65,11 +68,6 @@ pub fn power(power: &PowerStatus) -> String {
     load(power.load) + &notes.into_iter().flatten().collect::<String>()
 }
 
-pub fn load(load: Load) -> String {
+pub(super) fn load(load: Load) -> String {
     format!("{} ({})", draw(load.total(), load.budget), load.parts())
-}
-
-/// A word that a shell reads back as it is.
-pub fn shell_word(word: &str) -> String {
-    crate::text::printable(&shlex::try_quote(word).unwrap_or_default())
 }

@@ -2,7 +2,9 @@
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub struct Signals {
+use crate::error::{Error, Result};
+
+pub(super) struct Signals {
     interrupt: Signal,
     terminate: Signal,
     /// `None` under `nohup`, which asks us to go on.
@@ -10,7 +12,11 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub fn listen() -> std::io::Result<Self> {
+    pub(super) fn listen() -> Result<Self> {
+        Self::register().map_err(Error::unusable)
+    }
+
+    fn register() -> std::io::Result<Self> {
         let status = std::fs::read_to_string("/proc/self/status")?;
         let ignored =
             status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
@@ -19,7 +25,7 @@ impl Signals {
         Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())?, hang_up })
     }
 
-    pub async fn next(&mut self) {
+    pub(super) async fn next(&mut self) {
         tokio::select! {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => {}

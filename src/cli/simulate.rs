@@ -3,28 +3,29 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::ValueEnum;
 use serde::Serialize;
+use strum::VariantArray;
 
-use super::failure::{Exit, Failure};
-use super::options::{Context, Shared};
-use super::progress::say;
-use super::report::{Form, save};
+use super::context::{CommonFlags, Context};
+use super::exit::Exit;
+use super::report::{FormatFlags, save};
+use super::stderr::say;
 use super::{show, summary};
 use crate::cluster::model::MeterModel;
-use crate::engine::{Counts, Learned, Notice};
+use crate::engine::{Counts, Learned, Message, Notice};
+use crate::error::{Result, usage};
 use crate::history::Totals;
 use crate::input::Source;
 use crate::placement::Policy;
 use crate::placement::policies::{Goal, PolicyName, Tuning};
 use crate::power::Schedule;
 use crate::report::{self, Digest, Format};
-use crate::simulation::{self, Simulation, Trial};
+use crate::simulation::{Simulation, Trial};
 use crate::units::energy;
 use crate::workload::Workload;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(super) struct TrialFlags {
     /// The workload, in JSON
     file: PathBuf,
     /// Also write an HTML page to this file
@@ -40,10 +41,10 @@ pub struct Arguments {
     #[arg(long, value_name = "HH:MM", value_parser = Schedule::time_of_day, default_value = "00:00")]
     start_at: jiff::civil::Time,
     #[command(flatten)]
-    shared: Shared,
+    common: CommonFlags,
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+fn percent(text: &str) -> std::result::Result<f64, &'static str> {
     let number = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
     number
         .filter(|number| (0.0..=20.0).contains(number))
@@ -51,7 +52,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected from 0% to 20%, with the sign")
 }
 
-struct Bench {
+struct Setup {
     context: Context,
     report: Option<PathBuf>,
     /// The names of the two files.
@@ -60,14 +61,13 @@ struct Bench {
     trial: Trial,
 }
 
-impl Bench {
-    fn new(Arguments { file, report, learned, meter_noise, start_at, shared }: Arguments) -> Result<Self, Failure> {
-        let context = Context::new(shared)?;
-        let options = context.layers.merged()?;
-        let hosts =
-            options.listed_hosts()?.ok_or_else(|| Failure::usage("a simulation needs hosts: pass --cluster FILE"))?;
-        let workload = Workload::parse_for(&Source::read(&file)?, simulation::objection)?;
-        let learned = if learned { context.learned(&workload.fingerprints())? } else { Learned::default() };
+impl Setup {
+    fn new(TrialFlags { file, report, learned, meter_noise, start_at, common }: TrialFlags) -> Result<Self> {
+        let context = Context::new(common)?;
+        let options = context.config.layers.merged();
+        let hosts = options.listed_hosts()?.ok_or_else(|| usage!("a simulation needs hosts: pass --cluster FILE"))?;
+        let workload = Workload::parse_for_simulation(&Source::read(&file)?)?;
+        let learned = if learned { context.config.learned(&workload.fingerprints())? } else { Learned::default() };
         let mut settings = options.settings(false)?;
         settings.schedule = settings.schedule.map(|schedule| schedule.starting_at(start_at));
         let meters =
@@ -77,10 +77,10 @@ impl Bench {
         Ok(Self { context, report, subject, workload, trial: Trial { hosts, settings, learned, meters } })
     }
 
-    /// What concerns a task is in the summary. Doubts about the input are said if `warn`.
+    /// With `warn`, it says which figures of the input match nothing. All else is left to the summary.
     fn run(&self, policy: Box<dyn Policy>, warn: bool) -> Simulation<'_> {
-        let tell = |notice| {
-            if warn && matches!(notice, Notice::UnusedFigures(_) | Notice::UnusedClasses { .. }) {
+        let tell = |notice: Message| {
+            if warn && matches!(notice.0, Notice::UnusedFigures(_) | Notice::UnusedClasses { .. }) {
                 say(notice);
             }
         };
@@ -88,23 +88,25 @@ impl Bench {
     }
 }
 
-pub async fn simulate(trial: Arguments, form: Form) -> Result<Exit, Failure> {
-    let bench = Bench::new(trial)?;
-    let simulation = bench.run(bench.context.layers.policy()?, true);
-    let (history, title) = (simulation.history(), format!("Simulation of {}", bench.subject));
+pub(super) async fn simulate(trial: TrialFlags, form: FormatFlags) -> Result<Exit> {
+    let setup = Setup::new(trial)?;
+    let simulation = setup.run(setup.context.config.layers.policy()?, true);
+    let (history, title) = (simulation.history(), format!("Simulation of {}", setup.subject));
+    // A simulation that has stalled is an error, and leaves no file.
+    history.failures()?;
     let write = |format, path| save(path, |out| report::write(out, format, form.only, &title, &history));
-    match (bench.report.as_deref(), form.format(bench.report.as_deref())) {
+    match (setup.report.as_deref(), form.format(setup.report.as_deref())) {
         (None, Some(format)) => write(format, None)?,
         (path, format) => {
             path.map(|path| write(format.unwrap_or(Format::Html), Some(path))).transpose()?;
-            summary::print(&bench.context, &history, None).await?;
+            summary::print(&setup.context, &history, None).await?;
         }
     }
-    Ok(summary::exit_for(history.outcomes.counts))
+    Ok(Exit::of(history.counts()))
 }
 
 #[derive(Serialize)]
-struct Contender {
+struct PolicyResult {
     policy: PolicyName,
     goal: Option<Goal>,
     #[serde(flatten)]
@@ -113,74 +115,70 @@ struct Contender {
     totals: Totals,
 }
 
-impl Contender {
+impl PolicyResult {
     fn label(&self) -> String {
-        let name = |value: Option<clap::builder::PossibleValue>| {
-            value.map(|value| value.get_name().to_owned()).unwrap_or_default()
-        };
-        let goal = self.goal.map(|goal| format!(", {}", name(goal.to_possible_value()))).unwrap_or_default();
-        name(self.policy.to_possible_value()) + &goal
+        match self.goal {
+            Some(goal) => format!("{}, {goal}", self.policy),
+            None => self.policy.to_string(),
+        }
     }
 }
 
-pub fn compare(trial: Arguments) -> Result<Exit, Failure> {
-    let bench = Bench::new(trial)?;
-    let tuning = bench.context.layers.merged()?.tuning()?;
-    let (mut contenders, mut digests) = (Vec::new(), Vec::new());
-    for &policy in PolicyName::value_variants() {
+pub(super) fn compare(trial: TrialFlags) -> Result<Exit> {
+    let setup = Setup::new(trial)?;
+    let tuning = setup.context.config.layers.merged().tuning()?;
+    let (mut results, mut digests) = (Vec::new(), Vec::new());
+    for &policy in PolicyName::VARIANTS {
         let goals = if policy == PolicyName::Optimize {
-            Goal::value_variants().iter().copied().map(Some).collect()
+            Goal::VARIANTS.iter().copied().map(Some).collect()
         } else {
             vec![None]
         };
         for goal in goals {
-            let simulation = bench
-                .run(policy.build(Tuning { goal: goal.unwrap_or_default(), ..tuning.clone() }), contenders.is_empty());
+            let simulation = setup
+                .run(policy.build(Tuning { goal: goal.unwrap_or_default(), ..tuning.clone() }), results.is_empty());
             let history = simulation.history();
-            let digest = bench.report.as_ref().map(|_| Digest::of(&history)).transpose()?;
+            let digest = setup.report.as_ref().map(|_| Digest::of(&history)).transpose()?;
             let totals = digest.as_ref().map_or_else(|| history.totals(), |digest| Ok(digest.totals))?;
-            let contender = Contender { policy, goal, counts: history.outcomes.counts, totals };
-            digests.extend(digest.map(|digest| (contender.label(), digest)));
-            contenders.push(contender);
+            let result = PolicyResult { policy, goal, counts: history.counts(), totals };
+            digests.extend(digest.map(|digest| (result.label(), digest)));
+            results.push(result);
         }
     }
-    if let Some(path) = &bench.report {
-        let page = report::comparison_page(&format!("Policies compared: {}", bench.subject), &digests);
+    if let Some(path) = &setup.report {
+        let page = report::comparison_page(&format!("Policies compared: {}", setup.subject), &digests);
         save(Some(path), |out| out.write_all(page.as_bytes()))?;
     }
-    match bench.context.json {
-        true => show::json(&Comparison { policies: &contenders }),
-        false => show::print(|out| write_comparison(out, &contenders)),
-    }?;
-    let exits = contenders.iter().map(|contender| summary::exit_for(contender.counts));
-    Ok(exits.max_by_key(|exit| *exit as u8).unwrap_or(Exit::Success))
+    if setup.context.json {
+        show::json(&Comparison { policies: &results })?;
+    } else {
+        show::print(|out| write_comparison(out, &results))?;
+    }
+    let exits = results.iter().map(|result| Exit::of(result.counts));
+    Ok(exits.max().unwrap_or(Exit::Success))
 }
 
 #[derive(Serialize)]
 struct Comparison<'a> {
-    policies: &'a [Contender],
+    policies: &'a [PolicyResult],
 }
 
-fn write_comparison(out: &mut dyn Write, contenders: &[Contender]) -> io::Result<()> {
-    let against_best = |of: &Contender, measure: fn(&Totals) -> f64| {
-        report::over_best(measure(&of.totals), contenders.iter().map(|contender| measure(&contender.totals)))
+fn write_comparison(out: &mut dyn Write, results: &[PolicyResult]) -> io::Result<()> {
+    let against_best = |of: &PolicyResult, measure: fn(&Totals) -> f64| {
+        report::over_best(measure(&of.totals), results.iter().map(|result| measure(&result.totals)))
     };
-    let rows = contenders.iter().map(|contender @ Contender { counts, totals, .. }| {
+    let rows = results.iter().map(|result @ PolicyResult { counts, totals, .. }| {
         [
-            contender.label(),
-            format!("{} ({})", totals.makespan, against_best(contender, |totals| totals.makespan.as_f64())),
-            format!(
-                "{} ({})",
-                totals.mean_completion,
-                against_best(contender, |totals| totals.mean_completion.as_f64())
-            ),
-            format!("{} ({})", energy(totals.energy_j), against_best(contender, |totals| totals.energy_j)),
+            result.label(),
+            format!("{} ({})", totals.makespan, against_best(result, |totals| totals.makespan.as_f64())),
+            format!("{} ({})", totals.mean_completion, against_best(result, |totals| totals.mean_completion.as_f64())),
+            format!("{} ({})", energy(totals.energy_j), against_best(result, |totals| totals.energy_j)),
             totals.peak_watts.to_string(),
             format!("{}/{}", counts.finished, counts.total()),
         ]
     });
     writeln!(out, "{}", show::table(["POLICY", "MAKESPAN", "MEAN COMPLETION", "ENERGY", "PEAK", "FINISHED"], rows))?;
-    if contenders.iter().any(|contender| summary::exit_for(contender.counts) != Exit::Success) {
+    if results.iter().any(|result| Exit::of(result.counts) != Exit::Success) {
         writeln!(out, "\nNot every task finished: `wattpack simulate` says why")?;
     }
     Ok(())

@@ -4,26 +4,25 @@ use std::time::{Duration, Instant};
 
 use reqwest::Method;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::attach::{self, Attached, Door, Waited};
-use super::failure::{Exit, Failure};
+use super::context::Context;
+use super::exit::Exit;
 use super::inspect::run_path;
-use super::options::{Context, Layers};
-use super::progress::{Progress, say};
+use super::progress::Progress;
 use super::show;
-use crate::clock::Clock;
-use crate::cluster::Identity;
-use crate::engine::{Counts, Engine, Event, Notice, PowerStatus};
-use crate::placement::RunId;
-use crate::scheduler::Scheduler;
-use crate::service::{Client, Command, Phase, RunList, RunView, Why};
-use crate::store::{RunInfo, Store, StoreError};
+use super::signals::Signals;
+use super::stderr::say;
+use crate::engine::{Counts, Message, PowerStatus, Status};
+use crate::error::{Result, usage};
+use crate::runtime::{Ended, apply_detached, cancel_detached};
+use crate::service::{Client, Phase, Pruned, RunList, RunView, Steering, Why};
 use crate::text::quoted;
 use crate::units::{Span, Watts};
+use crate::workload::RunId;
 
 /// How long `cancel` waits for a live run to stop its tasks. The run goes on trying after that.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize)]
 struct Cancelled {
@@ -35,21 +34,24 @@ struct Cancelled {
 }
 
 /// Without a number, the one run that is unfinished.
-async fn run_to_cancel(client: &Client, number: Option<RunId>) -> Result<RunView, Failure> {
+async fn run_to_cancel(client: &Client, number: Option<RunId>) -> Result<RunView> {
     let RunList { mut runs, .. } = client.get("runs", &[("unfinished", "true"), ("limit", "2")]).await?;
     match (number, runs.len()) {
-        (None, 2) => Err(Failure::usage("several runs are unfinished: pass --run N. `wattpack runs` lists them")),
+        (None, 2) => Err(usage!("several runs are unfinished: pass --run N. `wattpack runs` lists them")),
         (None, 1) => Ok(runs.remove(0)),
         _ => Ok(client.get(&run_path(number), &()).await?),
     }
 }
 
-pub async fn cancel(context: &Context, number: Option<RunId>, task: Option<String>) -> Result<Exit, Failure> {
-    let client = context.client()?;
-    let RunView { run, state: before, .. } = run_to_cancel(&client, number).await?;
+pub(super) async fn cancel(context: &Context, number: Option<RunId>, task: Option<String>) -> Result<Exit> {
+    let client = context.config.client()?;
+    let chosen = run_to_cancel(&client, number).await?;
+    let RunView { run, state: before, .. } = chosen;
     if client.has_scheduler() {
         client.send(client.request(Method::POST, &format!("runs/{run}/cancel")).query(&[("task", &task)])).await?;
-    } else if before != Phase::Ended && cancel_detached(context, run, task.clone()).await? == Waited::Interrupted {
+    } else if before != Phase::Ended
+        && cancel_without_scheduler(context, &chosen, task.clone()).await? == Ended::Interrupted
+    {
         return Ok(Exit::Interrupted);
     }
     let began = Instant::now();
@@ -60,15 +62,15 @@ pub async fn cancel(context: &Context, number: Option<RunId>, task: Option<Strin
                 client
                     .get::<Why>(&format!("runs/{run}/why"), &[("task", &**task), ("attempts", "0")])
                     .await?
-                    .status
+                    .task
                     .counts
             }
             None => view.counts,
         };
         let settled = counts.running == 0 && view.counts.open() > 0;
         // The next `run` can start only once this one has let go of the state.
-        let has_let_go = view.state != Phase::Live && (view.served || !context.client()?.has_scheduler());
-        if has_let_go || settled || before == Phase::Ended || began.elapsed() > PATIENCE {
+        let has_let_go = view.state != Phase::Live && (view.served || !context.config.client()?.has_scheduler());
+        if has_let_go || settled || before == Phase::Ended || began.elapsed() > TIMEOUT {
             break (view, counts);
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
@@ -80,71 +82,25 @@ pub async fn cancel(context: &Context, number: Option<RunId>, task: Option<Strin
         say("Its tasks are stopped when `wattpack serve` is started again");
     }
     let subject = task.as_deref().map_or_else(|| format!("Run {run}"), quoted);
-    let news = if before == Phase::Ended { "had already ended" } else { "is cancelled" };
+    let outcome = if before == Phase::Ended { "had already ended" } else { "is cancelled" };
     show::result(context, &Cancelled { run, task, state: view.state, counts }, |out| {
-        writeln!(out, "{subject} {news}: {counts}")
+        writeln!(out, "{subject} {outcome}: {counts}")
     })
 }
 
-/// Becomes the store's writer, and stores what a command does to a run or, given none, to the latest.
-fn apply(
-    context: &Context,
-    run: Option<RunId>,
-    command: Option<Command>,
-    clock: Clock,
-) -> Result<(Scheduler, RunInfo, Layers), Failure> {
-    Store::read(&context.state)?;
-    let store = Store::open(&context.state)?;
-    let run = store.run(run)?.ok_or_else(|| StoreError::Missing(context.state.clone()))?;
-    let layers = context.layers.resuming(&run)?;
-    let mut engine = attach::engine(&layers, store.load(run.id, &store.workload(run.id)?)?, clock)?;
-    for event in command.map(|command| command.event(&engine)).transpose()?.into_iter().chain([Event::Hold]) {
-        engine.handle(event, clock.now());
-    }
-    let mut scheduler = Scheduler::new(engine, store);
-    scheduler.step(clock.now())?;
-    if scheduler.is_saved() {
-        Ok((scheduler, run, layers))
-    } else {
-        Err(Failure::unusable("the state cannot be written"))
-    }
+async fn cancel_without_scheduler(context: &Context, run: &RunView, task: Option<String>) -> Result<Ended> {
+    let mut signals = Signals::listen()?;
+    let mut progress = Progress::new(run.started_ms);
+    let watch = |status: Status<'_>, messages: &[Message]| progress.watch(status, run.run, messages);
+    cancel_detached(&context.config, run.run, task, async || signals.next().await, watch).await
 }
 
-async fn cancel_detached(context: &Context, id: RunId, task: Option<String>) -> Result<Waited, Failure> {
-    let clock = Clock::start();
-    let (mut scheduler, run, layers) = apply(context, Some(id), Some(Command::Cancel { run: id, task }), clock)?;
-    // Joining the cluster for one run of the service would disown the tasks of the others.
-    if run.ended.is_some() || run.served {
-        return Ok(Waited::Done);
-    }
-    let mut cluster = layers.cluster(&context.state)?;
-    let unconfirmed = |failure: Failure| {
-        failure.with_advice(
-            "The cancellation is stored, but its tasks may still run: repeat this when the master is back. \
-             If the cluster is gone for good, remove the state folder.",
-        )
-    };
-    let identity =
-        Identity { must_be_known: layers.place()? != run.cluster, ..attach::identity(&mut scheduler.store)? };
-    cluster.open(identity).await.map_err(|error| unconfirmed(error.into()))?;
-    let mut attached = Attached::new(Door::open(context, None)?, scheduler, cluster, !run.cluster.is_empty(), clock)?;
-    let mut progress = Progress::new(clock, run.started);
-    let watch = |engine: &Engine, notices: &[Notice]| progress.watch(engine, id, notices);
-    let waited = attached.wait_until(|engine| engine.is_connected() && !engine.is_stopping(), watch).await;
-    if matches!(waited, Ok(Waited::Done)) && attached.engine().is_complete(id) {
-        attached.finish().await?;
+pub(super) async fn forget(context: &Context, host: String) -> Result<Exit> {
+    let client = context.config.client()?;
+    let power: PowerStatus = if client.has_scheduler() {
+        client.json(client.request(Method::POST, "hosts/forget").query(&[("host", &host)])).await?
     } else {
-        attached.leave().await;
-    }
-    attached.into_parts().await;
-    waited.map_err(|error| unconfirmed(error.into()))
-}
-
-pub async fn forget(context: &Context, host: String) -> Result<Exit, Failure> {
-    let client = context.client()?;
-    let power: PowerStatus = match client.has_scheduler() {
-        true => client.json(client.request(Method::POST, "hosts/forget").query(&[("host", &host)])).await?,
-        false => apply(context, None, Some(Command::Forget { host: host.clone() }), Clock::start())?.0.engine.power(),
+        apply_detached(&context.config, Some(Steering::Forget { host: host.clone() }))?
     };
     show::result(context, &json!({"forgotten": host, "power": power}), |out| {
         writeln!(out, "{} is forgotten. Power: {}", quoted(&host), show::power(&power))
@@ -153,30 +109,28 @@ pub async fn forget(context: &Context, host: String) -> Result<Exit, Failure> {
 
 /// What `budget` is given.
 #[derive(Clone, Copy)]
-pub struct NewBudget(Option<Watts>);
+pub(super) struct BudgetArgument(Option<Watts>);
 
-impl std::str::FromStr for NewBudget {
+impl std::str::FromStr for BudgetArgument {
     type Err = crate::units::QuantityError;
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
         (!text.eq_ignore_ascii_case("none")).then(|| text.parse()).transpose().map(Self)
     }
 }
 
-pub async fn budget(context: &Context, new: Option<NewBudget>) -> Result<Exit, Failure> {
-    let client = context.client()?;
+pub(super) async fn budget(context: &Context, new: Option<BudgetArgument>) -> Result<Exit> {
+    let client = context.config.client()?;
     let power: PowerStatus = match (client.has_scheduler(), new) {
         (true, None) => client.get("budget", &()).await?,
-        (true, Some(NewBudget(watts))) => {
+        (true, Some(BudgetArgument(watts))) => {
             client.json(client.request(Method::PUT, "budget").json(&json!({"watts": watts}))).await?
         }
         (false, _)
             if client.get::<RunList>("runs", &[("unfinished", "true"), ("limit", "1")]).await?.runs.is_empty() =>
         {
-            return Err(Failure::usage("nothing is running here: for a new run, pass --power-budget"));
+            return Err(usage!("nothing is running here: for a new run, pass --power-budget"));
         }
-        (false, _) => {
-            apply(context, None, new.map(|NewBudget(watts)| Command::Budget(watts)), Clock::start())?.0.engine.power()
-        }
+        (false, _) => apply_detached(&context.config, new.map(|BudgetArgument(watts)| Steering::Budget(watts)))?,
     };
     show::result(context, &power, |out| {
         writeln!(out, "Power: {}", show::power(&power))?;
@@ -185,10 +139,11 @@ pub async fn budget(context: &Context, new: Option<NewBudget>) -> Result<Exit, F
     })
 }
 
-pub async fn prune(context: &Context, older_than: Span) -> Result<Exit, Failure> {
-    let client = context.client()?;
+pub(super) async fn prune(context: &Context, older_than: Span) -> Result<Exit> {
+    let client = context.config.client()?;
     // Looking first makes no state folder where there is none.
     client.get::<RunList>("runs", &[("limit", 1)]).await?;
-    let pruned: Value = client.json(client.request(Method::POST, "prune").query(&[("older_than", older_than)])).await?;
-    show::result(context, &pruned, |out| writeln!(out, "Runs deleted: {}", pruned["pruned"]))
+    let pruned: Pruned =
+        client.json(client.request(Method::POST, "prune").query(&[("older_than", older_than)])).await?;
+    show::result(context, &pruned, |out| writeln!(out, "Runs deleted: {}", pruned.pruned))
 }

@@ -4,73 +4,66 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use reqwest::Method;
-use serde::{Deserialize, Serialize};
 
-use super::attach::state_flag;
-use super::failure::{Exit, Failure};
-use super::options::Context;
-use super::progress::{Progress, say};
+use super::context::Context;
+use super::exit::Exit;
+use super::progress::Progress;
 use super::signals::Signals;
+use super::stderr::say;
 use super::{show, summary};
 use crate::clock::Clock;
+use crate::error::{Error, Result, unusable, usage};
 use crate::input::Source;
-use crate::placement::RunId;
-use crate::service::{Client, Phase, RunView, Summary};
+use crate::service::{Client, Phase, RunView, Submitted, Summary};
+use crate::text::shell_word;
+use crate::workload::RunId;
 
 /// How long a submission is repeated while the service cannot be reached.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(250);
 
-#[derive(Serialize, Deserialize)]
-struct Submitted {
-    run: RunId,
-    created: bool,
-}
-
-pub async fn submit(context: &Context, file: &Path, key: Option<String>, wait: bool) -> Result<Exit, Failure> {
-    let (Source { name, text }, client) = (Source::read(file)?, context.client()?);
+pub(super) async fn submit(context: &Context, file: &Path, key: Option<String>, wait: bool) -> Result<Exit> {
+    let (Source { name, text }, client) = (Source::read(file)?, context.config.client()?);
     if !client.has_scheduler() {
-        return Err(Failure::unusable(format!(
+        return Err(unusable!(
             "no service is running on {}: start `wattpack serve`, or pass --server",
-            context.state_as_typed().display()
-        )));
+            context.config.state_as_typed().display()
+        ));
     }
     let (key, began) = (key.unwrap_or_else(|| format!("{:032x}", fastrand::u128(..))), Instant::now());
     if !key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
-        return Err(Failure::usage("--key must be in ASCII"));
+        return Err(usage!("--key must be in ASCII"));
     }
     let body = bytes::Bytes::from(text);
     // The key makes it safe to send again what may have arrived.
     let submitted: Submitted = loop {
         let request = client.request(Method::POST, "runs").query(&[("name", &name)]).header("Idempotency-Key", &key);
         match client.json(request.header("Content-Type", "application/json").body(body.clone())).await {
-            Err(refusal) if refusal.status == 503 && began.elapsed() < PATIENCE => tokio::time::sleep(POLL).await,
-            Err(refusal) if refusal.status == 503 => {
-                return Err(Failure::from(refusal).with_advice(format!(
-                    "In case it did arrive, add --key {} when you try again",
-                    show::shell_word(&key)
-                )));
+            Err(error) if error.status == 503 && began.elapsed() < TIMEOUT => tokio::time::sleep(POLL).await,
+            Err(error) if error.status == 503 => {
+                return Err(Error::from(error)
+                    .with_advice(format!("In case it did arrive, add --key {} when you try again", shell_word(&key))));
             }
             answer => break answer?,
         }
     };
-    let (run, news) = (submitted.run, if submitted.created { "Submitted as" } else { "Already submitted as" });
+    let (run, outcome) = (submitted.run, if submitted.created { "Submitted as" } else { "Already submitted as" });
     if !wait {
-        return show::result(context, &submitted, |out| writeln!(out, "{news} run {run}"));
+        return show::result(context, &submitted, |out| writeln!(out, "{outcome} run {run}"));
     }
-    say(format_args!("{news} run {run}"));
-    let mut signals = Signals::listen().map_err(Failure::unusable)?;
+    say(format_args!("{outcome} run {run}"));
+    let mut signals = Signals::listen()?;
     tokio::select! {
         ended = await_end(&client, run) => ended?,
         () = signals.next() => {
-            say(format_args!("Run {run} goes on. To stop it: wattpack cancel --run {run}{}", state_flag(context)));
+            say(format_args!("Run {run} goes on. To stop it: wattpack cancel --run {run}{}", context.config.state_flag()));
             return Ok(Exit::Interrupted);
         }
     }
     let (_, json) = client
         .send(client.request(Method::GET, &format!("runs/{run}/summary")).query(&[("attempts", context.json)]))
         .await?;
-    let summary: Summary = serde_json::from_slice(&json).map_err(Failure::unusable)?;
+    let summary: Summary = serde_json::from_slice(&json).map_err(Error::unusable)?;
     show::print(|out| {
         if context.json {
             out.write_all(&json).and_then(|()| writeln!(out))
@@ -78,13 +71,13 @@ pub async fn submit(context: &Context, file: &Path, key: Option<String>, wait: b
             summary::write_summary(out, &summary)
         }
     })?;
-    Ok(summary::exit_for(summary.counts))
+    Ok(Exit::of(summary.counts))
 }
 
-/// It outwaits a restart of the service.
-async fn await_end(client: &Client, run: RunId) -> Result<(), Failure> {
+/// It goes on through a restart of the service.
+async fn await_end(client: &Client, run: RunId) -> Result<()> {
     let clock = Clock::start();
-    let (mut progress, mut is_away, began) = (Progress::new(clock, clock.now()), false, Instant::now());
+    let (mut progress, mut is_away, began) = (Progress::new(clock.now()), false, Instant::now());
     loop {
         match client.get::<RunView>(&format!("runs/{run}"), &()).await {
             Ok(RunView { state: Phase::Ended, .. }) => return Ok(()),
@@ -92,7 +85,7 @@ async fn await_end(client: &Client, run: RunId) -> Result<(), Failure> {
                 progress.show(counts, &power, held_back_by.as_deref());
                 is_away = false;
             }
-            Err(refusal) if !refusal.status.is_server_error() => return Err(refusal.into()),
+            Err(error) if !error.status.is_server_error() => return Err(error.into()),
             _ if !std::mem::replace(&mut is_away, true) => say("The service is away; waiting for it to come back"),
             _ => {}
         }

@@ -2,22 +2,17 @@
 
 use std::io::{self, Write};
 
-use super::failure::{Exit, Failure};
-use super::options::Context;
+use super::context::Context;
 use super::show;
 use crate::cluster::Cluster;
-use crate::engine::Counts;
-use crate::history::{History, Ledger, NotRun, Totals};
-use crate::service::{Failed, MOST_LISTED, Summary};
+use crate::error::Result;
+use crate::history::{EnergyBreakdown, History, NotRun, Totals};
+use crate::service::{FailureView, MAX_LISTED, Summary};
 use crate::text::{abridged, printable, quoted};
 use crate::units::{Span, energy};
 
-pub fn exit_for(counts: Counts) -> Exit {
-    if counts.finished == counts.total() { Exit::Success } else { Exit::Incomplete }
-}
-
 /// Without a `cluster` to fetch failures' output from, the run is a simulated one.
-pub async fn print(context: &Context, history: &History<'_>, cluster: Option<&dyn Cluster>) -> Result<(), Failure> {
+pub(super) async fn print(context: &Context, history: &History<'_>, cluster: Option<&dyn Cluster>) -> Result<()> {
     let summary = Summary::of(history, cluster).await?;
     if context.json {
         show::json(&summary.with_attempts(history))
@@ -26,8 +21,8 @@ pub async fn print(context: &Context, history: &History<'_>, cluster: Option<&dy
     }
 }
 
-pub fn write_totals(out: &mut dyn Write, totals: &Totals, ledger: &Ledger) -> io::Result<()> {
-    let metered = 100.0 * totals.metered_energy_j / ledger.projects.values().sum::<f64>().max(1e-9);
+pub(super) fn write_totals(out: &mut dyn Write, totals: &Totals, breakdown: &EnergyBreakdown) -> io::Result<()> {
+    let metered = 100.0 * totals.metered_energy_j / breakdown.projects.values().sum::<f64>().max(1e-9);
     let (basis, by_meter) = match totals.measured_peak_watts {
         Some(peak) => (
             format!("; the meters' highest was {:.0} W", peak.as_f64()),
@@ -43,15 +38,19 @@ pub fn write_totals(out: &mut dyn Write, totals: &Totals, ledger: &Ledger) -> io
     writeln!(out, "Time:   {}", totals.makespan)?;
     writeln!(out, "Peak:   {}{basis}{over}", show::draw(totals.peak_watts, totals.budget))?;
     writeln!(out, "Energy: {}, of which {} idle{by_meter}", energy(totals.energy_j), energy(totals.idle_energy_j))?;
-    let mut projects = ledger.projects.iter().take(MOST_LISTED).filter(|_| ledger.projects.len() > 1);
-    projects
-        .try_for_each(|(project, &joules)| writeln!(out, "        {} for {}", energy(joules), abridged(project, 60)))
+    if breakdown.projects.len() > 1 {
+        for (project, &joules) in breakdown.projects.iter().take(MAX_LISTED) {
+            writeln!(out, "        {} for {}", energy(joules), abridged(project, 60))?;
+        }
+    }
+    Ok(())
 }
 
-pub fn write_summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+pub(super) fn write_summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     writeln!(out, "Tasks:  {}{}", summary.counts, if summary.run.is_none() { ", in simulation" } else { "" })?;
-    write_totals(out, &summary.totals, &summary.ledger)?;
-    for Failed { task, count, instance, host, message, last_lines, .. } in summary.failures.iter().take(MOST_LISTED) {
+    write_totals(out, &summary.totals, &summary.energy)?;
+    for FailureView { task, count, instance, host, message, last_lines, .. } in summary.failures.iter().take(MAX_LISTED)
+    {
         let more = if *count > 1 { format!(" (and {} more like it)", count - 1) } else { String::new() };
         writeln!(
             out,
@@ -60,12 +59,14 @@ pub fn write_summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
             printable(host),
             printable(message)
         )?;
-        last_lines.iter().try_for_each(|line| writeln!(out, "  | {line}"))?;
+        for line in last_lines {
+            writeln!(out, "  | {line}")?;
+        }
     }
-    for (position, NotRun { task, count, reason }) in summary.not_run_tasks.iter().take(MOST_LISTED).enumerate() {
+    for (position, NotRun { task, count, reason }) in summary.not_run_tasks.iter().take(MAX_LISTED).enumerate() {
         writeln!(out, "{}Not run: {count} × {}: {reason}", if position == 0 { "\n" } else { "" }, quoted(task))?;
     }
-    if summary.failures.len().max(summary.not_run_tasks.len()) > MOST_LISTED {
+    if summary.failures.len().max(summary.not_run_tasks.len()) > MAX_LISTED {
         writeln!(out, "\nThere are more, which --json lists")?;
     }
     Ok(())

@@ -9,10 +9,11 @@ use async_trait::async_trait;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::{Chunk, Cluster, ClusterError, Identity, Parting, Stream};
-use crate::engine::{Attempt, Call, Event, Survey};
+use super::{Chunk, CloseMode, Cluster, ClusterError, Identity, Stream};
+use crate::engine::{Attempt, Call, ClusterSnapshot, Event};
 use crate::host::{Host, HostId};
-use crate::meter::{self, Caps, Plan};
+use crate::meter::{self, CapSetter, MeterSettings};
+use crate::text::shared;
 use crate::units::Span;
 use crate::workload::Task;
 
@@ -21,27 +22,31 @@ const FIRST_READINGS: Duration = Duration::from_secs(6);
 /// Meters are read each second, and less often past this many hosts.
 const HOSTS_A_SECOND: usize = 500;
 
-pub struct Metered {
+pub(crate) struct Metered {
     inner: Box<dyn Cluster>,
-    plan: Arc<Plan>,
-    caps: Caps,
+    settings: Arc<MeterSettings>,
+    caps: CapSetter,
     watched: HashMap<HostId, (Host, AbortHandle)>,
     watchers: JoinSet<()>,
-    news: (UnboundedSender<Event>, UnboundedReceiver<Event>),
-    /// Readings from before the engine knows the hosts. They follow its first survey.
+    /// For events from meters and caps.
+    sender: UnboundedSender<Event>,
+    receiver: UnboundedReceiver<Event>,
+    /// Readings from before the engine knows the hosts. They follow its first snapshot.
     early: Option<Vec<Event>>,
 }
 
 impl Metered {
-    pub fn new(inner: Box<dyn Cluster>, plan: Plan, state: &Path) -> Self {
-        let (plan, watched, watchers) = (Arc::new(plan), HashMap::new(), JoinSet::new());
+    pub(crate) fn new(inner: Box<dyn Cluster>, settings: MeterSettings, state: &Path) -> Self {
+        let settings = Arc::new(settings);
+        let (sender, receiver) = unbounded_channel();
         Self {
             inner,
-            caps: Caps::new(plan.clone(), state),
-            plan,
-            watched,
-            watchers,
-            news: unbounded_channel(),
+            caps: CapSetter::new(settings.clone(), state),
+            settings,
+            watched: HashMap::new(),
+            watchers: JoinSet::new(),
+            sender,
+            receiver,
             early: Some(Vec::new()),
         }
     }
@@ -49,22 +54,28 @@ impl Metered {
     fn watch(&mut self, hosts: &[Host]) {
         let mut earlier = std::mem::take(&mut self.watched);
         let interval = Span::whole(hosts.len().div_ceil(HOSTS_A_SECOND) as i64);
-        for host in hosts.iter().filter(|_| !self.plan.meters.is_empty()) {
+        for host in hosts.iter().filter(|_| !self.settings.meters.is_empty()) {
             let watching = earlier.remove(&host.id).unwrap_or_else(|| {
-                let (id, news, meters, lag) =
-                    (host.id.clone(), self.news.0.clone(), self.plan.meters_of(host), self.plan.lag);
-                let tell = move |reading| drop(news.send(Event::Reading(id.clone(), reading)));
+                let id = host.id.clone();
+                let sender = self.sender.clone();
+                let meters = self.settings.meters_of(host);
+                let lag = self.settings.lag;
+                let report = move |reading: anyhow::Result<_>| {
+                    drop(sender.send(Event::Reading(id.clone(), reading.map_err(shared))))
+                };
                 let watching = self.watchers.spawn(async move {
                     match meters {
-                        Ok(meters) => meter::watch(meters, interval, lag, tell).await,
-                        Err(cause) => tell(Err(cause)),
+                        Ok(meters) => meter::watch(meters, interval, lag, report).await,
+                        Err(cause) => report(Err(cause)),
                     }
                 });
                 (host.clone(), watching)
             });
             self.watched.insert(host.id.clone(), watching);
         }
-        earlier.into_values().for_each(|(_, watching)| watching.abort());
+        for (_, watching) in earlier.into_values() {
+            watching.abort();
+        }
         while self.watchers.try_join_next().is_some() {}
     }
 
@@ -73,7 +84,7 @@ impl Metered {
         let mut unheard: HashSet<_> = self.watched.keys().cloned().collect();
         let hear_all = async {
             while !unheard.is_empty() {
-                let Some(event) = self.news.1.recv().await else { break };
+                let Some(event) = self.receiver.recv().await else { break };
                 if let Event::Reading(host, _) = &event {
                     unheard.remove(host);
                 }
@@ -90,15 +101,15 @@ impl Cluster for Metered {
         self.inner.objection(task)
     }
 
-    async fn survey(&mut self) -> Result<Survey, ClusterError> {
-        self.inner.survey().await
+    async fn snapshot(&mut self) -> Result<ClusterSnapshot, ClusterError> {
+        self.inner.snapshot().await
     }
 
     async fn open(&mut self, identity: Identity) -> Result<(), ClusterError> {
         self.caps.lift_leftovers().await;
-        if !self.plan.meters.is_empty() {
-            let survey = self.inner.survey().await?;
-            self.watch(&survey.hosts);
+        if !self.settings.meters.is_empty() {
+            let snapshot = self.inner.snapshot().await?;
+            self.watch(&snapshot.hosts);
             self.await_first_readings().await;
         }
         self.inner.open(identity).await
@@ -106,11 +117,13 @@ impl Cluster for Metered {
 
     fn send(&mut self, call: Call) {
         let Call::Cap { host: id, percent } = call else { return self.inner.send(call) };
-        let (host, news) = (self.watched.get(&id).map(|(host, _)| host), self.news.0.clone());
-        let tell = move |outcome| drop(news.send(Event::Capped(id.clone(), outcome)));
+        let host = self.watched.get(&id).map(|(host, _)| host);
+        let sender = self.sender.clone();
+        let report =
+            move |outcome: anyhow::Result<_>| drop(sender.send(Event::Capped(id.clone(), outcome.map_err(shared))));
         match host {
-            Some(host) => self.caps.set(host, percent, tell),
-            None => tell(Err("it has left the cluster".into())),
+            Some(host) => self.caps.set(host, percent, report),
+            None => report(Err(anyhow::anyhow!("it has left the cluster"))),
         }
     }
 
@@ -118,20 +131,22 @@ impl Cluster for Metered {
         let mut events = Vec::new();
         tokio::select! {
             inner = self.inner.events() => events = inner?,
-            _ = self.news.1.recv_many(&mut events, 10_000), if self.early.is_none() => {}
+            _ = self.receiver.recv_many(&mut events, 10_000), if self.early.is_none() => {}
         }
-        if let Some(survey) =
-            events.iter().rev().find_map(|event| if let Event::Surveyed(survey) = event { Some(survey) } else { None })
+        if let Some(snapshot) = events
+            .iter()
+            .rev()
+            .find_map(|event| if let Event::Snapshot(snapshot) = event { Some(snapshot) } else { None })
         {
-            self.watch(&survey.hosts);
+            self.watch(&snapshot.hosts);
             events.extend(self.early.take().into_iter().flatten());
         }
         Ok(events)
     }
 
-    async fn close(&mut self, parting: Parting) -> Result<(), ClusterError> {
+    async fn close(&mut self, mode: CloseMode) -> Result<(), ClusterError> {
         self.watch(&[]);
-        tokio::join!(self.inner.close(parting), self.caps.lift_all()).0
+        tokio::join!(self.inner.close(mode), self.caps.lift_all()).0
     }
 
     async fn output(&self, attempt: &Attempt, stream: Stream, offset: u64) -> Result<Option<Chunk>, ClusterError> {

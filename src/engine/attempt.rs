@@ -5,80 +5,103 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostId;
-use crate::placement::TaskKey;
-use crate::power::Metered;
+use crate::power::AttemptEnergy;
 use crate::resources::Resources;
 use crate::units::{Span, Time};
-use crate::workload::Basis;
+use crate::workload::{Basis, TaskKey};
 
 /// Unique in a store, and rising.
 pub type AttemptId = u64;
 
-/// Never launched. Asking after it on a host shows what the master knows of that host.
-pub const NO_ATTEMPT: AttemptId = 0;
+/// Never launched. Reconciling it on a host shows what the master knows of that host.
+pub(crate) const NO_ATTEMPT: AttemptId = 0;
 
+/// One launch of an instance.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
+    /// Its id.
     pub id: AttemptId,
+    /// Its task.
     pub task: TaskKey,
+    /// Its instance of that task, from 0.
     pub instance: u32,
     /// From 1, within its instance.
     pub number: u32,
+    /// Where it was launched.
     pub host: HostId,
+    /// That host's name.
     pub host_name: Arc<str>,
+    /// In the cluster's own terms, where its output is.
     pub locator: Arc<str>,
+    /// The lowest number that no other live instance of its task had on that host.
     pub slot: u32,
-    /// Its watts count against the budget from `launched` until `ended`.
+    /// Its watts count against the limits from `launched` until `ended`.
     pub need: Resources,
+    /// Where those watts come from.
     pub basis: Basis,
-    pub state: State,
-    pub stop: Option<Stop>,
+    /// As last reported.
+    pub state: AttemptState,
+    /// Why we want it stopped, if we do.
+    pub stop: Option<StopReason>,
     /// Its framework was removed: the master is killing it, and its updates are lost.
     pub orphaned: bool,
+    /// Why it ended.
     pub message: String,
+    /// When its launch was decided.
     pub launched: Time,
+    /// When it was reported running.
     pub started: Option<Time>,
+    /// Since when its host has been out of reach, if it is.
     pub unreachable_since: Option<Time>,
+    /// When it ended.
     pub ended: Option<Time>,
     /// As the store has it. The engine does not keep it up.
-    pub metered: Metered,
+    pub metered: AttemptEnergy,
 }
 
 impl Attempt {
     /// How long it has drawn power, up to `until`.
-    pub fn life(&self, until: Time) -> Span {
-        if self.state == State::Dropped {
-            Span::ZERO
-        } else {
-            self.ended.map_or(until, |ended| ended.min(until)) - self.launched
+    pub fn duration(&self, until: Time) -> Span {
+        if self.state == AttemptState::Dropped {
+            return Span::ZERO;
         }
+        self.ended.map_or(until, |ended| ended.min(until)) - self.launched
     }
 
     /// Above idle: by the meters, and by its figure for any time that they did not cover.
     pub fn joules(&self, until: Time) -> f64 {
-        let joules =
-            self.metered.joules + self.need.watts.as_f64() * (self.life(until) - self.metered.covered).as_f64();
+        let unmetered = self.duration(until).saturating_sub(self.metered.covered);
+        let joules = self.metered.joules + self.need.watts.as_f64() * unmetered.as_f64();
         (joules.max(0.0) * 1000.0).round() / 1000.0
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Where an attempt stands. The first three may be running.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum AttemptState {
+    /// Launched, and not yet reported running.
     Staging,
+    /// Reported running.
     Running,
+    /// The master cannot reach its host.
     Unreachable,
+    /// It succeeded.
     Finished,
     /// By its own fault, a timeout included.
     Failed,
+    /// Its host could not start it.
     LaunchFailed,
+    /// It never reached a host.
     Dropped,
+    /// By us or by somebody else.
     Killed,
+    /// It went with its host or its framework.
     Lost,
 }
 
-impl State {
-    pub fn name(self) -> &'static str {
+impl AttemptState {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Staging => "staging",
             Self::Running => "running",
@@ -96,12 +119,15 @@ impl State {
 /// Why we want an attempt stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stop {
+pub enum StopReason {
+    /// It has run past its `timeout`.
     TimedOut,
+    /// The user has given up its task.
     Cancelled,
+    /// The scheduler is stopping, and it is to run again later.
     Interrupted,
     /// Another attempt has taken over its instance.
     Superseded,
-    /// Another member of its gang did not make it.
+    /// Another member of its gang has failed or is lost.
     GangDown,
 }

@@ -1,130 +1,223 @@
 //! Carrying out a strategy for capping. A cap counts as set only once the cluster says that it is.
 
-use super::fleet::Member;
-use super::timers::Timer;
-use super::{Call, Engine, Notice};
-use crate::host::HostId;
-use crate::power::{Gauge, Reading, Subject, UNCAPPED};
+use std::ops::Range;
+
+use slotmap::SecondaryMap;
+
+use super::context::Context;
+use super::hosts::Hosts;
+use super::meters::Meters;
+use super::{Call, Notice};
+use crate::host::{Host, HostKey};
+use crate::power::{
+    CappableHost, Capper, ClusterDraw, HostPowerEstimator, Ledger, Powercap, Reading, Strategy, UNCAPPED,
+};
+use crate::text::SharedError;
 use crate::units::{Span, Time, Watts};
 
-const REVIEW_EVERY: Span = Span::whole(1);
+const REVIEW_INTERVAL: Span = Span::whole(1);
 /// How long an answer is waited for, and how long a host that could not be capped is left out.
-const PATIENCE: Span = Span::whole(30);
+const TIMEOUT: Span = Span::whole(30);
 /// A cap takes this long to take hold, or to wear off.
 const EFFECT: Span = Span::whole(1);
+const NEVER: Time = Time(i64::MIN);
 
-#[derive(Debug)]
-pub(super) struct Cap {
-    pub percent: f64,
+#[derive(Debug, Clone)]
+struct Cap {
+    percent: f64,
     changed: Time,
     /// From the first call until the cap is lifted.
-    period: (Time, Time),
-    asked: Option<Time>,
-    barred_until: Time,
-    /// What 100% has turned out to stand for.
+    period: Range<Time>,
+    /// While a call is unanswered.
+    requested: Option<Time>,
+    left_out_until: Time,
+    /// The watts that 100% has turned out to stand for.
     full: Option<f64>,
 }
 
-impl Default for Cap {
-    fn default() -> Self {
-        let never = Time(i64::MIN);
-        Self { percent: UNCAPPED, changed: never, period: (never, never), asked: None, barred_until: never, full: None }
-    }
+const NO_CAP: Cap =
+    Cap { percent: UNCAPPED, changed: NEVER, period: NEVER..NEVER, requested: None, left_out_until: NEVER, full: None };
+
+#[derive(Debug)]
+pub(super) struct Caps {
+    /// `None` where nothing may be capped.
+    capper: Option<Capper>,
+    reviews_launches: bool,
+    /// Only of hosts that have been asked for one.
+    caps: SecondaryMap<HostKey, Cap>,
+    next_review: Time,
 }
 
-impl Cap {
-    pub fn bears_on(&self, reading: &Reading) -> bool {
-        self.period.0 < reading.to && reading.from < self.period.1
+impl Caps {
+    pub(super) fn new(powercap: Option<Powercap>) -> Self {
+        Self {
+            capper: powercap.map(Capper::new),
+            reviews_launches: powercap.is_some_and(|powercap| powercap.strategy == Strategy::Auto),
+            caps: SecondaryMap::new(),
+            next_review: Time::default(),
+        }
+    }
+
+    pub(super) fn percent(&self, host: HostKey) -> f64 {
+        self.caps.get(host).map_or(UNCAPPED, |cap| cap.percent)
+    }
+
+    /// The cap of each host that has one.
+    pub(super) fn in_force(&self) -> Vec<f64> {
+        self.caps.values().map(|cap| cap.percent).filter(|&percent| percent < UNCAPPED).collect()
+    }
+
+    pub(super) fn remove_host(&mut self, host: HostKey) {
+        self.caps.remove(host);
+    }
+
+    /// Whether a cap of ours may have lowered a reading.
+    pub(super) fn affects(&self, host: HostKey, reading: &Reading) -> bool {
+        self.caps.get(host).is_some_and(|cap| cap.period.start < reading.to && reading.from < cap.period.end)
     }
 
     /// A host that stays above what its cap should allow has more to 100% than was thought.
-    pub fn calibrate(&mut self, gauge: &Gauge) {
-        let settled: Vec<_> = gauge.recent.iter().filter(|reading| reading.from >= self.changed + EFFECT).collect();
-        let Some(full) = self.full.as_mut().filter(|_| self.percent < UNCAPPED && settled.len() >= 3) else { return };
-        let lowest = settled.iter().map(|reading| reading.watts.as_f64()).fold(f64::MAX, f64::min);
-        let implied = lowest * UNCAPPED / self.percent;
-        if implied > 1.02 * *full && self.percent > 5.0 {
+    pub(super) fn calibrate(&mut self, host: HostKey, estimator: &HostPowerEstimator) {
+        let Some(Cap { percent, changed, full: Some(full), .. }) = self.caps.get_mut(host) else { return };
+        let settled = || estimator.recent().iter().filter(|reading| reading.from >= *changed + EFFECT);
+        if *percent <= 5.0 || *percent >= UNCAPPED || settled().count() < 3 {
+            return;
+        }
+        let lowest = settled().map(|reading| reading.watts.as_f64()).fold(f64::MAX, f64::min);
+        let implied = lowest * UNCAPPED / *percent;
+        if implied > 1.02 * *full {
             *full = implied.min(1.5 * *full);
+        }
+    }
+
+    /// `auto` acts on what a new task is expected to draw, without waiting for a reading.
+    pub(super) fn note_launch(&mut self, cx: &mut Context) {
+        if self.reviews_launches {
+            self.next_review = cx.now;
+            cx.wake_at(cx.now);
+        }
+    }
+
+    pub(super) fn review(&mut self, hosts: &Hosts, meters: &Meters, ledger: &Ledger, cx: &mut Context) {
+        let now = cx.now;
+        let Some(capper) = self.capper.as_ref().filter(|_| meters.is_on() && cx.has_reached(self.next_review)) else {
+            return;
+        };
+        self.next_review = now + REVIEW_INTERVAL;
+        cx.wake_at(self.next_review);
+        if self.caps.values().any(|cap| cap.requested.is_some_and(|at| now - at < TIMEOUT)) {
+            return;
+        }
+        let (keys, cappable): (Vec<_>, Vec<_>) =
+            hosts.iter().filter_map(|(key, _)| Some((key, self.cappable(key, meters, now)?))).unzip();
+        for (at, percent) in capper.decide(&cappable, cluster_draw(hosts, meters, ledger), now) {
+            let mut cap = self.caps.remove(keys[at]).unwrap_or(NO_CAP);
+            let since = if cap.period.end > now { cap.period.start } else { now };
+            cap.period = since..Time(i64::MAX);
+            cap.requested = Some(now);
+            cap.full = Some(cappable[at].full);
+            self.caps.insert(keys[at], cap);
+            let host = &hosts[keys[at]].host;
+            tracing::debug!(host = &*host.name, percent, "asked for a cap");
+            cx.call(Call::Cap { host: host.id.clone(), percent });
+        }
+    }
+
+    fn cappable(&self, host: HostKey, meters: &Meters, now: Time) -> Option<CappableHost> {
+        let cap = Some(self.caps.get(host).unwrap_or(&NO_CAP)).filter(|cap| cap.left_out_until <= now)?;
+        let estimator = meters.estimator(host)?;
+        let rated = meters.reading(host)?.max.map(Watts::as_f64);
+        let full = cap.full.into_iter().chain(rated).reduce(f64::max).unwrap_or(estimator.demand());
+        Some(CappableHost {
+            cap: cap.percent,
+            capped_at: cap.changed,
+            mean: recent_mean(estimator),
+            demand: estimator.demand(),
+            base: estimator.base(),
+            full: full.max(1.0),
+            priority: estimator.attempts().map(|attempt| attempt.priority).max().unwrap_or(i32::MIN),
+        })
+    }
+
+    /// `answer` is the cap that the host now has, or why it could not be given one.
+    pub(super) fn on_answer(&mut self, key: HostKey, host: &Host, answer: Result<f64, SharedError>, cx: &mut Context) {
+        let Some(cap) = self.caps.get_mut(key) else { return };
+        cap.requested = None;
+        match answer {
+            Ok(percent) => {
+                if (percent < UNCAPPED) != (cap.percent < UNCAPPED) {
+                    cx.notify(Notice::Capped { host: host.name.clone(), percent });
+                }
+                cap.percent = percent;
+                cap.changed = cx.now;
+                if let Some(capper) = &mut self.capper {
+                    capper.note_change(cx.now);
+                }
+            }
+            Err(error) => {
+                cap.left_out_until = cx.now + TIMEOUT;
+                self.next_review = cx.now;
+                cx.notify(Notice::CannotCap { host: host.name.clone(), error });
+            }
+        }
+        if cap.percent >= UNCAPPED {
+            cap.period.end = cap.period.end.min(cx.now + EFFECT);
         }
     }
 }
 
-impl Engine {
-    pub(super) fn review_caps(&mut self) {
-        let Some(capper) = self.capper.as_ref().filter(|_| self.metering.is_on && !self.held) else { return };
-        let is_asked = |member: &Member| member.cap.asked.is_some_and(|at| self.now - at < PATIENCE);
-        if self.timers.is_set(&Timer::Caps) {
-            return;
-        }
-        self.timers.set(Timer::Caps, self.now + REVIEW_EVERY);
-        if self.fleet.members.values().any(is_asked) {
-            return;
-        }
-        let (load, mut subjects, mut ids) = (self.load(), Vec::new(), Vec::new());
-        let (mut mean, mut is_complete, mut demand) = (0.0, true, (load.total() - load.margin).as_f64());
-        for member in self.fleet.members.values() {
-            let booked = (member.host.idle.unwrap_or_default() + member.host.others_draw + member.ours.watts).as_f64();
-            let Some((gauge, reading)) = member.gauge.as_ref().zip(member.reading()) else {
-                (mean, is_complete) = (mean + booked, is_complete && member.gauge.is_none());
-                continue;
-            };
-            let host_mean =
-                gauge.recent.iter().map(|reading| reading.watts.as_f64()).sum::<f64>() / gauge.recent.len() as f64;
-            mean += host_mean;
-            // A meter of the whole chassis overrules the books. Any other can only add to them.
-            let counted = booked + (member.excess.surplus + member.excess.unlisted).as_f64();
-            demand += if reading.whole { gauge.demand() - counted } else { (gauge.demand() - counted).max(0.0) };
-            if self.now >= member.cap.barred_until {
-                ids.push(member.host.id.clone());
-                subjects.push(Subject {
-                    cap: member.cap.percent,
-                    capped_at: member.cap.changed,
-                    mean: host_mean,
-                    demand: gauge.demand(),
-                    base: gauge.base(),
-                    full: member
-                        .cap
-                        .full
-                        .into_iter()
-                        .chain(reading.most.map(Watts::as_f64))
-                        .reduce(f64::max)
-                        .unwrap_or(gauge.demand())
-                        .max(1.0),
-                    priority: gauge.stays().map(|stay| stay.priority).max().unwrap_or(i32::MIN),
-                });
-            }
-        }
-        let budget = load.budget.unwrap_or(Watts::UNLIMITED).as_f64();
-        for (at, percent) in
-            capper.decide(&subjects, (Watts::nearest(mean), is_complete), (demand - budget, budget), self.now)
-        {
-            let cap = &mut self.fleet.members[&ids[at]].cap;
-            let since = if cap.period.1 > self.now { cap.period.0 } else { self.now };
-            (cap.asked, cap.full, cap.period) = (Some(self.now), Some(subjects[at].full), (since, Time(i64::MAX)));
-            self.out.calls.push(Call::Cap { host: ids[at].clone(), percent });
-        }
-    }
+fn recent_mean(estimator: &HostPowerEstimator) -> f64 {
+    estimator.recent().iter().map(|reading| reading.watts.as_f64()).sum::<f64>() / estimator.recent().len() as f64
+}
 
-    /// `outcome` is the cap that the host now has, or why it could not be given one.
-    pub(super) fn on_capped(&mut self, id: &HostId, outcome: Result<f64, String>) {
-        let Some(member) = self.fleet.members.get_mut(id) else { return };
-        let (cap, host) = (&mut member.cap, member.host.name.clone());
-        cap.asked = None;
-        match outcome {
-            Ok(percent) => {
-                let is_news = (percent < UNCAPPED) != (cap.percent < UNCAPPED);
-                (cap.percent, cap.changed) = (percent, self.now);
-                self.capper.iter_mut().for_each(|capper| capper.note_change(self.now));
-                self.out.notices.extend(is_news.then_some(Notice::Capped { host, percent }));
-            }
-            Err(cause) => {
-                cap.barred_until = self.now + PATIENCE;
-                self.timers.clear(Timer::Caps);
-                self.out.notices.push(Notice::CannotCap { host, cause });
-            }
+/// The ledger's load, corrected by the meters.
+fn cluster_draw(hosts: &Hosts, meters: &Meters, ledger: &Ledger) -> ClusterDraw {
+    let load = ledger.load();
+    let mut mean = 0.0;
+    let mut demand = load.drawn().as_f64();
+    let mut has_all_readings = true;
+    for (key, _) in hosts.iter() {
+        let (Some(estimator), Some(reading)) = (meters.estimator(key), meters.reading(key)) else {
+            mean += ledger.unmetered_draw(key).as_f64();
+            has_all_readings &= meters.estimator(key).is_none();
+            continue;
+        };
+        mean += recent_mean(estimator);
+        // A meter of the whole chassis overrules the ledger. Any other can only add to it.
+        let correction = estimator.demand() - ledger.host_load(key).drawn().as_f64();
+        demand += if reading.whole { correction } else { correction.max(0.0) };
+    }
+    let budget = load.budget.unwrap_or(Watts::UNLIMITED).as_f64();
+    ClusterDraw { mean: Watts::nearest(mean), has_all_readings, demand, budget }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::engine::fixtures::Fixture;
+
+    #[test]
+    fn one_cap_is_asked_for_at_a_time_and_a_host_that_refuses_is_passed_over() {
+        let Fixture { mut state, mut cx, .. } = Fixture::new(json!([{}]), json!([{"cpu": 1}, {"cpu": 1}]));
+        for ((key, known), watts) in state.hosts.iter().zip([500, 400]) {
+            let reading = Reading { to: Time(1), watts: Watts::whole(watts), whole: true, ..Reading::default() };
+            state.meters.note_reading(key, &known.host, &reading, &mut cx);
+            state.meters.estimator_mut(key).unwrap().read(reading, Span::ZERO);
         }
-        if cap.percent >= UNCAPPED {
-            cap.period.1 = cap.period.1.min(self.now + EFFECT);
+        let mut caps = Caps::new(Some(Powercap::new(Strategy::Extrema)));
+        for second in 0..3 {
+            cx.now = Time(1000 * second);
+            caps.review(&state.hosts, &state.meters, &state.ledger, &mut cx);
         }
+        let (hottest, known) = state.hosts.iter().next().unwrap();
+        caps.on_answer(hottest, &known.host, Err(Arc::new(std::fmt::Error)), &mut cx);
+        caps.review(&state.hosts, &state.meters, &state.ledger, &mut cx);
+
+        assert_eq!(cx.output.calls, ["n1", "n2"].map(|host| Call::Cap { host: host.into(), percent: 50.0 }));
+        assert_eq!(caps.in_force(), [0.0; 0]);
     }
 }

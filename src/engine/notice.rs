@@ -3,21 +3,31 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Attempt, State};
-use crate::placement::Reason;
-use crate::power::{Load, UNCAPPED};
-use crate::text::{abridged, printable, quoted};
+use super::reason::Reason;
+use super::{Attempt, AttemptState};
+use crate::power::{Load, Scope, UNCAPPED};
+use crate::text::{SharedError, abridged, printable, quoted, with_causes};
 use crate::units::Span;
 use crate::workload::Project;
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Notice {
-    Setback {
+/// Something for the user to read. It displays as one line.
+#[derive(Debug, Clone)]
+pub struct Message(pub(crate) Notice);
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Notice {
+    AttemptFailed {
         task: String,
         attempt: Box<Attempt>,
-        again: bool,
+        runs_again: bool,
     },
-    Unfit {
+    Unschedulable {
         task: String,
         reason: Reason,
         grace: Span,
@@ -30,19 +40,20 @@ pub enum Notice {
         host: Arc<str>,
         span: Span,
     },
-    OverBudget(Load),
+    OverLimit(Scope, Load),
+    /// A table of the config file.
     UnusedFigures(String),
     UnusedClasses {
         task: String,
     },
-    CannotStore(String),
+    CannotStore(SharedError),
     Server {
         project: Project,
-        trouble: String,
+        problem: String,
     },
     MeterOut {
         host: Arc<str>,
-        cause: String,
+        error: SharedError,
     },
     MeterBack {
         host: Arc<str>,
@@ -54,26 +65,29 @@ pub enum Notice {
     },
     CannotCap {
         host: Arc<str>,
-        cause: String,
+        error: SharedError,
     },
+    Stopping,
+    NotTornDown(SharedError),
 }
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let causes = |error: &SharedError| abridged(&with_causes(&**error), 300);
         match self {
-            Self::Setback { task, attempt, again } => write!(
+            Self::AttemptFailed { task, attempt, runs_again } => write!(
                 f,
                 "{} instance {} {}{} on {}: {}{}",
                 quoted(task),
                 attempt.instance,
-                if matches!(attempt.state, State::Killed | State::Lost) { "was " } else { "" },
+                if matches!(attempt.state, AttemptState::Killed | AttemptState::Lost) { "was " } else { "" },
                 attempt.state.name(),
                 printable(&attempt.host_name),
                 abridged(&attempt.message, 300),
-                if *again { "; it will run again" } else { "" }
+                if *runs_again { "; it will run again" } else { "" }
             ),
-            Self::Unfit { task, reason, grace: Span::ZERO } => write!(f, "{} {reason}", quoted(task)),
-            Self::Unfit { task, reason, grace } => {
+            Self::Unschedulable { task, reason, grace: Span::ZERO } => write!(f, "{} {reason}", quoted(task)),
+            Self::Unschedulable { task, reason, grace } => {
                 write!(f, "{} {reason}; it is given up in {grace} unless the cluster changes", quoted(task))
             }
             Self::Unreachable { host, grace } => write!(
@@ -85,32 +99,34 @@ impl fmt::Display for Notice {
             Self::Avoiding { host, span } => {
                 write!(f, "{} keeps failing launches: avoiding it for {span}", printable(host))
             }
-            Self::OverBudget(load) => write!(
+            Self::OverLimit(scope, load) => write!(
                 f,
-                "the cluster is at {}, over the budget of {} ({}): nothing starts until it drops",
+                "{scope} is at {}, over {} of {} ({}): nothing starts until it drops",
                 load.total(),
+                if *scope == Scope::Cluster { "the budget" } else { "its limit" },
                 load.budget.unwrap_or_default(),
                 load.parts()
             ),
-            Self::MeterOut { host, cause } => {
-                write!(
-                    f,
-                    "{} has no reading, so it counts by declared figures: {}",
-                    printable(host),
-                    abridged(cause, 300)
-                )
+            Self::MeterOut { host, error } => {
+                write!(f, "{} has no reading, so it counts by declared figures: {}", printable(host), causes(error))
             }
-            Self::Server { project, trouble } => {
-                write!(f, "the server of {}: {}", quoted(project), abridged(trouble, 600))
+            Self::Server { project, problem } => {
+                write!(f, "the server of {}: {}", quoted(project), abridged(problem, 600))
             }
             Self::MeterBack { host } => write!(f, "{} has readings again", printable(host)),
             Self::Capped { host, percent: UNCAPPED.. } => write!(f, "{} is no longer capped", printable(host)),
             Self::Capped { host, percent } => write!(f, "{} is capped to {percent}%", printable(host)),
-            Self::CannotCap { host, cause } => {
-                write!(f, "the cap of {} cannot be set: {}", printable(host), abridged(cause, 300))
+            Self::CannotCap { host, error } => {
+                write!(f, "the cap of {} cannot be set: {}", printable(host), causes(error))
             }
-            Self::CannotStore(cause) => {
-                write!(f, "the state cannot be written ({cause}): running tasks go on, and nothing starts until it can")
+            Self::CannotStore(error) => write!(
+                f,
+                "the state cannot be written ({}): running tasks go on, and nothing starts until it can",
+                causes(error)
+            ),
+            Self::Stopping => f.write_str("Stopping the running tasks; Ctrl-C again kills them at once"),
+            Self::NotTornDown(error) => {
+                write!(f, "The framework could not be torn down ({}); the next run here takes it over", causes(error))
             }
             Self::UnusedClasses { task } => {
                 write!(f, "no host has any class that `class_to_watts` of {} names", quoted(task))

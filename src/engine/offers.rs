@@ -1,13 +1,19 @@
-//! Using, declining and asking for offers, so that none is held or asked for without need.
+//! Holding, using, declining and asking for offers, so that none is held or asked for without need.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use super::fleet::Member;
-use super::timers::Timer;
-use super::{Access, ByHost, Call, Engine, Launch, Offer, OfferId, gangs};
-use crate::host::{HostId, Limit, Window};
-use crate::placement::{self, Keep, Limits, Placement};
+use foldhash::fast::FixedState;
+use indexmap::IndexMap;
+use slotmap::SecondaryMap;
+
+use super::calls::assign_memberships;
+use super::context::Context;
+use super::hosts::{HostState, Hosts};
+use super::state::State;
+use super::{Call, Launch, Offer, OfferId};
+use crate::host::{HostId, HostKey, LimitSource};
+use crate::placement::{Admission, Reservations, Room};
+use crate::power::Headroom;
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 
@@ -19,261 +25,336 @@ const SMALL_CLUSTER: usize = 100;
 const REVIVE_GAP: Span = Span::from_thousandths(200);
 const REVIVE_GAP_PER_HOST: Span = Span::from_thousandths(10);
 
+/// The waiting tasks, under the limits of the moment.
+pub(super) struct WaitingWork<'a> {
+    state: &'a State,
+    headroom: Headroom,
+    reservations: &'a Reservations,
+    /// Nothing may start.
+    is_paused: bool,
+}
+
+impl<'a> WaitingWork<'a> {
+    pub(super) fn new(state: &'a State, reservations: &'a Reservations, is_paused: bool, now: Time) -> Self {
+        Self { state, headroom: state.headroom(now), reservations, is_paused }
+    }
+
+    /// Whether any task, gangs aside, could start on these resources of a host.
+    fn could_use(&self, host: HostKey, offered: Resources) -> bool {
+        self.could_use_within(&self.headroom, self.reservations, host, offered)
+    }
+
+    /// The same, if there were no shared limit and nothing were reserved.
+    fn could_use_given_watts(&self, host: HostKey, offered: Resources) -> bool {
+        self.could_use_within(&Headroom::unlimited(self.headroom.now()), &Reservations::default(), host, offered)
+    }
+
+    fn could_use_within(
+        &self,
+        headroom: &Headroom,
+        reservations: &Reservations,
+        host: HostKey,
+        offered: Resources,
+    ) -> bool {
+        if self.is_paused || self.state.hosts[host].state != HostState::Up {
+            return false;
+        }
+        let site = self.state.site(host, offered, headroom.now());
+        Admission::new(headroom).admits_any_on(&site, &self.state.queue, reservations)
+    }
+}
+
+/// All offers of one host. There is at least one.
+#[derive(Debug)]
+pub(super) struct HostOffers {
+    pub host: HostKey,
+    pub offers: Vec<Offer>,
+    /// What a round has placed on them.
+    pub launches: Vec<Launch>,
+}
+
+impl HostOffers {
+    pub(super) fn resources(&self) -> Resources {
+        sum_of(&self.offers)
+    }
+}
+
+fn sum_of(offers: &[Offer]) -> Resources {
+    offers.iter().map(|offer| offer.resources).sum()
+}
+
+fn ids_of(offers: Vec<Offer>) -> Vec<OfferId> {
+    offers.into_iter().map(|offer| offer.id).collect()
+}
+
+/// Whether the master is sending offers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Flow {
+    /// After subscribing, when filters of an earlier subscription may still be in force.
+    #[default]
+    Unknown,
+    Suppressed,
+    Revived,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Offers {
+    /// Whether other frameworks use the master, so that it is to be spared.
+    is_shared: bool,
     /// In the order that they came.
-    held: ByHost<Held>,
-    /// `None` after subscribing, when filters of an earlier subscription may still be in force.
-    suppressed: Option<bool>,
-    /// Whether any offer since the last REVIVE was refused only for want of budget.
-    refused_for_budget: bool,
+    held: IndexMap<HostId, Vec<Offer>, FixedState>,
+    flow: Flow,
+    /// By host, the most that our filters may be hiding.
+    refused: SecondaryMap<HostKey, Resources>,
+    /// Whether any offer since the last REVIVE was refused only for want of watts.
+    refused_for_watts: bool,
     /// Something has changed that could make a refused offer useful.
-    doubtful: bool,
+    is_worth_another_look: bool,
     next_revive: Time,
 }
 
-/// The offers of one host.
-#[derive(Debug)]
-struct Held {
-    parts: Vec<(OfferId, Resources, Arc<Access>)>,
-    maintenance: Option<Window>,
-}
-
-impl Held {
-    fn resources(&self) -> Resources {
-        self.parts.iter().map(|(_, resources, _)| *resources).sum()
-    }
-
-    fn access(&self) -> &Access {
-        &self.parts[0].2
-    }
-
-    fn assign_ports(&self, launches: &mut [Launch]) {
-        let mut ports = self.parts.iter().flat_map(|(.., access)| &access.ports).cloned().flatten();
-        launches.iter_mut().for_each(|launch| launch.ports.extend(ports.by_ref().take(launch.claim.ports as usize)));
-    }
-
-    fn into_ids(self) -> Vec<OfferId> {
-        self.parts.into_iter().map(|(id, ..)| id).collect()
-    }
-}
-
 impl Offers {
-    pub fn reconsider(&mut self) {
-        self.doubtful = true;
+    pub(super) fn new(is_shared: bool) -> Self {
+        Self { is_shared, ..Self::default() }
     }
 
-    pub fn rescind(&mut self, offer: &OfferId) {
-        self.held.retain(|_, held| {
-            held.parts.retain(|(id, ..)| id != offer);
-            !held.parts.is_empty()
+    /// The subscription is over, and its offers with it.
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(self.is_shared);
+    }
+
+    pub(super) fn hold(&mut self, offer: Offer) {
+        self.held.entry(offer.host.clone()).or_default().push(offer);
+    }
+
+    pub(super) fn rescind(&mut self, id: &OfferId) {
+        self.held.retain(|_, offers| {
+            offers.retain(|offer| offer.id != *id);
+            !offers.is_empty()
         });
     }
-}
 
-impl Engine {
-    pub(super) fn on_offers(&mut self, offers: Vec<Offer>) {
-        if !self.link.connected {
-            return;
-        }
-        for Offer { id, host, resources, maintenance, access } in offers {
-            match self.fleet.members.get_mut(&host).filter(|member| member.is_listed()) {
-                Some(member) => (member.host.maintenance, member.host.online) = (maintenance, true),
-                None => self.request_survey(),
-            }
-            let fresh = Held { parts: Vec::new(), maintenance };
-            let held = self.offers.held.entry(host).or_insert(fresh);
-            held.parts.push((id, resources, access));
-            held.maintenance = maintenance;
-        }
+    pub(super) fn is_empty(&self) -> bool {
+        self.held.is_empty()
     }
 
-    /// After a survey: turns down the offers of hosts that it did not list.
-    pub(super) fn decline_strangers(&mut self) {
-        let mut offers = Vec::new();
-        self.offers.held.retain(|host, held| {
-            let member = self.fleet.members.get_mut(host).filter(|member| member.is_listed());
-            if member.is_none() {
-                offers.extend(held.parts.drain(..).map(|(id, ..)| id));
-            }
-            member.map(|member| member.host.maintenance = held.maintenance).is_some()
-        });
+    /// The latest of each host.
+    pub(super) fn latest(&self) -> impl Iterator<Item = &Offer> {
+        self.held.values().filter_map(|offers| offers.last())
+    }
+
+    pub(super) fn has_any_of_unlisted_hosts(&self, hosts: &Hosts) -> bool {
+        self.held.keys().any(|host| hosts.listed_key_of(host).is_none())
+    }
+
+    /// After a snapshot: turns down the offers of hosts that it did not list.
+    pub(super) fn decline_unlisted(&mut self, hosts: &Hosts, cx: &mut Context) {
+        let unlisted = self.held.extract_if(.., |host, _| hosts.listed_key_of(host).is_none());
+        let offers: Vec<_> = unlisted.flat_map(|(_, offers)| ids_of(offers)).collect();
         if !offers.is_empty() {
-            self.out.calls.push(Call::Decline { offers, refuse: SHORT_REFUSAL });
+            cx.call(Call::Decline { offers, refuse: SHORT_REFUSAL });
         }
     }
 
-    /// Whether the offers that we hold have all this room.
-    pub(super) fn is_on_offer(&self, keep: &Keep) -> bool {
-        keep.rooms.iter().all(|(host, need)| {
-            let offered = self.offers.held.get(host).zip(self.fleet.members.get(host));
-            offered.is_some_and(|(held, member)| need.fits_in(&self.site(member, held.resources()).room))
+    /// Whether the held offers have all this room.
+    pub(super) fn cover(&self, room: &Room, state: &State) -> bool {
+        room.hosts.iter().all(|(host, need)| {
+            let (Some(offers), Some(key)) = (self.held.get(host), state.hosts.key_of(host)) else { return false };
+            need.fits_in(&state.ledger.room_on(key, sum_of(offers)))
         })
     }
 
-    fn could_use(&self, host: &HostId, offered: Resources) -> bool {
-        self.could_use_within(self.limits(), host, offered)
-    }
-
-    fn could_use_within(&self, limits: Limits<'_>, host: &HostId, offered: Resources) -> bool {
-        let member = self.fleet.members.get(host).filter(|member| member.is_usable() && self.pause().is_none());
-        member.is_some_and(|member| limits.allow_any_on(&self.queue, &self.site(member, offered)))
-    }
-
-    pub(super) fn answer_offers(&mut self) {
-        // An unknown host adds idle draw and others' tasks, so nothing starts anywhere until a survey has it.
-        let listed = |host| self.fleet.members.get(host).is_some_and(|member| member.is_listed());
-        if !self.fleet.is_surveyed() || !self.offers.held.keys().all(listed) || self.is_mustering() {
-            return;
-        }
-        if self.offers.held.is_empty() {
-            return self.end_muster();
-        }
-        let may_launch = || {
-            self.queue.waiting_gangs(0).next().is_some()
-                || self.offers.held.iter().any(|(host, held)| self.could_use(host, held.resources()))
+    /// Whether a round could start anything.
+    pub(super) fn may_be_used(&self, work: &WaitingWork<'_>) -> bool {
+        let is_usable = |(host, offers): (&HostId, &Vec<Offer>)| {
+            work.state.hosts.key_of(host).is_some_and(|key| work.could_use(key, sum_of(offers)))
         };
-        if !self.survey_is_fresh() && may_launch() {
-            return self.request_survey();
-        }
-        let held: Vec<_> = std::mem::take(&mut self.offers.held).into_iter().collect();
-        let launches = self.launch_on(&held);
-        self.end_muster();
+        work.state.queue.waiting_gangs(0).next().is_some() || self.held.iter().any(is_usable)
+    }
 
+    /// Takes out all offers for a round. Their hosts must be known, and they must then be [answered](Self::answer).
+    pub(super) fn take(&mut self, hosts: &Hosts) -> Vec<HostOffers> {
+        let of_host = |(host, offers)| Some(HostOffers { host: hosts.key_of(&host)?, offers, launches: Vec::new() });
+        self.held.drain(..).filter_map(of_host).collect()
+    }
+
+    /// Accepts the offers that have launches. The rest are declined, unless they are to be `kept` for a reservation.
+    pub(super) fn answer(
+        &mut self,
+        mut batch: Vec<HostOffers>,
+        work: &WaitingWork<'_>,
+        is_kept: impl Fn(HostKey, Resources) -> bool,
+        cx: &mut Context,
+    ) {
+        assign_ports(&mut batch);
         let mut declined: BTreeMap<Span, Vec<OfferId>> = BTreeMap::new();
-        for ((host, offers), launches) in held.into_iter().zip(launches) {
-            let left = offers.resources() - launches.iter().map(|launch| launch.claim).sum();
+        for HostOffers { host, offers, launches } in batch {
+            let left = sum_of(&offers) - launches.iter().map(|launch| launch.claim).sum();
             if !launches.is_empty() {
                 // A policy may leave room that it wants again at once, as first-fit does.
-                let refuse = if self.could_use(&host, left) { Span::ZERO } else { self.refuse(&host, left) };
-                self.out.calls.push(Call::Accept { offers: offers.into_ids(), launches, refuse });
-            } else if self.pause().is_none() && self.gathers_for_earmark(&host, left) {
-                self.offers.held.insert(host, offers);
+                let refuse = if work.could_use(host, left) { Span::ZERO } else { self.refuse(host, left, work) };
+                cx.call(Call::Accept { offers: ids_of(offers), launches, refuse });
+            } else if !work.is_paused && is_kept(host, left) {
+                self.held.insert(offers[0].host.clone(), offers);
             } else {
-                let refuse = if self.could_use(&host, left) { SHORT_REFUSAL } else { self.refuse(&host, left) };
-                declined.entry(refuse).or_default().extend(offers.into_ids());
+                let refuse = if work.could_use(host, left) { SHORT_REFUSAL } else { self.refuse(host, left, work) };
+                declined.entry(refuse).or_default().extend(ids_of(offers));
             }
         }
-        self.out.calls.extend(declined.into_iter().map(|(refuse, offers)| Call::Decline { offers, refuse }));
-    }
-
-    /// The launches for each of `held`.
-    fn launch_on(&mut self, held: &[(HostId, Held)]) -> Vec<Vec<Launch>> {
-        let (placements, mut launches) = (self.place_on(held), vec![Vec::new(); held.len()]);
-        self.out.records.reserve(2 * placements.len());
-        for placement in &placements {
-            let (host, offers) = &held[placement.site];
-            launches[placement.site].extend(self.launch(placement, host, &offers.access().locator));
+        for (refuse, offers) in declined {
+            tracing::debug!(offers = offers.len(), %refuse, "declined offers");
+            cx.call(Call::Decline { offers, refuse });
         }
-        placements.iter().for_each(|placement| self.note_start(placement.task));
-        // A gang's members have ports, so most rounds end here.
-        if placements.iter().any(|placement| placement.need.ports > 0) {
-            launches.iter_mut().zip(held).for_each(|(launches, (_, offers))| offers.assign_ports(launches));
-            gangs::introduce(launches.iter_mut().zip(held).flat_map(|(launches, (_, offers))| {
-                launches.iter_mut().map(|launch| (launch, offers.access().address.as_str()))
-            }));
-        }
-        launches
-    }
-
-    /// Runs the policy. Each placement's `site` is a position in `held`.
-    fn place_on(&mut self, held: &[(HostId, Held)]) -> Vec<Placement> {
-        if self.pause().is_some() {
-            return Vec::new();
-        }
-        // Out of the engine for the round, so that the rest of it can be read meanwhile.
-        let mut queue = std::mem::take(&mut self.queue);
-        let (positions, sites): (Vec<_>, Vec<_>) = (held.iter().enumerate())
-            .map(|(position, (host, held))| (position, &self.fleet.members[host], held.resources()))
-            .filter(|(_, member, _)| member.is_usable())
-            .map(|(position, member, offered)| (position, self.site(member, offered)))
-            .unzip();
-        let mut placements = placement::decide(&mut **self.policy.borrow_mut(), &mut queue, &sites, self.limits());
-        self.queue = queue;
-        placements.iter_mut().for_each(|placement| placement.site = positions[placement.site]);
-        placements
     }
 
     /// Notes that we turn down `left`, and says for how long.
-    fn refuse(&mut self, host: &HostId, left: Resources) -> Span {
-        if self.budget.current.is_some() && !self.offers.refused_for_budget {
-            let unbound = Limits::none(self.now);
-            self.offers.refused_for_budget = self.could_use_within(unbound, host, left);
+    fn refuse(&mut self, host: HostKey, left: Resources, work: &WaitingWork<'_>) -> Span {
+        if !self.refused_for_watts && work.state.ledger.has_shared_limit() {
+            self.refused_for_watts = work.could_use_given_watts(host, left);
         }
-        let member = &mut self.fleet.members[host];
-        member.refused = Some(member.refused.unwrap_or_default().each_max(left));
-        let back_up = member.host.maintenance.and_then(|window| window.end);
-        back_up.filter(|&end| end > self.now).map_or(LONG_REFUSAL, |end| LONG_REFUSAL.min(end - self.now))
+        let earlier = self.refused.get(host).copied().unwrap_or_default();
+        self.refused.insert(host, earlier.each_max(left));
+
+        let now = work.headroom.now();
+        let maintenance_ends = work.state.hosts[host].host.maintenance.and_then(|window| window.end);
+        maintenance_ends.filter(|&end| end > now).map_or(LONG_REFUSAL, |end| LONG_REFUSAL.min(end - now))
     }
 
-    /// The end of an attempt brings an offer of its host by itself, unless that offer came first and was refused.
-    /// A lower reading brings none.
-    pub(super) fn note_freed_watts(&mut self, host: &HostId, by_reading: bool) {
-        let is_hidden = |member: &Member| {
-            member.refused.is_some_and(|refused| by_reading || member.free().with_watts(Watts::ZERO).fits_in(&refused))
-        };
-        let is_ours_to_keep =
-            |member: &&Member| member.host.limit == Limit::Configured || by_reading && member.host.limit != Limit::None;
-        self.offers.doubtful |= self.offers.refused_for_budget
-            || self.fleet.members.get(host).filter(is_ours_to_keep).is_some_and(is_hidden);
+    /// Has the next poll look whether a refused offer has become useful.
+    pub(super) fn reconsider(&mut self) {
+        self.is_worth_another_look = true;
     }
 
-    /// Asks at once for all that is free, and says whether it could. If not, the engine wakes when it can.
-    pub(super) fn demand_offers(&mut self) -> bool {
-        let may_revive = self.now >= self.offers.next_revive;
+    /// The end of an attempt brings an offer of its host by itself, unless that offer came first and was refused for
+    /// want of watts that only we count.
+    pub(super) fn note_attempt_ended(&mut self, key: HostKey, hosts: &Hosts) {
+        let known = &hosts[key];
+        let is_hidden = |refused: &Resources| known.free().with_watts(Watts::ZERO).fits_in(refused);
+        self.is_worth_another_look |= self.refused_for_watts
+            || (known.host.limit == LimitSource::Configured && self.refused.get(key).is_some_and(is_hidden));
+    }
+
+    /// A lower reading brings no offer.
+    pub(super) fn note_lower_reading(&mut self, key: HostKey, hosts: &Hosts) {
+        let has_limit = hosts.get(key).is_some_and(|known| known.host.limit != LimitSource::None);
+        self.is_worth_another_look |= self.refused_for_watts || (has_limit && self.refused.contains_key(key));
+    }
+
+    /// Asks at once for all that is free, and says whether it could. If not, the engine is polled when it can.
+    pub(super) fn ask_for_all(&mut self, hosts: &Hosts, cx: &mut Context) -> bool {
+        let may_revive = cx.has_reached(self.next_revive);
         if may_revive {
-            self.revive()
-        } else {
-            self.timers.set(Timer::Revive, self.offers.next_revive)
+            self.revive(hosts, cx);
         }
         may_revive
     }
 
-    fn revive_gap(&self) -> Span {
-        REVIVE_GAP_PER_HOST.times(self.fleet.members.len().saturating_sub(SMALL_CLUSTER) as i64)
+    fn revive(&mut self, hosts: &Hosts, cx: &mut Context) {
+        tracing::debug!("reviving offers");
+        cx.call(Call::Revive);
+        self.refused.clear();
+        self.flow = Flow::Revived;
+        self.refused_for_watts = false;
+        self.is_worth_another_look = false;
+        self.next_revive = cx.now + gap_for(hosts) + if self.is_shared { REVIVE_GAP } else { Span::ZERO };
     }
 
-    fn revive(&mut self) {
-        self.out.calls.push(Call::Revive);
-        self.fleet.members.values_mut().for_each(|member| member.refused = None);
-        (self.offers.suppressed, self.offers.refused_for_budget, self.offers.doubtful) = (Some(false), false, false);
-        self.offers.next_revive =
-            self.now + self.revive_gap() + if self.settings.shared { REVIVE_GAP } else { Span::ZERO };
-    }
-
-    /// Filters know nothing of our reasons, so only a REVIVE brings back what has become useful.
-    pub(super) fn ask_for_offers(&mut self) {
-        if !self.fleet.is_surveyed() {
-            return;
-        }
+    /// Suppresses offers while nothing could start. Filters know nothing of our reasons, so only a REVIVE brings back
+    /// what has become useful.
+    pub(super) fn adjust_flow(&mut self, work: &WaitingWork<'_>, cx: &mut Context) {
+        let State { hosts, queue, .. } = work.state;
         // To a large cluster, suppressing and reviving for each bit of budget would cost more than it saves.
-        let limits = if self.fleet.members.len() <= SMALL_CLUSTER && self.muster.is_none() {
-            self.limits()
-        } else {
-            Limits::none(self.now)
-        };
-        if self.pause().is_some() || !limits.may_afford_any(&self.queue) {
-            if self.offers.suppressed.replace(true) != Some(true) {
-                self.out.calls.push(Call::Suppress);
+        let is_affordable =
+            || hosts.len() > SMALL_CLUSTER || Admission::new(&work.headroom).may_afford_any(queue, work.reservations);
+        if work.is_paused || !queue.has_waiting() || !is_affordable() {
+            if std::mem::replace(&mut self.flow, Flow::Suppressed) != Flow::Suppressed {
+                tracing::debug!("suppressing offers");
+                cx.call(Call::Suppress);
             }
             return;
         }
-        let regretted = || {
-            self.fleet
-                .members
-                .iter()
-                .any(|(host, member)| member.refused.is_some_and(|refused| self.could_use(host, refused)))
-        };
-        if self.offers.suppressed == Some(false) && !self.offers.doubtful {
+        if (self.flow == Flow::Revived && !self.is_worth_another_look) || !cx.has_reached(self.next_revive) {
             return;
         }
-        if self.now < self.offers.next_revive {
-            return self.timers.set(Timer::Revive, self.offers.next_revive);
-        }
-        if self.offers.suppressed == Some(false) && !regretted() {
-            (self.offers.next_revive, self.offers.doubtful) = (self.now + self.revive_gap(), false);
+        let is_useful = |(host, &refused)| hosts.get(host).is_some() && work.could_use(host, refused);
+        if self.flow != Flow::Revived || self.refused.iter().any(is_useful) {
+            self.revive(hosts, cx);
         } else {
-            self.revive();
+            self.is_worth_another_look = false;
+            self.next_revive = cx.now + gap_for(hosts);
         }
+    }
+}
+
+fn gap_for(hosts: &Hosts) -> Span {
+    REVIVE_GAP_PER_HOST.times(hosts.len().saturating_sub(SMALL_CLUSTER) as i64)
+}
+
+/// Gives each launch its ports, and each member of a gang the addresses of the rest.
+fn assign_ports(batch: &mut [HostOffers]) {
+    // Every member of a gang has a port, so most rounds end here.
+    if batch.iter().flat_map(|host| &host.launches).all(|launch| launch.claim.ports == 0) {
+        return;
+    }
+    for HostOffers { offers, launches, .. } in &mut *batch {
+        let mut ports = offers.iter().flat_map(|offer| &offer.access.ports).cloned().flatten();
+        for launch in launches {
+            launch.ports.extend(ports.by_ref().take(launch.claim.ports as usize));
+        }
+    }
+    assign_memberships(batch.iter_mut().flat_map(|HostOffers { offers, launches, .. }| {
+        launches.iter_mut().map(|launch| (launch, offers[0].access.address.as_str()))
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::engine::fixtures::Fixture;
+
+    /// The calls when one core of the host is offered, and again when its watts allow a task.
+    fn calls(task: serde_json::Value, watts: i64) -> Vec<Call> {
+        let Fixture { state, mut cx } = Fixture::new(json!([{"watts": 0, "cpu": 9}, task]), json!([{"cpu": 9}]));
+        let reservations = Reservations::default();
+        let work = |watts| WaitingWork {
+            state: &state,
+            headroom: Headroom::of_budget(Watts::whole(watts)),
+            reservations: &reservations,
+            is_paused: false,
+        };
+        let mut offers = Offers::new(false);
+        offers.adjust_flow(&work(watts), &mut cx);
+        cx.output.calls.clear();
+
+        let (key, known) = state.hosts.iter().next().unwrap();
+        let mut offer = Offer::of_all_that_is_free(&known.host);
+        offer.resources.cpu = crate::units::Cores::whole(1);
+        offers.hold(offer);
+        let batch = offers.take(&state.hosts);
+        offers.answer(batch, &work(watts), |_, _| false, &mut cx);
+        offers.note_attempt_ended(key, &state.hosts);
+        offers.adjust_flow(&work(999), &mut cx);
+        cx.output.calls
+    }
+
+    fn declined(refuse: Span) -> Call {
+        Call::Decline { offers: vec!["n1".into()], refuse }
+    }
+
+    #[test]
+    fn an_offer_that_was_refused_for_want_of_watts_is_revived_when_they_come_free() {
+        assert_eq!(calls(json!({"watts": 50}), 49), [declined(LONG_REFUSAL), Call::Revive]);
+    }
+
+    #[test]
+    fn an_offer_that_is_too_small_stays_refused() {
+        assert_eq!(calls(json!({"cpu": 2}), 49), [declined(LONG_REFUSAL)]);
+    }
+
+    #[test]
+    fn an_offer_that_a_policy_has_left_unused_is_refused_only_briefly() {
+        assert_eq!(calls(json!({"watts": 50}), 50), [declined(SHORT_REFUSAL)]);
     }
 }

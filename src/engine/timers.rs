@@ -1,92 +1,63 @@
-//! Every deadline that the engine keeps.
+//! Many deadlines of one kind, such as the timeouts of attempts.
 
 use std::collections::BTreeSet;
+use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::AttemptId;
-use crate::host::HostId;
-use crate::placement::TaskKey;
-use crate::units::{Span, Time};
+use crate::units::Time;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Timer {
-    Backoff(TaskKey, u32),
-    Timeout(AttemptId),
-    UnreachableGrace(AttemptId),
-    KillAgain(AttemptId),
-    UnfitGrace(TaskKey),
-    Avoidance(HostId),
-    Reconcile,
-    Survey,
-    Revive,
-    Earmark,
-    EarmarkHold,
-    Arrears,
-    /// The next step of the daily budget.
-    Schedule,
-    Fetch,
-    Energy,
-    Sample,
-    Caps,
-    /// Offers have been held for a gang for long enough.
-    Muster,
-    /// The next gathering of offers for a gang may begin.
-    NextMuster,
-    /// The queue may be sorted again.
-    Order,
-    /// A task must now go ahead to meet its deadline.
-    Deadline,
-    /// The tasks of a retired framework have had time to die.
-    Quiet,
+/// At most one deadline for each key.
+#[derive(Debug)]
+pub(super) struct Timers<K> {
+    by_time: BTreeSet<(Time, K)>,
+    by_key: HashMap<K, Time>,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Timers {
-    by_time: BTreeSet<(Time, Timer)>,
-    times: HashMap<Timer, Time>,
+impl<K> Default for Timers<K> {
+    fn default() -> Self {
+        Self { by_time: BTreeSet::new(), by_key: HashMap::default() }
+    }
 }
 
-impl Timers {
-    pub fn set(&mut self, timer: Timer, at: Time) {
-        match self.times.insert(timer.clone(), at) {
-            Some(earlier) if earlier == at => return,
-            Some(earlier) => drop(self.by_time.remove(&(earlier, timer.clone()))),
-            None => {}
+impl<K: Copy + Ord + Hash> Timers<K> {
+    pub(super) fn set(&mut self, key: K, at: Time) {
+        if let Some(earlier) = self.by_key.insert(key, at) {
+            self.by_time.remove(&(earlier, key));
         }
-        self.by_time.insert((at, timer));
+        self.by_time.insert((at, key));
     }
 
-    /// Sets a timer, unless it is set to go off sooner.
-    pub fn bring_forward(&mut self, timer: Timer, at: Time) {
-        if self.times.get(&timer).is_none_or(|&set| at < set) {
-            self.set(timer, at);
+    pub(super) fn clear(&mut self, key: K) {
+        if let Some(at) = self.by_key.remove(&key) {
+            self.by_time.remove(&(at, key));
         }
     }
 
-    pub fn clear(&mut self, timer: Timer) {
-        if let Some(at) = self.times.remove(&timer) {
-            self.by_time.remove(&(at, timer));
-        }
-    }
-
-    pub fn is_set(&self, timer: &Timer) -> bool {
-        self.times.contains_key(timer)
-    }
-
-    pub fn earliest(&self) -> Option<Time> {
+    pub(super) fn earliest(&self) -> Option<Time> {
         self.by_time.first().map(|(at, _)| *at)
     }
 
-    pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
+    pub(super) fn pop_due(&mut self, now: Time) -> Option<K> {
         self.earliest().filter(|&at| at <= now)?;
-        let (_, timer) = self.by_time.pop_first()?;
-        self.times.remove(&timer);
-        Some(timer)
+        let (_, key) = self.by_time.pop_first()?;
+        self.by_key.remove(&key);
+        Some(key)
     }
 }
 
-/// `first`, doubled for each earlier try, up to `most`.
-pub(super) fn backoff(first: Span, earlier_tries: u32, most: Span) -> Span {
-    first.times(1 << earlier_tries.min(30)).min(most)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_fires_once_at_the_time_that_it_was_last_given() {
+        let mut timers = Timers::default();
+        for (key, at) in [('a', 1), ('b', 2), ('c', 3), ('a', 4)] {
+            timers.set(key, Time(at));
+        }
+        timers.clear('c');
+        assert_eq!([timers.pop_due(Time(3)), timers.pop_due(Time(3))], [Some('b'), None]);
+        assert_eq!(timers.earliest(), Some(Time(4)));
+    }
 }

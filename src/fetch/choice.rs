@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Amount, ByKind, Kind, Outlook, Plan};
+use super::{Amount, ByKind, FetchSettings, ResourceKind, Saturation};
 use crate::units::{Span, Time};
 use crate::workload::Share;
 
@@ -11,7 +11,7 @@ const TRUSTED: std::ops::RangeInclusive<f64> = 0.02..=80.0;
 
 /// A project that has a server or work, as the choice sees it.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Candidate {
+pub(crate) struct Candidate {
     pub share: Share,
     /// In any unit that all have in common.
     pub recent_use: f64,
@@ -21,7 +21,7 @@ pub struct Candidate {
     /// The instances that all its unfinished work would take at once.
     pub needed: ByKind<f64>,
     /// Over the hosts that it may use.
-    pub outlook: ByKind<Outlook>,
+    pub outlook: ByKind<Saturation>,
     /// Why it cannot be asked for each resource now.
     pub bar: ByKind<Option<Verdict>>,
     /// Results are going to its server anyway.
@@ -34,7 +34,7 @@ pub struct Candidate {
 
 /// Why a project is asked for a resource, or is not.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub(crate) enum Verdict {
     /// The buffer is under its minimum.
     Short(Amount),
     /// Other projects fill the buffer, while this one is under its share.
@@ -58,7 +58,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn amount(self) -> Option<Amount> {
+    pub(crate) fn amount(self) -> Option<Amount> {
         match self {
             Self::Short(amount) | Self::Owed(amount) | Self::ToppedUp(amount) => Some(amount),
             _ => None,
@@ -66,7 +66,7 @@ impl Verdict {
     }
 
     /// Whether it is worth a request of its own.
-    pub fn is_need(self) -> bool {
+    pub(crate) fn is_need(self) -> bool {
         matches!(self, Self::Short(_) | Self::Owed(_))
     }
 }
@@ -98,24 +98,24 @@ impl fmt::Display for Verdict {
 }
 
 /// For each candidate. Only one is asked to fill the buffer of a resource.
-pub type Choice = Vec<ByKind<Verdict>>;
+pub(crate) type Choice = Vec<ByKind<Verdict>>;
 
 /// BOINC's, lowered by the work that is queued. The highest goes first, and -1 is on target. Backups rank only among
 /// themselves.
-pub fn priorities(candidates: &[Candidate], capacity: ByKind<f64>, plan: &Plan) -> Vec<f64> {
+pub(crate) fn priorities(candidates: &[Candidate], capacity: ByKind<f64>, settings: &FetchSettings) -> Vec<f64> {
     let sum = |figure: fn(&Candidate) -> f64| candidates.iter().map(figure).sum::<f64>().max(f64::MIN_POSITIVE);
     let (used, shares) = (sum(|one| one.recent_use), sum(|one| one.share.weight()));
     let priority = |one: &Candidate| {
-        let kinds = Kind::BOTH.into_iter().filter(|&kind| capacity[kind] > 0.0);
-        let buffers = kinds.map(|kind| one.queued[kind] / (plan.max_buffer.as_f64() * capacity[kind]));
+        let kinds = ResourceKind::BOTH.into_iter().filter(|&kind| capacity[kind] > 0.0);
+        let buffers = kinds.map(|kind| one.queued[kind] / (settings.max_buffer.as_f64() * capacity[kind]));
         let part = if one.share.is_backup() { 1.0 } else { one.share.weight() / shares };
         -one.recent_use / used / part - buffers.fold(0.0, f64::max)
     };
     candidates.iter().map(priority).collect()
 }
 
-pub fn choose(candidates: &[Candidate], capacity: ByKind<f64>, plan: &Plan) -> Choice {
-    let (priorities, mut order) = (priorities(candidates, capacity, plan), Vec::from_iter(0..candidates.len()));
+pub(crate) fn choose(candidates: &[Candidate], capacity: ByKind<f64>, settings: &FetchSettings) -> Choice {
+    let (priorities, mut order) = (priorities(candidates, capacity, settings), Vec::from_iter(0..candidates.len()));
     order.sort_by(|&a, &b| {
         let [first, second] = [a, b].map(|at| candidates[at].share);
         let by_priority = priorities[b].total_cmp(&priorities[a]).then(second.weight().total_cmp(&first.weight()));
@@ -126,8 +126,9 @@ pub fn choose(candidates: &[Candidate], capacity: ByKind<f64>, plan: &Plan) -> C
     let (mut choice, mut taken) = (vec![ByKind([Verdict::Outranked; 2]); candidates.len()], ByKind([false; 2]));
     for at in order {
         let one = &candidates[at];
-        let wishes = ByKind::new(|kind| one.bar[kind].unwrap_or_else(|| fields[kind].wish(one, plan)));
-        let is_posted = one.reporting || Kind::BOTH.into_iter().any(|kind| wishes[kind].is_need() && !taken[kind]);
+        let wishes = ByKind::new(|kind| one.bar[kind].unwrap_or_else(|| fields[kind].wish(one, settings)));
+        let is_posted =
+            one.reporting || ResourceKind::BOTH.into_iter().any(|kind| wishes[kind].is_need() && !taken[kind]);
         choice[at] = ByKind::new(|kind| match wishes[kind] {
             wish if wish.amount().is_none() => wish,
             // A top-up that waits for the better project's next request keeps the others from taking its place.
@@ -148,7 +149,7 @@ pub fn choose(candidates: &[Candidate], capacity: ByKind<f64>, plan: &Plan) -> C
 
 /// All projects together, for one resource.
 struct Field {
-    kind: Kind,
+    kind: ResourceKind,
     capacity: f64,
     /// Of those that can supply work, or have some.
     shares: f64,
@@ -157,7 +158,7 @@ struct Field {
 }
 
 impl Field {
-    fn of(candidates: &[Candidate], kind: Kind, capacity: f64) -> Self {
+    fn of(candidates: &[Candidate], kind: ResourceKind, capacity: f64) -> Self {
         let able = candidates.iter().filter(|one| one.bar[kind].is_none() || one.queued[kind] > 0.0);
         let sum = |figure: &dyn Fn(&Candidate) -> f64| able.clone().map(figure).sum();
         Self {
@@ -170,9 +171,9 @@ impl Field {
     }
 
     /// What a project would be asked for if no other came before it.
-    fn wish(&self, one: &Candidate, plan: &Plan) -> Verdict {
-        let (kind, (min, max)) = (self.kind, (plan.min_buffer.as_f64(), plan.max_buffer.as_f64()));
-        let Outlook { instances: usable, idle, saturated, shortfall } = one.outlook[kind];
+    fn wish(&self, one: &Candidate, settings: &FetchSettings) -> Verdict {
+        let (kind, (min, max)) = (self.kind, (settings.min_buffer.as_f64(), settings.max_buffer.as_f64()));
+        let Saturation { instances: usable, idle, saturated, shortfall } = one.outlook[kind];
         let part = one.share.weight() / self.shares.max(f64::MIN_POSITIVE);
         let due = (self.capacity * part).min(usable);
         let amount = |seconds: f64| Amount {
@@ -191,7 +192,7 @@ impl Field {
             () if one.unstarted[kind] >= max * usable => Verdict::HoldsEnough,
             () if one.share.is_backup() && idle <= 0.0 => Verdict::BackupNotNeeded,
             () if one.share.is_backup() => Verdict::Short(Amount { seconds: 1.0, ..amount(1.0) }),
-            () if saturated < plan.min_buffer => Verdict::Short(amount(shortfall)),
+            () if saturated < settings.min_buffer => Verdict::Short(amount(shortfall)),
             () if is_crowded && one.queued[kind] < min * due && one.recent_use <= part * self.recent_use => {
                 Verdict::Owed(amount(max * due - one.queued[kind]))
             }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use crate::units::{Cores, Span};
 use crate::workload::Task;
 
-const MOST_KINDS: usize = 1000;
+const MAX_KINDS: usize = 1000;
 /// One slow task raises a factor by no more than this.
-const MOST_RISE: f64 = 2.0;
+const MAX_RISE: f64 = 2.0;
 
 /// Tasks that run the same program in the same room, whatever its arguments.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ impl TaskKind {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Lesson {
+struct Correction {
     factor: f64,
     /// For tasks that declare no runtime.
     mean: Span,
@@ -35,14 +35,14 @@ struct Lesson {
 
 /// Of one project.
 #[derive(Debug, Clone, Default)]
-pub struct Corrections {
-    kinds: HashMap<TaskKind, Lesson>,
+pub(crate) struct Corrections {
+    kinds: HashMap<TaskKind, Correction>,
     latest: Option<f64>,
 }
 
 fn corrected(factor: f64, ratio: f64) -> f64 {
     let factor = match ratio / factor {
-        surprise if surprise > 1.1 => ratio.min(factor * MOST_RISE),
+        surprise if surprise > 1.1 => ratio.min(factor * MAX_RISE),
         ..0.1 => 0.99 * factor + 0.01 * ratio,
         _ => 0.9 * factor + 0.1 * ratio,
     };
@@ -50,11 +50,11 @@ fn corrected(factor: f64, ratio: f64) -> f64 {
 }
 
 impl Corrections {
-    pub fn observe(&mut self, task: &Task, took: Span) {
-        if self.kinds.len() >= MOST_KINDS {
+    pub(crate) fn observe(&mut self, task: &Task, took: Span) {
+        if self.kinds.len() >= MAX_KINDS {
             self.kinds.clear();
         }
-        let lesson = self.kinds.entry(TaskKind::of(task)).or_insert(Lesson { factor: 1.0, mean: took });
+        let lesson = self.kinds.entry(TaskKind::of(task)).or_insert(Correction { factor: 1.0, mean: took });
         lesson.mean = lesson.mean.scaled(0.9) + took.scaled(0.1);
         if let Some(declared) = task.runtime.filter(|&declared| declared > Span::ZERO) {
             lesson.factor = corrected(lesson.factor, took.as_f64() / declared.as_f64());
@@ -62,7 +62,7 @@ impl Corrections {
         }
     }
 
-    pub fn expect(&self, task: &Task) -> Option<Span> {
+    pub(crate) fn expect(&self, task: &Task) -> Option<Span> {
         match (task.runtime.filter(|&declared| declared > Span::ZERO), self.kinds.get(&TaskKind::of(task))) {
             (Some(declared), Some(lesson)) => Some(declared.scaled(lesson.factor)),
             (declared, lesson) => declared.or(lesson.map(|lesson| lesson.mean)),
@@ -70,7 +70,7 @@ impl Corrections {
     }
 
     /// That of the kind which finished last.
-    pub fn factor(&self) -> f64 {
+    pub(crate) fn factor(&self) -> f64 {
         self.latest.unwrap_or(1.0)
     }
 }

@@ -12,7 +12,7 @@ const STEPS: i64 = 1000;
 
 /// Hosts that the same jobs may use.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Pool {
+pub(crate) struct HostPool {
     /// Cores or GPUs.
     pub instances: f64,
     /// What runs there: the instances that each attempt holds, and for how much longer.
@@ -22,7 +22,7 @@ pub struct Pool {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Job {
+pub(crate) struct QueuedJob {
     pub lane: usize,
     /// Cores or GPUs of each.
     pub width: f64,
@@ -31,7 +31,7 @@ pub struct Job {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Outlook {
+pub(crate) struct Saturation {
     pub instances: f64,
     /// Those that nothing could use now.
     pub idle: f64,
@@ -43,14 +43,14 @@ pub struct Outlook {
 
 /// Of one resource.
 #[derive(Debug, Clone, Default)]
-pub struct Forecast {
-    pools: Vec<(Vec<bool>, Outlook)>,
+pub(crate) struct Forecast {
+    pools: Vec<(Vec<bool>, Saturation)>,
 }
 
 impl Forecast {
     /// Lanes take their turns in order, and the jobs of each in the order given. A job starts while anything is free,
     /// even if it is wider than that: what is too narrow for the work at hand is no reason to fetch more.
-    pub fn play(mut pools: Vec<Pool>, jobs: Vec<Job>, horizon: Span) -> Self {
+    pub(crate) fn play(mut pools: Vec<HostPool>, jobs: Vec<QueuedJob>, horizon: Span) -> Self {
         // Jobs go first where few others could.
         pools.sort_by_key(|pool| pool.admits.iter().filter(|&&admits| admits).count());
         let mut lanes = vec![VecDeque::new(); pools.first().map_or(0, |pool| pool.admits.len())];
@@ -65,7 +65,8 @@ impl Forecast {
                 ends.push(Reverse((left, at, width.to_bits())));
             }
         }
-        let blank = |pool: &Pool| Outlook { instances: pool.instances, saturated: horizon, ..Outlook::default() };
+        let blank =
+            |pool: &HostPool| Saturation { instances: pool.instances, saturated: horizon, ..Saturation::default() };
         let (mut outlooks, mut now): (Vec<_>, _) = (pools.iter().map(blank).collect(), Span::ZERO);
         while now < horizon {
             while let Some(&Reverse((_, at, width))) = ends.peek().filter(|end| end.0.0 <= now) {
@@ -94,9 +95,9 @@ impl Forecast {
     }
 
     /// Over the pools that a lane may use or, given none, over all.
-    pub fn outlook(&self, lane: Option<usize>) -> Outlook {
+    pub(crate) fn outlook(&self, lane: Option<usize>) -> Saturation {
         let pools = self.pools.iter().filter(|(admits, _)| lane.is_none_or(|lane| admits[lane]));
-        pools.fold(Outlook { saturated: Span::UNLIMITED, ..Outlook::default() }, |sum, (_, pool)| Outlook {
+        pools.fold(Saturation { saturated: Span::UNLIMITED, ..Saturation::default() }, |sum, (_, pool)| Saturation {
             instances: sum.instances + pool.instances,
             idle: sum.idle + pool.idle,
             saturated: sum.saturated.min(pool.saturated),
@@ -105,7 +106,7 @@ impl Forecast {
     }
 }
 
-impl Job {
+impl QueuedJob {
     /// Starts as many as it takes to fill `free`, and gives the instances that they hold and for how long.
     fn start_in(&mut self, free: f64, step: Span) -> (f64, Span) {
         let runtime = self.runtime.max(Span::from_thousandths(1));

@@ -1,48 +1,49 @@
-//! From what a server sent to a workload that keeps to its project's terms.
+//! From what a server sent to a workload that keeps to its project's policy.
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Kind, Outcome, TaskResult, Terms};
+use super::{ProjectPolicy, ResourceKind, ResultState, TaskResult};
 use crate::input::{Document, InputError, Node, Source};
 use crate::text::{abridged, quoted};
 use crate::units::Span;
-use crate::workload::{Editable, Keys, Lone, Task, Vetted, Workload, vet};
+use crate::workload::{CheckedTask, Editable, Keys, Task, UnlinkedTask, Workload, check_each};
 
-pub const MAX_REPLY_BYTES: usize = 32 << 20;
+pub(crate) const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_REPLY_TASKS: usize = 100_000;
-const DEFERRAL: (Span, Span) = (Span::whole(1), Span::whole(24 * 3600));
+const RETRY_AFTER_RANGE: (Span, Span) = (Span::whole(1), Span::whole(24 * 3600));
 /// Of `constraints` and `avoid`, which are held against every host again and again.
-const MOST_HOST_VALUES: usize = 1000;
+const MAX_HOST_VALUES: usize = 1000;
 
 /// What has become of a name that a project has sent before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Seen {
+pub(crate) enum Seen {
     Finished,
     Unfinished,
 }
 
 #[derive(Debug, Default)]
-pub struct Reply {
+pub(crate) struct Reply {
     /// The tasks that are new and may run, as a file of their own.
     pub work: Option<(Source, Workload)>,
     /// New tasks that may not.
     pub refused: Vec<TaskResult>,
     pub retry_after: Span,
     /// What was passed over, and cannot be reported.
-    pub complaint: Option<String>,
+    pub warning: Option<String>,
 }
 
-struct Item {
+struct SentTask {
     name: String,
     keys: Keys,
-    task: Result<Lone, String>,
+    task: Result<UnlinkedTask, String>,
 }
 
 impl Reply {
     /// A bad task is refused alone, with those that depend on it. An error is of the reply as a whole.
-    pub fn read(
+    pub(crate) fn read(
         body: &[u8],
-        (project, terms): (&str, &Terms),
+        project: &str,
+        policy: &ProjectPolicy,
         objection: impl Fn(&Task) -> Option<String>,
         mut seen: impl FnMut(&str) -> Option<Seen>,
     ) -> Result<Self, InputError> {
@@ -61,27 +62,27 @@ impl Reply {
                 );
             }
             let wait = given("retry_after_s").map_or(Ok(Span::ZERO), Node::quantity)?;
-            Ok(if wait > Span::ZERO { wait.clamp(DEFERRAL.0, DEFERRAL.1) } else { wait })
+            Ok(if wait > Span::ZERO { wait.clamp(RETRY_AFTER_RANGE.0, RETRY_AFTER_RANGE.1) } else { wait })
         })?;
         let mut file = Editable::read(&sent)?;
         file.sections.keep_only("defaults");
-        if !terms.new_work && !file.tasks.is_empty() {
+        if !policy.new_work && !file.tasks.is_empty() {
             return Ok(Self {
-                complaint: Some("it sent tasks, which are not taken while `new_work` is off".into()),
+                warning: Some("it sent tasks, which are not taken while `new_work` is off".into()),
                 ..Self::default()
             });
         }
-        let objection = |task: &Task| breach(task, terms).or_else(|| objection(task));
-        let vetted = vet(&Source { text: file.text(), ..sent }, objection)?;
+        let objection = |task: &Task| policy_violation(task, policy).or_else(|| objection(task));
+        let checked = check_each(&Source { text: file.text(), ..sent }, objection)?;
 
-        let complaint = vetted
+        let warning = checked
             .iter()
-            .any(|vetted| vetted.name.is_none())
+            .any(|checked| checked.name.is_none())
             .then(|| "it sent a task with no `name`, which is not taken".into());
         let (mut items, mut names) = (Vec::new(), HashSet::new());
-        for (Vetted { name, task }, keys) in vetted.into_iter().zip(std::mem::take(&mut file.tasks)) {
+        for (CheckedTask { name, task }, keys) in checked.into_iter().zip(std::mem::take(&mut file.tasks)) {
             if let Some(name) = name.filter(|name| seen(name).is_none() && names.insert(name.clone())) {
-                items.push(Item { name, keys, task });
+                items.push(SentTask { name, keys, task });
             }
         }
         for item in &mut items {
@@ -89,70 +90,73 @@ impl Reply {
         }
         spread_refusals(&mut items);
 
-        let mut work = assemble(&items, file.clone(), project, terms);
+        let mut work = assemble(&items, file.clone(), project, policy);
         // Tasks that are sound one by one can still be at odds, as in a circle of `after`.
-        for suspect in [Item::is_linked, |_: &Item| true] {
+        for suspect in [SentTask::is_linked, |_: &SentTask| true] {
             let Err(error) = &work else { break };
-            items
-                .iter_mut()
-                .filter(|item| item.task.is_ok() && suspect(item))
-                .for_each(|item| item.task = Err(error.cause.clone()));
-            work = assemble(&items, file.clone(), project, terms);
+            for item in items.iter_mut().filter(|item| item.task.is_ok() && suspect(item)) {
+                item.task = Err(error.cause.clone());
+            }
+            work = assemble(&items, file.clone(), project, policy);
         }
-        let refusal = |Item { name, task, .. }| {
-            task.err().map(|cause| TaskResult { name, state: Outcome::NotRun, message: Some(abridged(&cause, 500)) })
+        let refusal = |SentTask { name, task, .. }| {
+            task.err().map(|cause| TaskResult {
+                name,
+                state: ResultState::NotRun,
+                message: Some(abridged(&cause, 500)),
+            })
         };
-        Ok(Self { work: work?, refused: items.into_iter().filter_map(refusal).collect(), retry_after, complaint })
+        Ok(Self { work: work?, refused: items.into_iter().filter_map(refusal).collect(), retry_after, warning })
     }
 }
 
 /// `file` with the items that are not refused, if there are any.
 fn assemble(
-    items: &[Item],
+    items: &[SentTask],
     mut file: Editable,
     project: &str,
-    terms: &Terms,
+    policy: &ProjectPolicy,
 ) -> Result<Option<(Source, Workload)>, InputError> {
     let taken = items
         .iter()
-        .filter_map(|item| Some(on_terms(item.keys.clone(), &item.task.as_ref().ok()?.task, project, terms)));
+        .filter_map(|item| Some(under_policy(item.keys.clone(), &item.task.as_ref().ok()?.task, project, policy)));
     file.tasks = taken.collect();
-    if terms.max_priority <= 0 {
+    if policy.max_priority <= 0 {
         file.remove_everywhere("deadline");
     }
     let source = Source { name: format!("{project}'s server"), text: file.text() };
     (!file.tasks.is_empty()).then(|| Workload::parse(&source).map(|workload| (source, workload))).transpose()
 }
 
-fn breach(task: &Task, terms: &Terms) -> Option<String> {
+fn policy_violation(task: &Task, policy: &ProjectPolicy) -> Option<String> {
     let is_remote = |uri: &String| {
         let scheme = uri.trim().split_once("://").map(|(scheme, _)| scheme.to_lowercase());
         scheme.is_some_and(|scheme| ["http", "https", "ftp", "ftps", "hdfs", "s3", "s3a", "s3n"].contains(&&*scheme))
     };
-    if !terms.host_paths && (!task.program.volumes.is_empty() || !task.program.uris.iter().all(is_remote)) {
+    if !policy.host_paths && (!task.program.volumes.is_empty() || !task.program.uris.iter().all(is_remote)) {
         return Some("`volumes` and `uris` cannot name a path of the host unless the project has `host_paths`".into());
     }
-    if terms.images_only && (task.program.image.is_none() || task.program.network.as_deref() == Some("host")) {
+    if policy.images_only && (task.program.image.is_none() || task.program.network.as_deref() == Some("host")) {
         return Some(
             "the project has `images_only`, so a task needs an `image` and cannot use the host's network".into(),
         );
     }
     if task.selector.constraints.values().chain(task.selector.avoid.values()).map(|values| values.len()).sum::<usize>()
-        > MOST_HOST_VALUES
+        > MAX_HOST_VALUES
     {
-        return Some(format!("`constraints` and `avoid` have more than the limit of {MOST_HOST_VALUES} values"));
+        return Some(format!("`constraints` and `avoid` have more than the limit of {MAX_HOST_VALUES} values"));
     }
-    (task.need.gpus > 0 && !terms.gpus).then(|| "the project is excluded from GPUs".into())
+    (task.need.gpus > 0 && !policy.gpus).then(|| "the project is excluded from GPUs".into())
 }
 
-impl Item {
+impl SentTask {
     fn is_linked(&self) -> bool {
-        self.task.as_ref().is_ok_and(|lone| !lone.after.is_empty() || lone.gang.is_some())
+        self.task.as_ref().is_ok_and(|unlinked| !unlinked.after.is_empty() || unlinked.gang.is_some())
     }
 
     /// Each reply is a run of its own, so a task can come after one of an earlier reply only once that has finished.
     fn settle_earlier(&mut self, names: &HashSet<String>, seen: &mut impl FnMut(&str) -> Option<Seen>) {
-        let Ok(Lone { after, .. }) = &mut self.task else { return };
+        let Ok(UnlinkedTask { after, .. }) = &mut self.task else { return };
         let earlier = after.extract_if(.., |name| !names.contains(name)).collect::<Vec<_>>();
         if let Some(name) = earlier.iter().find(|name| seen(name) != Some(Seen::Finished)) {
             self.task = Err(format!("`after`: {} is not in this reply, and has not finished", quoted(name)));
@@ -163,15 +167,17 @@ impl Item {
 }
 
 /// Refuses what comes after a refused task, or is in its gang.
-fn spread_refusals(items: &mut [Item]) {
+fn spread_refusals(items: &mut [SentTask]) {
     let (mut dependents, mut gangs) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
     // A task that could not be read is known by its own key.
-    let written =
-        |item: &Item| serde_json::from_str::<String>(item.keys.get("gang")?.get()).ok().map(|gang| gang.trim().into());
-    let gang_of = |item: &Item| item.task.as_ref().map_or_else(|_| written(item), |lone| lone.gang.clone());
+    let written = |item: &SentTask| {
+        serde_json::from_str::<String>(item.keys.get("gang")?.get()).ok().map(|gang| gang.trim().into())
+    };
+    let gang_of = |item: &SentTask| item.task.as_ref().map_or_else(|_| written(item), |unlinked| unlinked.gang.clone());
     for (at, item) in items.iter().enumerate() {
-        let after = item.task.iter().flat_map(|lone| &lone.after);
-        after.for_each(|name| dependents.entry(name.clone()).or_default().push(at));
+        for name in item.task.iter().flat_map(|unlinked| &unlinked.after) {
+            dependents.entry(name.clone()).or_default().push(at);
+        }
         gangs.entry(gang_of(item)).or_default().push(at);
     }
     gangs.remove(&None);
@@ -188,17 +194,17 @@ fn spread_refusals(items: &mut [Item]) {
     }
 }
 
-fn on_terms(mut keys: Keys, task: &Task, project: &str, terms: &Terms) -> Keys {
+fn under_policy(mut keys: Keys, task: &Task, project: &str, policy: &ProjectPolicy) -> Keys {
     keys.set("project", project);
-    if task.priority > terms.max_priority {
-        keys.set("priority", terms.max_priority);
+    if task.priority > policy.max_priority {
+        keys.set("priority", policy.max_priority);
     }
 
-    if terms.images_only && task.program.network.is_none() {
+    if policy.images_only && task.program.network.is_none() {
         // Otherwise a gang's members would get the host's.
         keys.set("network", "bridge");
     }
-    let selector = terms.narrow((*task.selector).clone(), Kind::of(&task.need));
+    let selector = policy.narrow((*task.selector).clone(), ResourceKind::of(&task.need));
     if selector != *task.selector {
         keys.set("avoid", selector.avoid);
     }

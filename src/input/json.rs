@@ -12,13 +12,13 @@ use crate::text::{abridged, quoted, suggestion};
 use crate::units::QuantityError;
 
 /// A file's text with comments and trailing commas blanked out.
-pub struct Document<'a> {
+pub(crate) struct Document<'a> {
     source: &'a Source,
     json: String,
 }
 
 impl<'a> Document<'a> {
-    pub fn new(source: &'a Source) -> Self {
+    pub(crate) fn new(source: &'a Source) -> Self {
         let mut json = source.text.clone();
         // This stops at a stray slash, and the parser then reports that place.
         let _ = json_strip_comments::strip(&mut json);
@@ -26,7 +26,7 @@ impl<'a> Document<'a> {
     }
 
     /// Hands the top value to `read`, and gives a line to whatever that finds wrong.
-    pub fn read<T>(&self, read: impl FnOnce(Node<'_>) -> Result<T, Fault>) -> Result<T, InputError> {
+    pub(crate) fn read<T>(&self, read: impl FnOnce(Node<'_>) -> Result<T, Fault>) -> Result<T, InputError> {
         if self.json.trim().is_empty() {
             return Err(InputError { file: self.source.name.clone(), line: None, cause: "the file is empty".into() });
         }
@@ -67,57 +67,57 @@ fn too_deep(json: &str) -> Option<usize> {
 
 /// Something wrong with a [`Node`].
 #[derive(Debug)]
-pub struct Fault {
+pub(crate) struct Fault {
     address: usize,
     cause: String,
 }
 
 impl Fault {
-    pub fn into_cause(self) -> String {
+    pub(crate) fn into_cause(self) -> String {
         self.cause
     }
 
     /// Says what the value belongs to.
-    pub fn within(self, owner: impl fmt::Display) -> Self {
+    pub(crate) fn within(self, owner: impl fmt::Display) -> Self {
         Self { cause: format!("{owner}: {}", self.cause), ..self }
     }
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Node<'a>(&'a RawValue);
+pub(crate) struct Node<'a>(&'a RawValue);
 
 /// The most members of a map, and of any list but that of tasks or hosts.
 const MAX_MEMBERS: usize = 1_000_000;
 
 impl<'a> Node<'a> {
-    pub fn fault(self, cause: impl Into<String>) -> Fault {
+    pub(crate) fn fault(self, cause: impl Into<String>) -> Fault {
         Fault { address: self.0.get().as_ptr().addr(), cause: cause.into() }
     }
 
     /// A fault that starts by showing the value.
-    pub fn refuse(self, complaint: impl fmt::Display) -> Fault {
+    pub(crate) fn refuse(self, complaint: impl fmt::Display) -> Fault {
         self.fault(format!("{} {complaint}", abridged(self.0.get(), 40)))
     }
 
     /// In bytes, as it is written.
-    pub fn size(self) -> usize {
+    pub(crate) fn size(self) -> usize {
         self.0.get().len()
     }
 
-    pub fn is_array(self) -> bool {
+    pub(crate) fn is_array(self) -> bool {
         self.0.get().starts_with('[')
     }
 
-    pub fn is_object(self) -> bool {
+    pub(crate) fn is_object(self) -> bool {
         self.0.get().starts_with('{')
     }
 
-    pub fn is_null(self) -> bool {
+    pub(crate) fn is_null(self) -> bool {
         self.0.get() == "null"
     }
 
     /// A string, or a number or a boolean as it was written.
-    pub fn text(self) -> Result<String, Fault> {
+    pub(crate) fn text(self) -> Result<String, Fault> {
         let raw = self.0.get();
         if self.is_array() || self.is_object() || self.is_null() {
             return Err(self.fault("expected a string or a number"));
@@ -131,36 +131,36 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub fn quantity<Q: FromStr<Err = QuantityError>>(self) -> Result<Q, Fault> {
+    pub(crate) fn quantity<Q: FromStr<Err = QuantityError>>(self) -> Result<Q, Fault> {
         self.text()?.parse().map_err(|error| self.refuse(error))
     }
 
     /// A quantity above zero.
-    pub fn positive<Q: FromStr<Err = QuantityError> + Default + Ord>(self) -> Result<Q, Fault> {
+    pub(crate) fn positive<Q: FromStr<Err = QuantityError> + Default + Ord>(self) -> Result<Q, Fault> {
         Some(self.quantity()?).filter(|amount| *amount > Q::default()).ok_or_else(|| self.fault("must be above 0"))
     }
 
-    pub fn whole(self, least: i64, most: i64) -> Result<i64, Fault> {
+    pub(crate) fn whole(self, least: i64, most: i64) -> Result<i64, Fault> {
         match self.text()?.trim().parse::<f64>() {
             Ok(number) if number.fract() == 0.0 && (least as f64..=most as f64).contains(&number) => Ok(number as i64),
             _ => Err(self.refuse(format_args!("is not a whole number from {least} to {most}"))),
         }
     }
 
-    pub fn count(self, least: u32, most: u32) -> Result<u32, Fault> {
+    pub(crate) fn count(self, least: u32, most: u32) -> Result<u32, Fault> {
         self.whole(least.into(), most.into()).map(|count| count as u32)
     }
 
-    pub fn flag(self) -> Result<bool, Fault> {
+    pub(crate) fn flag(self) -> Result<bool, Fault> {
         self.text()?.trim().to_lowercase().parse().map_err(|_| self.refuse("is neither true nor false"))
     }
 
     /// As a type that serde reads, which `expected` describes.
-    pub fn decode<T: serde::de::DeserializeOwned>(self, expected: &str) -> Result<T, Fault> {
+    pub(crate) fn decode<T: serde::de::DeserializeOwned>(self, expected: &str) -> Result<T, Fault> {
         serde_json::from_str(self.0.get()).map_err(|_| self.fault(format!("expected {expected}")))
     }
 
-    pub fn items(self, most: usize) -> Result<Vec<Self>, Fault> {
+    pub(crate) fn items(self, most: usize) -> Result<Vec<Self>, Fault> {
         if !self.is_array() {
             return Err(self.fault("expected a list in [ ]"));
         }
@@ -168,13 +168,13 @@ impl<'a> Node<'a> {
     }
 
     /// The items of a list, or a lone value as a list of one.
-    pub fn one_or_many<T>(self, read: impl FnMut(Self) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
+    pub(crate) fn one_or_many<T>(self, read: impl FnMut(Self) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
         let items = if self.is_array() { self.items(MAX_MEMBERS)? } else { vec![self] };
         items.into_iter().map(read).collect()
     }
 
     /// An object whose keys are the user's own words. Null members are left out.
-    pub fn map<T>(self, mut read: impl FnMut(Self) -> Result<T, Fault>) -> Result<BTreeMap<String, T>, Fault> {
+    pub(crate) fn map<T>(self, mut read: impl FnMut(Self) -> Result<T, Fault>) -> Result<BTreeMap<String, T>, Fault> {
         let mut map = BTreeMap::new();
         for (key, value) in self.members()?.into_iter().filter(|(_, value)| !value.is_null()) {
             if map.contains_key(&key) {
@@ -187,7 +187,7 @@ impl<'a> Node<'a> {
     }
 
     /// An object whose keys are among `known`, in any letter case. Calls `read` with each that is not null.
-    pub fn fields(
+    pub(crate) fn fields(
         self,
         known: &[&'static str],
         mut read: impl FnMut(&'static str, Self) -> Result<(), Fault>,
@@ -217,7 +217,7 @@ impl<'a> Node<'a> {
     }
 
     /// The value of one key, for naming an object in an error.
-    pub fn peek(self, key: &str) -> Option<Self> {
+    pub(crate) fn peek(self, key: &str) -> Option<Self> {
         self.members().ok()?.into_iter().find(|(written, _)| written.eq_ignore_ascii_case(key)).map(|(_, value)| value)
     }
 

@@ -7,18 +7,21 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-pub use json::{Document, Fault, Node};
+pub(crate) use json::{Document, Fault, Node};
 
 use crate::text::printable;
 
-pub const MAX_FILE_BYTES: u64 = 256 << 20;
-pub const MAX_NESTING: usize = 32;
+pub(crate) const MAX_FILE_BYTES: u64 = 256 << 20;
+pub(crate) const MAX_NESTING: usize = 32;
 
 /// A fault in a file, and where it is.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct InputError {
+    /// The file's name.
     pub file: String,
+    /// From 1, if the fault has one.
     pub line: Option<usize>,
+    /// What is wrong, and what to do.
     pub cause: String,
 }
 
@@ -34,11 +37,14 @@ impl fmt::Display for InputError {
 /// The text of a file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Source {
+    /// What messages call it.
     pub name: String,
+    /// Without any byte-order mark.
     pub text: String,
 }
 
 impl Source {
+    /// Reads a file of up to 256 MiB, as [`decode`](Self::decode) does.
     pub fn read(path: &Path) -> Result<Self, InputError> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -62,7 +68,7 @@ impl Source {
         }
     }
 
-    pub fn error_at(&self, offset: usize, cause: impl Into<String>) -> InputError {
+    pub(crate) fn error_at(&self, offset: usize, cause: impl Into<String>) -> InputError {
         let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         InputError { file: self.name.clone(), line: Some(line), cause: cause.into() }
     }

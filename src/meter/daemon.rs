@@ -1,8 +1,9 @@
 //! `wattpack meter`: serves one host's readings, and holds a cap for as long as its lease is renewed.
 
+use anyhow::{Result, bail};
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::{DefaultBodyLimit, Request, State};
@@ -11,9 +12,10 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
 use axum::{Json, Router};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::limits::Limits;
+use super::limits::RaplLimits;
 use super::{Counter, Nvml, Rapl};
 use crate::power::UNCAPPED;
 use crate::units::Span;
@@ -21,26 +23,26 @@ use crate::web::{Metrics, Token};
 
 /// Counters are read no more often than this. Finer readings can give away what other users compute.
 const RESOLUTION: Duration = Duration::from_millis(100);
-const LONGEST_LEASE: Span = Span::whole(600);
+const MAX_LEASE: Span = Span::whole(600);
 
 /// The body of `PUT /cap`.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Lease {
+pub(super) struct Lease {
     pub percent: f64,
     pub seconds: Span,
 }
 
 #[derive(Clone)]
-pub struct Daemon {
+pub(crate) struct Daemon {
     token: Option<Token>,
-    inner: Arc<Mutex<Inner>>,
+    state: Arc<Mutex<DaemonState>>,
 }
 
-struct Inner {
+struct DaemonState {
     rapl: Option<Rapl>,
     nvml: Option<Nvml>,
-    limits: Limits,
+    limits: RaplLimits,
     began: Instant,
     read: Option<Instant>,
     /// By zone: the counter as it was last read, and the joules since the start, which do not wrap.
@@ -48,30 +50,27 @@ struct Inner {
     cap: Option<(f64, Instant)>,
 }
 
-type Refusal = (StatusCode, String);
+type HttpError = (StatusCode, String);
 
 impl Daemon {
-    /// Restores any limits that a killed daemon left in `state`. Without a `token` it caps nothing.
-    pub fn start(powercap: &Path, state: &Path, token: Option<Token>) -> Result<Self, String> {
+    /// Restores any limits that a killed daemon left in `folder`. Without a `token` it caps nothing.
+    pub(crate) fn start(powercap: &Path, folder: &Path, token: Option<Token>) -> Result<Self> {
         let (rapl, nvml) = (Rapl::find(powercap), Nvml::load());
-        let limits = Limits::new(rapl.clone().ok(), state);
+        let limits = RaplLimits::new(rapl.as_ref().ok().cloned(), folder);
         if limits.restore()? {
             tracing::info!("restored the limits that an earlier cap had replaced");
         }
         if let (Err(rapl), Err(nvml)) = (&rapl, &nvml) {
-            return Err(format!("there is nothing to measure: {rapl}, and {nvml}"));
+            bail!("there is nothing to measure: {rapl:#}, and {nvml:#}");
         }
         let (rapl, nvml) =
-            (rapl.inspect_err(|cause| tracing::warn!("measuring only the GPUs: {cause}")).ok(), nvml.ok());
-        let inner = Inner { rapl, nvml, limits, began: Instant::now(), read: None, zones: BTreeMap::new(), cap: None };
-        Ok(Self { token, inner: Arc::new(Mutex::new(inner)) })
+            (rapl.inspect_err(|cause| tracing::warn!("measuring only the GPUs: {cause:#}")).ok(), nvml.ok());
+        let state =
+            DaemonState { rapl, nvml, limits, began: Instant::now(), read: None, zones: BTreeMap::new(), cap: None };
+        Ok(Self { token, state: Arc::new(Mutex::new(state)) })
     }
 
-    fn inner(&self) -> MutexGuard<'_, Inner> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn router(&self) -> Router {
+    pub(crate) fn router(&self) -> Router {
         let routes = Router::new().route("/metrics", get(metrics)).route("/cap", put(cap));
         routes
             .layer(from_fn_with_state(self.clone(), guard))
@@ -80,32 +79,32 @@ impl Daemon {
     }
 
     /// Call it every second, so that no wrap is missed and no lease outlasts its time.
-    pub fn tick(&self) {
-        let mut inner = self.inner();
-        let _ = inner.read_counters();
-        if inner.cap.is_some_and(|(_, until)| until <= Instant::now()) {
-            match inner.lift() {
+    pub(crate) fn tick(&self) {
+        let mut state = self.state.lock();
+        let _ = state.read_counters();
+        if state.cap.is_some_and(|(_, until)| until <= Instant::now()) {
+            match state.lift() {
                 Ok(()) => tracing::info!("the cap has lapsed, and the earlier limits are back"),
-                Err(cause) => tracing::warn!("the earlier limits cannot be restored: {cause}"),
+                Err(cause) => tracing::warn!("the earlier limits cannot be restored: {cause:#}"),
             }
         }
     }
 
-    pub fn lift(&self) -> Result<(), String> {
-        self.inner().lift()
+    pub(crate) fn lift(&self) -> Result<()> {
+        self.state.lock().lift()
     }
 }
 
-impl Inner {
-    fn lift(&mut self) -> Result<(), String> {
+impl DaemonState {
+    fn lift(&mut self) -> Result<()> {
         self.limits.restore().map(|_| self.cap = None)
     }
 
-    fn read_counters(&mut self) -> Result<(), String> {
+    fn read_counters(&mut self) -> Result<()> {
         if self.read.is_some_and(|at| at.elapsed() < RESOLUTION) {
             return Ok(());
         }
-        for (zone, counter) in self.rapl.as_ref().map(Rapl::dials).transpose()?.unwrap_or_default().counters {
+        for (zone, counter) in self.rapl.as_ref().map(Rapl::values).transpose()?.unwrap_or_default().counters {
             let (last, joules) = self.zones.entry(zone).or_insert((counter, 0.0));
             *joules += counter.since(std::mem::replace(last, counter)).unwrap_or(0.0);
         }
@@ -126,36 +125,36 @@ async fn guard(State(daemon): State<Daemon>, request: Request, next: Next) -> Re
     }
 }
 
-async fn metrics(State(daemon): State<Daemon>) -> Result<Metrics, Refusal> {
-    let (mut inner, mut metrics, unavailable) =
-        (daemon.inner(), Metrics::default(), |cause| (StatusCode::SERVICE_UNAVAILABLE, cause));
-    inner.read_counters().map_err(unavailable)?;
-    let zones = inner.zones.iter().map(|(zone, (_, joules))| (zone.as_str(), *joules));
+async fn metrics(State(daemon): State<Daemon>) -> Result<Metrics, HttpError> {
+    let (mut state, mut metrics, unavailable) =
+        (daemon.state.lock(), Metrics::default(), |cause| (StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}")));
+    state.read_counters().map_err(unavailable)?;
+    let zones = state.zones.iter().map(|(zone, (_, joules))| (zone.as_str(), *joules));
     metrics.counters("wattpack_meter_joules", "Energy of each RAPL package and its memory", "zone", zones);
     metrics.gauge(
         "wattpack_meter_gpu_watts",
         "Power of all GPUs",
-        inner.nvml.as_ref().map(Nvml::watts).transpose().map_err(unavailable)?,
+        state.nvml.as_ref().map(Nvml::watts).transpose().map_err(unavailable)?,
     );
     metrics.gauge(
         "wattpack_meter_seconds",
         "When the counters were read, from the start",
-        inner.read.map(|at| (at - inner.began).as_secs_f64()),
+        state.read.map(|at| (at - state.began).as_secs_f64()),
     );
-    metrics.gauge("wattpack_meter_most_watts", "What a cap of 100% allows the packages", inner.limits.most_watts());
-    metrics.gauge("wattpack_meter_cap_percent", "The cap in force", inner.cap.map_or(UNCAPPED, |(percent, _)| percent));
+    metrics.gauge("wattpack_meter_most_watts", "What a cap of 100% allows the packages", state.limits.max_watts());
+    metrics.gauge("wattpack_meter_cap_percent", "The cap in force", state.cap.map_or(UNCAPPED, |(percent, _)| percent));
     Ok(metrics)
 }
 
-async fn cap(State(daemon): State<Daemon>, Json(Lease { percent, seconds }): Json<Lease>) -> Result<(), Refusal> {
-    if !(1.0..=UNCAPPED).contains(&percent) || seconds > LONGEST_LEASE {
-        return Err((StatusCode::BAD_REQUEST, format!("a cap is from 1 to 100 percent, for at most {LONGEST_LEASE}")));
+async fn cap(State(daemon): State<Daemon>, Json(Lease { percent, seconds }): Json<Lease>) -> Result<(), HttpError> {
+    if !(1.0..=UNCAPPED).contains(&percent) || seconds > MAX_LEASE {
+        return Err((StatusCode::BAD_REQUEST, format!("a cap is from 1 to 100 percent, for at most {MAX_LEASE}")));
     }
-    let mut inner = daemon.inner();
+    let mut state = daemon.state.lock();
     // If the cap fails, it lapses at once.
-    inner.cap = Some((percent, Instant::now()));
-    let set = if percent < UNCAPPED { inner.limits.cap(percent) } else { inner.lift() };
-    set.map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, cause))?;
-    inner.cap = inner.cap.map(|(percent, now)| (percent, now + seconds.into()));
+    state.cap = Some((percent, Instant::now()));
+    let set = if percent < UNCAPPED { state.limits.cap(percent) } else { state.lift() };
+    set.map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, format!("{cause:#}")))?;
+    state.cap = state.cap.map(|(percent, now)| (percent, now + seconds.into()));
     Ok(())
 }

@@ -1,12 +1,13 @@
 //! Performance Co-Pilot, through pmproxy, for the metrics in Elektron's config file.
 
+use anyhow::{Context, Result, bail};
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use reqwest::Url;
 use serde_json::Value;
 
-use super::{Counter, Dials, Http, Meter};
+use super::{Counter, Meter, MeterClient, MeterValues};
 use crate::input::{InputError, Source};
 use crate::text::quoted;
 
@@ -21,7 +22,7 @@ const UNITS: [(&str, f64); 5] = [
 
 /// A counter of energy, with the instances to read. Given none, all are read that do not overlap.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Metric {
+pub(super) struct PcpMetric {
     name: String,
     joules: f64,
     instances: Vec<String>,
@@ -29,11 +30,11 @@ pub(super) struct Metric {
 
 /// Each host's counters of energy. The file's other metrics, such as load and memory, are not read.
 #[derive(Debug, Clone, PartialEq)]
-pub struct PcpConfig(BTreeMap<String, Vec<Metric>>);
+pub(crate) struct PcpConfig(BTreeMap<String, Vec<PcpMetric>>);
 
 impl PcpConfig {
     /// Lines are `host:metric` or `host:metric[instance, ...]`, and `#` starts a comment.
-    pub fn parse(source: &Source) -> Result<Self, InputError> {
+    pub(crate) fn parse(source: &Source) -> Result<Self, InputError> {
         let mut hosts: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (number, line) in (1..).zip(source.text.lines()) {
             let line = line.split('#').next().unwrap_or_default().trim();
@@ -50,7 +51,7 @@ impl PcpConfig {
                 .split([',', ' '])
                 .map(|name| name.trim_matches('"').to_owned())
                 .filter(|name| !name.is_empty());
-            hosts.entry(host.trim().into()).or_default().push(Metric {
+            hosts.entry(host.trim().into()).or_default().push(PcpMetric {
                 name: name.trim().into(),
                 joules,
                 instances: instances.collect(),
@@ -65,7 +66,7 @@ impl PcpConfig {
     }
 
     /// The host as the file names it, perhaps with a port or without its domain, and its counters.
-    pub(super) fn of(&self, host: &str) -> Option<(&String, &Vec<Metric>)> {
+    pub(super) fn of(&self, host: &str) -> Option<(&String, &Vec<PcpMetric>)> {
         let name = |listed: &str| listed.split(':').next().unwrap_or_default().to_lowercase();
         let is_short_for = |short: &str, long: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
         let host = host.to_lowercase();
@@ -77,10 +78,10 @@ impl PcpConfig {
 }
 
 pub(super) struct Pcp {
-    http: Http,
+    http: MeterClient,
     proxy: Url,
     host: String,
-    metrics: Vec<Metric>,
+    metrics: Vec<PcpMetric>,
     /// pmproxy's, and the numbers of the instances to read of each metric.
     context: Option<(String, Vec<BTreeSet<Option<i64>>>)>,
 }
@@ -90,21 +91,21 @@ fn list(value: &Value) -> &[Value] {
 }
 
 impl Pcp {
-    pub fn new(http: Http, proxy: Url, host: String, metrics: Vec<Metric>) -> Self {
+    pub(super) fn new(http: MeterClient, proxy: Url, host: String, metrics: Vec<PcpMetric>) -> Self {
         Self { http, proxy, host, metrics, context: None }
     }
 
-    async fn ask(&self, what: &str, query: &[(&str, &str)]) -> Result<Value, String> {
+    async fn ask(&self, what: &str, query: &[(&str, &str)]) -> Result<Value> {
         let mut url = self.proxy.clone();
         url.set_path(&format!("/pmapi/{what}"));
-        self.http.json(self.http.client.get(url).query(query)).await.map_err(|cause| format!("pmproxy: {cause}"))
+        self.http.json(self.http.client.get(url).query(query)).await.context("pmproxy")
     }
 
-    async fn connect(&self) -> Result<(String, Vec<BTreeSet<Option<i64>>>), String> {
+    async fn connect(&self) -> Result<(String, Vec<BTreeSet<Option<i64>>>)> {
         let context =
             self.ask("context", &[("hostspec", &self.host), ("polltimeout", "60")]).await?["context"].to_string();
         let mut chosen = Vec::new();
-        for Metric { name, instances, .. } in &self.metrics {
+        for PcpMetric { name, instances, .. } in &self.metrics {
             let is_wanted = |instance: &str| match instances.is_empty() {
                 true => !name.starts_with("denki") || instance.contains("package") || instance.contains("dram"),
                 false => instances.iter().any(|wanted| wanted == instance),
@@ -120,33 +121,33 @@ impl Pcp {
 
 #[async_trait]
 impl Meter for Pcp {
-    async fn read(&mut self) -> Result<Dials, String> {
+    async fn read(&mut self) -> Result<MeterValues> {
         let (context, chosen) = match self.context.take() {
             Some(context) => context,
             None => self.connect().await?,
         };
         let names = self.metrics.iter().map(|metric| &*metric.name).collect::<Vec<_>>().join(",");
         let fetched = self.ask("fetch", &[("context", &context), ("names", &names)]).await?;
-        let mut dials = Dials { seconds: fetched["timestamp"].as_f64(), ..Dials::default() };
-        for (Metric { name, joules, .. }, chosen) in self.metrics.iter().zip(&chosen) {
-            let values = list(&fetched["values"])
+        let mut values = MeterValues { seconds: fetched["timestamp"].as_f64(), ..MeterValues::default() };
+        for (PcpMetric { name, joules, .. }, chosen) in self.metrics.iter().zip(&chosen) {
+            let instances = list(&fetched["values"])
                 .iter()
                 .filter(|metric| metric["name"] == **name)
                 .flat_map(|metric| list(&metric["instances"]));
-            let values = values.filter(|value| chosen.contains(&value["instance"].as_i64()));
+            let instances = instances.filter(|value| chosen.contains(&value["instance"].as_i64()));
             let counter = |value: &Value| {
                 Some((
                     format!("{name} {}", value["instance"]),
                     Counter { joules: value["value"].as_f64()? * joules, range: None },
                 ))
             };
-            let counters: Vec<_> = values.filter_map(counter).collect();
+            let counters: Vec<_> = instances.filter_map(counter).collect();
             if counters.is_empty() {
-                return Err(format!("PCP has no value for {}", quoted(name)));
+                bail!("PCP has no value for {}", quoted(name));
             }
-            dials.counters.extend(counters);
+            values.counters.extend(counters);
         }
         self.context = Some((context, chosen));
-        Ok(dials)
+        Ok(values)
     }
 }

@@ -1,9 +1,10 @@
 //! Any Prometheus exporter, and `wattpack meter`.
 
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use reqwest::Url;
 
-use super::{Counter, Dials, Http, Meter};
+use super::{Counter, Meter, MeterClient, MeterValues};
 use crate::text::quoted;
 
 /// What is read unless the URL names other metrics: node_exporter's in both its forms, and our own.
@@ -24,7 +25,7 @@ const WHOLE_CHASSIS: &str = "kepler_platform_watts";
 
 /// A metric, and labels that its series must have.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Selector {
+pub(super) struct MetricSelector {
     name: String,
     labels: Vec<String>,
     is_counter: bool,
@@ -32,12 +33,12 @@ pub(super) struct Selector {
 }
 
 /// Such as `a_watts{zone="package"} + b_watts`.
-pub(super) fn selectors(sum: Option<&str>) -> Result<Vec<Selector>, String> {
+pub(super) fn selectors(sum: Option<&str>) -> Result<Vec<MetricSelector>> {
     let selector = |text: &str| {
         let (name, labels) = text.trim().trim_end_matches('}').split_once('{').unwrap_or((text.trim(), ""));
         let lower = name.to_lowercase();
         let unit = UNITS.into_iter().find(|(end, ..)| lower.trim_end_matches("_total").ends_with(end));
-        let (_, is_counter, unit) = unit.ok_or_else(|| {
+        let (_, is_counter, unit) = unit.with_context(|| {
             format!(
                 "the unit of {} is unknown: its name must end in watts or joules, with any milli or micro",
                 quoted(name)
@@ -45,27 +46,26 @@ pub(super) fn selectors(sum: Option<&str>) -> Result<Vec<Selector>, String> {
         })?;
         let label = |pair: &str| {
             let (label, value) =
-                pair.split_once('=').ok_or_else(|| format!("{} is not of the form label=value", quoted(pair)))?;
+                pair.split_once('=').with_context(|| format!("{} is not of the form label=value", quoted(pair)))?;
             Ok(format!("{}=\"{}\"", label.trim(), value.trim().trim_matches('"')))
         };
-        let labels =
-            labels.split(',').filter(|pair| !pair.trim().is_empty()).map(label).collect::<Result<_, String>>()?;
-        Ok(Selector { name: name.into(), labels, is_counter, unit })
+        let labels = labels.split(',').filter(|pair| !pair.trim().is_empty()).map(label).collect::<Result<_>>()?;
+        Ok(MetricSelector { name: name.into(), labels, is_counter, unit })
     };
     sum.unwrap_or(USUAL).split('+').map(selector).collect()
 }
 
 pub(super) struct Exporter {
-    pub http: Http,
+    pub http: MeterClient,
     pub url: Url,
-    pub selectors: Vec<Selector>,
+    pub selectors: Vec<MetricSelector>,
 }
 
 #[async_trait]
 impl Meter for Exporter {
-    async fn read(&mut self) -> Result<Dials, String> {
+    async fn read(&mut self) -> Result<MeterValues> {
         let page = self.http.send(self.http.client.get(self.url.clone())).await?;
-        dials(&String::from_utf8_lossy(&page), &self.selectors)
+        values(&String::from_utf8_lossy(&page), &self.selectors)
     }
 }
 
@@ -76,13 +76,13 @@ fn sample(line: &str) -> Option<(&str, &str, f64)> {
     Some((series.get(..name_ends)?, &series[name_ends..], rest.split_whitespace().next()?.parse().ok()?))
 }
 
-fn dials(page: &str, selectors: &[Selector]) -> Result<Dials, String> {
-    let mut dials = Dials::default();
+fn values(page: &str, selectors: &[MetricSelector]) -> Result<MeterValues> {
+    let mut values = MeterValues::default();
     for (name, labels, value) in page.lines().filter(|line| !line.starts_with('#')).filter_map(sample) {
         match name {
-            "wattpack_meter_seconds" => dials.seconds = Some(value),
-            "wattpack_meter_most_watts" => dials.most_watts = Some(value),
-            "wattpack_meter_cap_percent" => dials.capped = value < 100.0,
+            "wattpack_meter_seconds" => values.seconds = Some(value),
+            "wattpack_meter_most_watts" => values.max_watts = Some(value),
+            "wattpack_meter_cap_percent" => values.capped = value < 100.0,
             _ => {}
         }
         let has =
@@ -91,22 +91,20 @@ fn dials(page: &str, selectors: &[Selector]) -> Result<Dials, String> {
         // `intel-rapl-mmio` is a second view of the same package.
         let Some(selector) = selector.filter(|_| !labels.contains("intel-rapl-mmio")) else { continue };
         if !(0.0..f64::INFINITY).contains(&value) {
-            return Err(format!("{} is {value}", quoted(name)));
+            bail!("{} is {value}", quoted(name));
         }
-        dials.whole |= name == WHOLE_CHASSIS;
-        match selector.is_counter {
-            true => drop(
-                dials
-                    .counters
-                    .insert(format!("{name}{labels}"), Counter { joules: value * selector.unit, range: None }),
-            ),
-            false => *dials.watts.get_or_insert(0.0) += value * selector.unit,
+        values.whole |= name == WHOLE_CHASSIS;
+        let value = value * selector.unit;
+        if selector.is_counter {
+            values.counters.insert(format!("{name}{labels}"), Counter { joules: value, range: None });
+        } else {
+            *values.watts.get_or_insert(0.0) += value;
         }
     }
-    if dials.counters.is_empty() && dials.watts.is_none() {
-        return Err(format!("its exporter has no {}; one that may not read RAPL leaves it out", selectors[0].name));
+    if values.counters.is_empty() && values.watts.is_none() {
+        bail!("its exporter has no {}; one that may not read RAPL leaves it out", selectors[0].name);
     }
-    Ok(dials)
+    Ok(values)
 }
 
 #[cfg(test)]
@@ -117,8 +115,11 @@ mod tests {
     fn zones_that_overlap_are_left_out_and_units_are_read_from_the_name() {
         let page = "# TYPE kepler_node_cpu_watts gauge\nkepler_node_cpu_watts{node_name=\"a } b\",zone=\"package\"} 40 1700000000\n\
             kepler_node_cpu_watts{zone=\"core\",subzone=\"package\"} 30\nscaph_host_power_microwatts 2e6\nbad_watts NaN\n";
-        let watts = |sum| dials(page, &selectors(sum)?).map(|dials| dials.watts);
-        assert_eq!(watts(Some("kepler_node_cpu_watts{zone=package} + scaph_host_power_microwatts")), Ok(Some(42.0)));
+        let watts = |sum| values(page, &selectors(sum)?).map(|values| values.watts);
+        assert_eq!(
+            watts(Some("kepler_node_cpu_watts{zone=package} + scaph_host_power_microwatts")).unwrap(),
+            Some(42.0)
+        );
         assert!([None, Some("bad_watts"), Some("load1")].into_iter().all(|sum| watts(sum).is_err()));
     }
 }

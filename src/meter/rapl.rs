@@ -1,13 +1,14 @@
 //! RAPL, through Linux's powercap tree.
 
+use anyhow::{Context, Result, anyhow, bail};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use super::{Counter, Dials, Meter};
+use super::{Counter, Meter, MeterValues};
 
-pub const POWERCAP_DIR: &str = "/sys/class/powercap";
+pub(crate) const POWERCAP_DIR: &str = "/sys/class/powercap";
 
 #[derive(Debug, Clone)]
 pub(super) struct Zone {
@@ -19,18 +20,18 @@ pub(super) struct Zone {
 
 /// A host's packages and their `dram`. Every other zone overlaps those.
 #[derive(Debug, Clone)]
-pub struct Rapl {
+pub(crate) struct Rapl {
     pub(super) zones: Vec<Zone>,
 }
 
-pub(super) fn number(path: &Path) -> Result<u64, String> {
-    let text = fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
-    text.trim().parse().map_err(|_| format!("{} holds no number", path.display()))
+pub(super) fn number(path: &Path) -> Result<u64> {
+    let text = fs::read_to_string(path).with_context(|| path.display().to_string())?;
+    text.trim().parse().map_err(|_| anyhow!("{} holds no number", path.display()))
 }
 
 impl Rapl {
     /// An error if there are no such zones, or if they cannot be read, as only root usually can.
-    pub fn find(powercap: &Path) -> Result<Self, String> {
+    pub(crate) fn find(powercap: &Path) -> Result<Self> {
         let zone = |entry: fs::DirEntry| {
             // `intel-rapl-mmio` is a second view of the same package.
             let id = entry.file_name().into_string().ok().filter(|id| id.starts_with("intel-rapl:"))?;
@@ -41,13 +42,13 @@ impl Rapl {
         let mut zones: Vec<_> = fs::read_dir(powercap).into_iter().flatten().flatten().filter_map(zone).collect();
         zones.sort_by(|a, b| a.id.cmp(&b.id));
         if !zones.iter().any(|zone| zone.is_package) {
-            return Err(format!("{} has no RAPL package", powercap.display()));
+            bail!("{} has no RAPL package", powercap.display());
         }
         let rapl = Self { zones };
-        rapl.dials().map(|_| rapl)
+        rapl.values().map(|_| rapl)
     }
 
-    pub(super) fn dials(&self) -> Result<Dials, String> {
+    pub(super) fn values(&self) -> Result<MeterValues> {
         let joules = |zone: &Zone, file| number(&zone.path.join(file)).map(|microjoules| microjoules as f64 / 1e6);
         let counter = |zone: &Zone| {
             Ok((
@@ -55,13 +56,13 @@ impl Rapl {
                 Counter { joules: joules(zone, "energy_uj")?, range: joules(zone, "max_energy_range_uj").ok() },
             ))
         };
-        Ok(Dials { counters: self.zones.iter().map(counter).collect::<Result<_, String>>()?, ..Dials::default() })
+        Ok(MeterValues { counters: self.zones.iter().map(counter).collect::<Result<_>>()?, ..MeterValues::default() })
     }
 }
 
 #[async_trait]
 impl Meter for Rapl {
-    async fn read(&mut self) -> Result<Dials, String> {
-        self.dials()
+    async fn read(&mut self) -> Result<MeterValues> {
+        self.values()
     }
 }

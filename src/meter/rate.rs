@@ -1,34 +1,34 @@
-//! From a meter's dials to watts.
+//! From what a meter shows to watts.
 
-use super::Dials;
+use super::MeterValues;
 use crate::units::{Span, Time};
 
 /// Over a longer gap a counter may have wrapped twice, or its host have started anew.
-const LONGEST_GAP: Span = Span::whole(60);
+const MAX_GAP: Span = Span::whole(60);
 /// No host draws this much, so a counter that says so was reset.
-const MOST_WATTS: f64 = 1e5;
+const MAX_WATTS: f64 = 1e5;
 
 #[derive(Debug, Default)]
 pub(super) struct Rate {
-    last: Option<(Time, Dials)>,
+    last: Option<(Time, MeterValues)>,
 }
 
 impl Rate {
-    /// The mean watts since the last dials that were taken, and when that was. It is never 0.
-    pub fn next(&mut self, dials: Dials, now: Time) -> Option<(Time, f64)> {
+    /// The mean watts since the last values that were taken, and when that was. It is never 0.
+    pub(super) fn next(&mut self, values: MeterValues, now: Time) -> Option<(Time, f64)> {
         // A counter that stands still may just be slow to refresh.
-        if self.last.as_ref().is_some_and(|(_, last)| !dials.counters.is_empty() && last.counters == dials.counters) {
+        if self.last.as_ref().is_some_and(|(_, last)| !values.counters.is_empty() && last.counters == values.counters) {
             return None;
         }
-        let (then, last) = self.last.replace((now, dials.clone())).filter(|(then, _)| now - *then <= LONGEST_GAP)?;
-        let seconds = dials.seconds.zip(last.seconds).map_or((now - then).as_f64(), |(now, then)| now - then);
-        let joules = dials
+        let (then, last) = self.last.replace((now, values.clone())).filter(|(then, _)| now - *then <= MAX_GAP)?;
+        let seconds = values.seconds.zip(last.seconds).map_or((now - then).as_f64(), |(now, then)| now - then);
+        let joules = values
             .counters
             .iter()
             .map(|(name, counter)| counter.since(*last.counters.get(name)?))
             .sum::<Option<f64>>()?;
-        let watts = joules / seconds + dials.watts.unwrap_or(0.0);
-        (seconds > 0.0 && watts > 0.0 && watts < MOST_WATTS && dials.counters.len() == last.counters.len())
+        let watts = joules / seconds + values.watts.unwrap_or(0.0);
+        (seconds > 0.0 && watts > 0.0 && watts < MAX_WATTS && values.counters.len() == last.counters.len())
             .then_some((then, watts))
     }
 }
@@ -40,11 +40,13 @@ mod tests {
 
     fn watts(range: Option<f64>, readings: &[(i64, f64)]) -> Vec<Option<f64>> {
         let mut rate = Rate::default();
-        let dials =
-            |joules| Dials { counters: [("package".into(), Counter { joules, range })].into(), ..Dials::default() };
+        let values = |joules| MeterValues {
+            counters: [("package".into(), Counter { joules, range })].into(),
+            ..MeterValues::default()
+        };
         readings
             .iter()
-            .map(|&(second, joules)| rate.next(dials(joules), Time(1000 * second)).map(|(_, watts)| watts.round()))
+            .map(|&(second, joules)| rate.next(values(joules), Time(1000 * second)).map(|(_, watts)| watts.round()))
             .collect()
     }
 

@@ -1,20 +1,21 @@
 //! A whole chassis, through its management controller. Nothing is ever written to it.
 
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use reqwest::Url;
 use serde_json::Value;
 
-use super::{Dials, Http, Meter};
+use super::{Meter, MeterClient, MeterValues};
 use crate::text::abridged;
 
 const ALL_CHASSIS: &str = "/redfish/v1/Chassis";
-const MOST_CHASSIS: usize = 64;
+const MAX_CHASSIS: usize = 64;
 /// The newer resource and the older, each with where it has its watts.
 const RESOURCES: [(&str, &str); 2] =
     [("EnvironmentMetrics", "/PowerWatts/Reading"), ("Power", "/PowerControl/0/PowerConsumedWatts")];
 
 pub(super) struct Redfish {
-    http: Http,
+    http: MeterClient,
     /// With the path of one chassis, or with none.
     url: Url,
     /// The resource that has the reading, and where in it.
@@ -26,12 +27,12 @@ fn link(to: &Value) -> Option<&str> {
 }
 
 impl Redfish {
-    pub fn new(http: Http, url: Url) -> Self {
+    pub(super) fn new(http: MeterClient, url: Url) -> Self {
         Self { http, url, found: None }
     }
 
     /// A link is taken as a path, so that none can lead the password elsewhere.
-    async fn get(&self, path: &str) -> Result<Value, String> {
+    async fn get(&self, path: &str) -> Result<Value> {
         let mut url = self.url.clone();
         url.set_path(path);
         self.http.json(self.http.client.get(url)).await
@@ -46,21 +47,21 @@ impl Redfish {
         None
     }
 
-    async fn find(&self) -> Result<(String, &'static str), String> {
+    async fn find(&self) -> Result<(String, &'static str)> {
         let start =
             self.get(if self.url.path().len() > ALL_CHASSIS.len() { self.url.path() } else { ALL_CHASSIS }).await?;
         let Some(members) = start["Members"].as_array() else {
-            return self.source_of(&start).await.ok_or_else(|| "the chassis reports no power".into());
+            return self.source_of(&start).await.context("the chassis reports no power");
         };
         let mut sources = Vec::new();
-        for path in members.iter().filter_map(link).take(MOST_CHASSIS) {
+        for path in members.iter().filter_map(link).take(MAX_CHASSIS) {
             sources.extend(self.source_of(&self.get(path).await?).await.map(|source| (path, source)));
         }
         match &sources[..] {
-            [] => Err("no chassis reports its power".into()),
+            [] => Err(anyhow!("no chassis reports its power")),
             [(_, source)] => Ok(source.clone()),
             // One may hold the other, or other hosts too.
-            [(a, _), (b, _), ..] => Err(format!(
+            [(a, _), (b, _), ..] => Err(anyhow!(
                 "several chassis report power, such as {} and {}: add the path of one to the URL",
                 abridged(a, 80),
                 abridged(b, 80)
@@ -71,13 +72,13 @@ impl Redfish {
 
 #[async_trait]
 impl Meter for Redfish {
-    async fn read(&mut self) -> Result<Dials, String> {
+    async fn read(&mut self) -> Result<MeterValues> {
         let (path, pointer) = match self.found.take() {
             Some(found) => found,
             None => self.find().await?,
         };
-        let watts = self.get(&path).await?.pointer(pointer).and_then(Value::as_f64).ok_or("its reading is null")?;
+        let watts = self.get(&path).await?.pointer(pointer).and_then(Value::as_f64).context("its reading is null")?;
         self.found = Some((path, pointer));
-        Ok(Dials { watts: Some(watts), whole: true, ..Dials::default() })
+        Ok(MeterValues { watts: Some(watts), whole: true, ..MeterValues::default() })
     }
 }

@@ -1,105 +1,157 @@
-//! A task as the queue holds it, and the stretches that the queue falls into.
+//! A task as the queue holds it, and the lanes that the queue falls into.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Position, TaskKey};
-use crate::host::HostId;
-use crate::units::{Span, Time};
-use crate::workload::{Project, Task};
+use crate::host::{Host, HostId};
+use crate::power::{Certainty, Demand};
+use crate::units::{Span, Time, Watts};
+use crate::workload::{Basis, Project, Task, TaskKey};
 
-/// A task, and how many of its instances may start now.
+/// A task with no `runtime` and no `timeout` is allowed this long.
+const UNKNOWN_RUNTIME: Span = Span::whole(24 * 3600);
+
+/// A task in the queue, and how many of its instances may start now.
 #[derive(Debug, Clone)]
 pub struct Entry {
+    /// Its run, and its place there.
     pub key: TaskKey,
+    /// The task, with its measured watts where it has them.
     pub task: Arc<Task>,
+    /// Instances that may start now.
     pub waiting: u32,
-    /// Hosts on which these instances have failed to launch.
-    pub shunned: Vec<HostId>,
-    /// When the task became ready, or last started an instance.
-    pub since: Time,
     /// Instances that have yet to start, ready or not.
     pub unstarted: u32,
     /// What instances have taken or, failing that, what the task declares.
     pub runtime: Option<Span>,
+    /// When the task became ready, or last started an instance.
+    pub since: Time,
+    /// Hosts on which the waiting instances have failed to launch.
+    pub(crate) excluded_hosts: Vec<HostId>,
     /// Its deadline, once it must go ahead of the rest to meet it.
-    pub urgent: Option<Time>,
+    pub(crate) urgent: Option<Time>,
     /// Whether its project gets only what others leave idle.
-    pub backup: bool,
+    pub(crate) backup: bool,
     /// Whether there is more than one instance of what it runs.
-    pub repeats: bool,
+    pub(crate) repeats: bool,
+    /// For a member of a gang, once the queue has been sorted.
+    pub(super) gang_totals: Option<GangTotals>,
 }
 
-/// A lower tier gets only what the higher ones cannot use now. The highest is the least.
+/// The most that all members of a gang may draw, and the longest that any is allowed.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct GangTotals {
+    pub watts: Watts,
+    pub duration: Span,
+}
+
+/// A priority, with backup projects below all others. A tier gets only what those before it cannot use now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tier {
-    pub backup: bool,
+pub(crate) struct Tier {
+    backup: bool,
     priority: Reverse<i32>,
 }
 
 /// A stretch of the queue whose entries take their turns together.
 #[derive(Debug, Clone)]
-pub struct Lane {
+pub(crate) struct Lane {
     pub tier: Tier,
     /// `None` for the urgent entries of all projects.
     pub project: Option<Project>,
     pub gangs: bool,
-    pub positions: Range<Position>,
+    pub positions: Range<usize>,
 }
 
 impl Entry {
     /// A task with all its instances waiting.
-    pub fn new(key: TaskKey, task: Arc<Task>, since: Time) -> Self {
+    pub(crate) fn new(key: TaskKey, task: Arc<Task>, since: Time) -> Self {
         Self {
             key,
             waiting: task.instances,
             unstarted: task.instances,
             runtime: task.runtime,
-            shunned: Vec::new(),
+            excluded_hosts: Vec::new(),
             urgent: None,
             backup: false,
             repeats: task.instances > 1,
+            gang_totals: None,
             since,
             task,
         }
     }
 
-    pub fn tier(&self) -> Tier {
+    pub(crate) fn tier(&self) -> Tier {
         Tier { backup: self.backup && self.urgent.is_none(), priority: Reverse(self.task.priority) }
+    }
+
+    /// The project in whose turn it starts. An urgent task waits for no project's turn.
+    pub(super) fn turn(&self) -> Option<&Project> {
+        self.urgent.is_none().then_some(&self.task.project)
     }
 
     /// Lanes are in the order of this.
     pub(super) fn lane(&self) -> (Tier, Option<&Project>, Reverse<bool>) {
-        (self.tier(), self.urgent.is_none().then_some(&self.task.project), Reverse(self.task.gang.is_some()))
+        (self.tier(), self.turn(), Reverse(self.task.gang.is_some()))
     }
 
-    pub fn is_in_gang_with(&self, other: &Self) -> bool {
-        let gangs = self.task.gang.as_ref().zip(other.task.gang.as_ref());
-        self.key.run == other.key.run && gangs.is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+    /// The first task of its gang, which stands for the gang. Without a gang, the task itself.
+    pub(crate) fn leader(&self) -> TaskKey {
+        self.task.gang.as_ref().map_or(self.key, |gang| TaskKey { index: gang.tasks[0], ..self.key })
     }
 
-    /// How long a host must stay up for an instance. One quick instance does not overrule a longer declared runtime,
-    /// and a task with no figure is allowed a day.
+    /// How long a host must stay up for an instance, and a limit must hold.
+    ///
+    /// One quick instance does not overrule a longer declared runtime. A task with no figure is allowed a day.
     pub fn time_needed(&self) -> Span {
-        self.runtime.max(self.task.runtime).into_iter().chain(self.task.timeout).min().unwrap_or(Span::whole(24 * 3600))
+        let runtime = self.runtime.max(self.task.runtime);
+        runtime.into_iter().chain(self.task.timeout).min().unwrap_or(UNKNOWN_RUNTIME)
+    }
+
+    /// What its next instance asks of the power limits on a host.
+    pub(super) fn demand_on(&self, host: &Host) -> Demand {
+        let (watts, basis) = self.task.watts_on(host.class());
+        let is_first = self.task.instances > 1 && self.waiting == self.task.instances && self.task.gang.is_none();
+        let certainty = match basis {
+            Basis::Measured => Certainty::Measured,
+            _ if self.repeats && !is_first => Certainty::LaterInstance,
+            _ => Certainty::FirstInstance,
+        };
+        let totals = self.gang_totals.unwrap_or(GangTotals { watts, duration: self.time_needed() });
+        Demand { watts, certainty, together: totals.watts, duration: totals.duration }
     }
 }
 
-/// Visits each task that another waits for, and that other, once all that wait for the other have been visited.
-/// Both are given by their places in `entries`, which must hold whole runs in file order.
-pub fn each_dependency(entries: &[Entry], mut visit: impl FnMut(usize, usize)) {
+/// Visits each dependency as `(earlier, later)`, where `later` waits for `earlier`, from the last tasks to the first.
+///
+/// Both are places in `entries`, which must hold whole runs in file order.
+pub(crate) fn each_dependency(entries: &[Entry], mut visit: impl FnMut(usize, usize)) {
     let needed_by = |at: usize| {
-        entries[at].task.after.iter().map(move |&index| at - entries[at].key.index as usize + index as usize)
+        let run_start = at - entries[at].key.index as usize;
+        entries[at].task.after.iter().map(move |&index| run_start + index as usize)
     };
     let mut dependents = vec![0u32; entries.len()];
-    (0..entries.len()).flat_map(needed_by).for_each(|earlier| dependents[earlier] += 1);
-    let mut settled: Vec<_> = (0..entries.len()).filter(|&at| dependents[at] == 0).collect();
-    while let Some(later) = settled.pop() {
+    for earlier in (0..entries.len()).flat_map(needed_by) {
+        dependents[earlier] += 1;
+    }
+    let mut unblocked: Vec<_> = (0..entries.len()).filter(|&at| dependents[at] == 0).collect();
+    while let Some(later) = unblocked.pop() {
         for earlier in needed_by(later) {
             visit(earlier, later);
             dependents[earlier] -= 1;
-            settled.extend((dependents[earlier] == 0).then_some(earlier));
+            if dependents[earlier] == 0 {
+                unblocked.push(earlier);
+            }
         }
     }
+}
+
+/// The places in `entries` of the tasks of each gang. `entries` must hold whole runs in file order.
+pub(super) fn gangs_in(entries: &[Entry]) -> Vec<Vec<usize>> {
+    let leaders = entries.iter().enumerate().filter(|(_, entry)| entry.leader() == entry.key);
+    let members = leaders.filter_map(|(at, entry)| {
+        let run_start = at - entry.key.index as usize;
+        Some(entry.task.gang.as_ref()?.tasks.iter().map(|&index| run_start + index as usize).collect())
+    });
+    members.collect()
 }

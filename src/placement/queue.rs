@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
+use super::Entry;
 use super::bound::Bound;
-use super::{Entry, Lane, Outlook, Policy, RunId, Site, TaskKey};
+use super::entry::{GangTotals, Lane, gangs_in};
 use crate::host::Host;
 use crate::resources::{Resource, Resources};
-use crate::units::Watts;
-use crate::workload::Selector;
+use crate::units::{Span, Watts};
+use crate::workload::{RunId, Selector, TaskKey};
 
 /// A place in the queue. It holds until the queue is reordered.
 pub type Position = usize;
@@ -18,9 +19,23 @@ pub type Position = usize;
 /// Entries under one leaf of the tree.
 const BLOCK: usize = 8;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Forward,
+    Backward,
+}
+
+/// The most that an entry may need, for a search to look at it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Fit<'a> {
+    pub host: &'a Host,
+    pub room: Resources,
+    pub time: Span,
+}
+
 /// Positions run by lane, then rising rank, then file order.
 #[derive(Debug, Default)]
-pub struct Queue {
+pub(crate) struct Queue {
     /// In file order, run after run.
     entries: Vec<Entry>,
     /// Where each run starts in `entries`.
@@ -32,6 +47,7 @@ pub struct Queue {
     positions: Vec<u32>,
     lanes: Vec<Lane>,
     gang_lanes: Vec<Range<Position>>,
+    has_urgent: bool,
     /// By position, whether or not the entry has instances waiting.
     bounds: Vec<Bound>,
     waits: Vec<bool>,
@@ -42,7 +58,7 @@ pub struct Queue {
 
 impl Queue {
     /// Takes every task of a run, in file order. No search finds them until the next `reorder`.
-    pub fn add_run(&mut self, run: RunId, entries: impl IntoIterator<Item = Entry>) {
+    pub(crate) fn add_run(&mut self, run: RunId, entries: impl IntoIterator<Item = Entry>) {
         let start = self.entries.len();
         self.entries.extend(entries);
         self.runs.insert(run, start..self.entries.len());
@@ -50,18 +66,22 @@ impl Queue {
         self.positions.extend(start as u32..self.entries.len() as u32);
     }
 
-    /// Drops a run of which nothing waits. Its entries go at the next `revise`.
-    pub fn remove_run(&mut self, run: RunId) {
+    /// Drops a run of which nothing waits. Its entries go at the next `entries_mut`.
+    pub(crate) fn remove_run(&mut self, run: RunId) {
         self.removed += self.runs.remove(&run).map_or(0, |entries| entries.len());
     }
 
+    pub(crate) fn has_removed_runs(&self) -> bool {
+        self.removed > 0
+    }
+
     /// Whether most entries are of runs that have been removed.
-    pub fn is_mostly_removed(&self) -> bool {
+    pub(crate) fn is_mostly_removed(&self) -> bool {
         2 * self.removed > self.entries.len()
     }
 
     /// Gives the entries in file order, for any change. `reorder` must follow.
-    pub fn revise(&mut self) -> &mut [Entry] {
+    pub(crate) fn entries_mut(&mut self) -> &mut [Entry] {
         if std::mem::take(&mut self.removed) > 0 {
             self.entries.retain(|entry| self.runs.contains_key(&entry.key.run));
             self.entries.shrink_to(2 * self.entries.len());
@@ -74,32 +94,37 @@ impl Queue {
         &mut self.entries
     }
 
-    /// Sorts and indexes the queue.
-    pub fn reorder(&mut self, policy: &dyn Policy, hosts: &[&Host], power: Watts) {
-        self.revise();
-        let ranks = policy.rank(&Outlook { entries: &self.entries, hosts, power });
+    /// Sorts and indexes the queue. `rank` gives a rank for each entry.
+    pub(crate) fn reorder(&mut self, rank: impl FnOnce(&[Entry]) -> Vec<f64>) {
+        self.entries_mut();
+        self.add_up_gangs();
+        let ranks = rank(&self.entries);
         assert_eq!(ranks.len(), self.entries.len(), "a policy must rank every entry");
+
         // Neighbours are mostly of one lane, so there are few stretches to look up.
         let stretches: Vec<_> = self.entries.chunk_by(|a, b| a.lane() == b.lane()).collect();
-        let mut lanes = BTreeMap::new();
-        stretches.iter().for_each(|same| lanes.entry(same[0].lane()).or_insert((0, 0)).1 += same.len());
+        let mut lengths = BTreeMap::<_, usize>::new();
+        for stretch in &stretches {
+            *lengths.entry(stretch[0].lane()).or_default() += stretch.len();
+        }
+        let keys: Vec<_> = lengths.keys().copied().collect();
         self.lanes.clear();
         let mut start = 0;
-        for (&(tier, project, Reverse(gangs)), (number, length)) in &mut lanes {
-            *number = self.lanes.len() as u128;
-            self.lanes.push(Lane { tier, project: project.cloned(), gangs, positions: start..start + *length });
-            start += *length;
+        for ((tier, project, Reverse(gangs)), length) in lengths {
+            self.lanes.push(Lane { tier, project: project.cloned(), gangs, positions: start..start + length });
+            start += length;
         }
+        self.has_urgent = self.lanes.iter().any(|lane| lane.project.is_none());
         self.gang_lanes = self.lanes.iter().filter(|lane| lane.gangs).map(|lane| lane.positions.clone()).collect();
 
-        // One integer sorts faster than a tuple. Flipping bits makes a float's order that of its bits.
+        // The lane, the rank and the entry's number as one integer, which sorts faster than a tuple.
         let mut sorted = Vec::with_capacity(ranks.len());
-        for same in stretches {
-            let lane = lanes[&same[0].lane()].0;
-            for entry in same {
-                let rank = entry.urgent.map_or(ranks[sorted.len()], |deadline| deadline.0 as f64);
-                let rank = if rank.is_sign_negative() { !rank.to_bits() } else { rank.to_bits() | 1 << 63 };
-                sorted.push(lane << 96 | u128::from(rank) << 32 | sorted.len() as u128);
+        for stretch in stretches {
+            let lane = keys.partition_point(|key| *key < stretch[0].lane()) as u128;
+            for entry in stretch {
+                let number = sorted.len();
+                let rank = entry.urgent.map_or(ranks[number], |deadline| deadline.0 as f64);
+                sorted.push(lane << 96 | u128::from(ordered_bits(rank)) << 32 | number as u128);
             }
         }
         sorted.sort_unstable();
@@ -111,21 +136,37 @@ impl Queue {
         self.index();
     }
 
+    fn add_up_gangs(&mut self) {
+        for members in gangs_in(&self.entries) {
+            let mut totals = GangTotals::default();
+            for entry in members.iter().map(|&member| &self.entries[member]) {
+                totals.watts += entry.task.greatest_need().watts.times(entry.task.instances.into());
+                totals.duration = totals.duration.max(entry.time_needed());
+            }
+            for member in members {
+                self.entries[member].gang_totals = Some(totals);
+            }
+        }
+    }
+
     fn index(&mut self) {
         self.bounds = vec![Bound::EMPTY; self.entries.len()];
         self.waits = vec![false; self.entries.len()];
         self.selectors.clear();
-        let (mut numbers, mut latest) = (HashMap::new(), (std::ptr::null(), 0));
+        let mut numbers = HashMap::new();
+        // Neighbours mostly share their selector, which spares the lookup.
+        let mut latest_address = std::ptr::null();
+        let mut number = 0;
         for (entry, &position) in self.entries.iter().zip(&self.positions) {
             let address = Arc::as_ptr(&entry.task.selector);
-            if address != latest.0 {
-                let number = *numbers.entry(address).or_insert_with(|| {
+            if address != latest_address {
+                latest_address = address;
+                number = *numbers.entry(address).or_insert_with(|| {
                     self.selectors.push(entry.task.selector.clone());
                     self.selectors.len() - 1
                 });
-                latest = (address, number);
             }
-            self.bounds[position as usize] = Bound::of(entry, 1 << (latest.1 % 32));
+            self.bounds[position as usize] = Bound::of(entry, 1 << (number % 32));
             self.waits[position as usize] = entry.waiting > 0;
         }
         let leaves = self.entries.len().div_ceil(BLOCK).next_power_of_two();
@@ -136,37 +177,42 @@ impl Queue {
     }
 
     /// In file order, run after run.
-    pub fn entries(&self) -> &[Entry] {
+    pub(crate) fn entries(&self) -> &[Entry] {
         &self.entries
     }
 
     /// Those that the last `reorder` had.
-    pub fn all(&self) -> Range<Position> {
+    pub(crate) fn all(&self) -> Range<Position> {
         0..self.bounds.len()
     }
 
-    pub fn position(&self, key: TaskKey) -> Option<Position> {
+    pub(crate) fn position(&self, key: TaskKey) -> Option<Position> {
         let number = self.runs.get(&key.run)?.clone().nth(key.index as usize)?;
         Some(self.positions[number] as usize)
     }
 
+    pub(crate) fn get(&self, key: TaskKey) -> Option<&Entry> {
+        Some(&self.entries[self.runs.get(&key.run)?.clone().nth(key.index as usize)?])
+    }
+
     /// The entry of a task, if it has instances waiting.
-    pub fn waiting(&self, key: TaskKey) -> Option<&Entry> {
-        self.position(key).map(|position| &self[position]).filter(|entry| entry.waiting > 0)
+    pub(crate) fn waiting(&self, key: TaskKey) -> Option<&Entry> {
+        self.get(key).filter(|entry| entry.waiting > 0)
     }
 
     /// In queue order.
-    pub fn iter_waiting(&self) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn iter_waiting(&self) -> impl Iterator<Item = &Entry> {
         self.each_waiting(self.all()).map(|position| &self[position])
     }
 
-    fn each_waiting(&self, within: Range<Position>) -> impl Iterator<Item = Position> {
-        let from = move |start| self.first_waiting(start..within.end);
-        std::iter::successors(from(within.start), move |&position| from(position + 1))
+    pub(super) fn each_waiting(&self, within: Range<Position>) -> impl Iterator<Item = Position> {
+        let Range { start, end } = within;
+        let from = move |start| self.first_waiting(start..end);
+        std::iter::successors(from(start), move |&position| from(position + 1))
     }
 
     /// The waiting entry of a run that is nearest the front.
-    pub fn first_waiting_of(&self, run: RunId) -> Option<&Entry> {
+    pub(crate) fn first_waiting_of(&self, run: RunId) -> Option<&Entry> {
         let numbers = self.runs.get(&run)?.clone();
         // Walking the queue is quick where the run is most of it, and walking the run is where it is not.
         let near = self.iter_waiting().take(64).find(|entry| entry.key.run == run);
@@ -174,63 +220,74 @@ impl Queue {
         near.or_else(|| waiting.min_by_key(|&number| self.positions[number]).map(|number| &self.entries[number]))
     }
 
-    pub fn lanes(&self) -> &[Lane] {
+    pub(crate) fn lanes(&self) -> &[Lane] {
         &self.lanes
     }
 
+    /// Whether any task is about to miss its deadline, waiting or not.
+    pub(crate) fn has_urgent(&self) -> bool {
+        self.has_urgent
+    }
+
     /// The first waiting entry of each lane that is a project's.
-    pub fn heads(&self) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn heads(&self) -> impl Iterator<Item = &Entry> {
         self.first_of_lanes().filter(|entry| entry.urgent.is_none())
     }
 
     /// The first waiting entry of each lane.
-    pub fn first_of_lanes(&self) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn first_of_lanes(&self) -> impl Iterator<Item = &Entry> {
         let from = |start| self.first_waiting(start..self.all().end);
-        let lane_ends =
-            |position| self.lanes[self.lanes.partition_point(|lane| lane.positions.end <= position)].positions.end;
-        std::iter::successors(from(0), move |&position| from(lane_ends(position))).map(|position| &self[position])
+        let positions = std::iter::successors(from(0), move |&position| from(self.lane_of(position).positions.end));
+        positions.map(|position| &self[position])
+    }
+
+    pub(super) fn lane_of(&self, position: Position) -> &Lane {
+        &self.lanes[self.lanes.partition_point(|lane| lane.positions.end <= position)]
     }
 
     /// The lanes that have the tier of the entry at `position`.
-    pub fn tier_of(&self, position: Position) -> &[Lane] {
+    pub(crate) fn tier_of(&self, position: Position) -> &[Lane] {
         let tier = self[position].tier();
         let rest = &self.lanes[self.lanes.partition_point(|lane| lane.tier < tier)..];
         &rest[..rest.partition_point(|lane| lane.tier == tier)]
     }
 
     /// The waiting members of gangs, from `start` on.
-    pub fn waiting_gangs(&self, start: Position) -> impl Iterator<Item = Position> {
+    pub(crate) fn waiting_gangs(&self, start: Position) -> impl Iterator<Item = Position> {
         let lanes = &self.gang_lanes[self.gang_lanes.partition_point(|lane| lane.end <= start)..];
         lanes.iter().flat_map(move |lane| self.each_waiting(lane.start.max(start)..lane.end))
     }
 
     /// The positions of the tasks of an entry's gang, in file order.
-    pub fn gang_of(&self, position: Position) -> impl Iterator<Item = Position> {
+    pub(crate) fn gang_of(&self, position: Position) -> impl Iterator<Item = Position> {
         let Entry { key, task, .. } = &self[position];
         task.gang.iter().flat_map(|gang| &gang.tasks).filter_map(|&index| self.position(TaskKey { index, ..*key }))
     }
 
     /// The same, if every member may start.
-    pub fn ready_gang(&self, position: Position) -> Option<Vec<Position>> {
+    pub(crate) fn ready_gang(&self, position: Position) -> Option<Vec<Position>> {
         let is_ready = |member: Position| self[member].waiting == self[member].task.instances;
         self.gang_of(position).map(|member| is_ready(member).then_some(member)).collect()
     }
 
+    /// The entries of a task's gang, in file order.
+    pub(crate) fn gang_entries(&self, key: TaskKey) -> Vec<&Entry> {
+        self.position(key).into_iter().flat_map(|at| self.gang_of(at)).map(|member| &self[member]).collect()
+    }
+
     /// The least that a gang needs in all, if this is its first task.
-    pub fn gang_led_by(&self, position: Position) -> Option<Resources> {
+    pub(crate) fn gang_led_by(&self, position: Position) -> Option<Resources> {
         let need = |member: Position| self[member].task.least_need().times(self[member].task.instances);
         (self.gang_of(position).next() == Some(position)).then(|| self.gang_of(position).map(need).sum())
     }
 
-    /// Changes an entry's `waiting`, `unstarted`, `shunned` or `since`.
-    pub fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
+    /// Changes an entry's `waiting`, `unstarted`, `excluded_hosts` or `since`.
+    pub(crate) fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
         let entry = &mut self.entries[self.order[position] as usize];
         change(entry);
-        if position >= self.waits.len()
-            || std::mem::replace(&mut self.waits[position], entry.waiting > 0) == (entry.waiting > 0)
-        {
-            return;
-        }
+        // An entry that has been added since the last `reorder` is not in the index.
+        let Some(waits) = self.waits.get_mut(position).filter(|waits| **waits != (entry.waiting > 0)) else { return };
+        *waits = entry.waiting > 0;
         let mut node = self.tree.len() / 2 + position / BLOCK;
         while node > 0 {
             let bound = self.summarize(node);
@@ -242,42 +299,41 @@ impl Queue {
     }
 
     /// The first entry of a stretch that has instances waiting.
-    pub fn first_waiting(&self, within: Range<Position>) -> Option<Position> {
-        self.search(within, false, &Bound::ANY_ROOM, |_| true)
+    pub(crate) fn first_waiting(&self, within: Range<Position>) -> Option<Position> {
+        self.search(within, Direction::Forward, &Bound::ANY_ROOM, |_| true)
     }
 
-    pub fn first_fit(&self, within: Range<Position>, site: &Site<'_>, headroom: Watts) -> Option<Position> {
-        self.fit(within, false, site, headroom)
-    }
-
-    pub fn last_fit(&self, within: Range<Position>, site: &Site<'_>, headroom: Watts) -> Option<Position> {
-        self.fit(within, true, site, headroom)
-    }
-
-    /// Whether an entry that waits in a stretch draws at most `watts` on some class of host.
-    pub fn has_any_within(&self, within: Range<Position>, watts: Watts) -> bool {
+    /// The first entry that waits in a stretch and draws at most `watts` on some class of host.
+    pub(super) fn first_within(&self, within: Range<Position>, watts: Watts) -> Option<Position> {
         let mut room = Bound::ANY_ROOM;
         room.amounts[Resource::Watts as usize] = watts.thousandths() as f32;
-        self.search(within, false, &room, |entry| entry.task.least_need().watts <= watts).is_some()
+        self.search(within, Direction::Forward, &room, |entry| entry.task.least_need().watts <= watts)
     }
 
-    fn fit(&self, within: Range<Position>, from_back: bool, site: &Site<'_>, headroom: Watts) -> Option<Position> {
-        let need = site.room.with_watts(site.room.watts.min(headroom));
-        let mut room = Bound::new(need, site.time_left, u32::MAX);
+    /// The waiting entry nearest one end of a stretch that is within `fit` and `is_admitted`.
+    pub(super) fn find(
+        &self,
+        within: Range<Position>,
+        direction: Direction,
+        fit: Fit<'_>,
+        is_admitted: impl Fn(&Entry) -> bool,
+    ) -> Option<Position> {
+        let mut room = Bound::new(fit.room, fit.time, u32::MAX);
         if !self.tree.get(1)?.may_fit(&room) {
             return None;
         }
-        room.selectors = self.selectors_of(site.host);
-        self.search(within, from_back, &room, |entry| site.admits(entry, headroom).is_some())
+        room.selectors = self.selectors_of(fit.host);
+        self.search(within, direction, &room, is_admitted)
     }
 
     fn search(
         &self,
         within: Range<Position>,
-        from_back: bool,
+        direction: Direction,
         room: &Bound,
         suits: impl Fn(&Entry) -> bool,
     ) -> Option<Position> {
+        let from_back = direction == Direction::Backward;
         let within = within.start..within.end.min(self.bounds.len());
         if within.is_empty() {
             return None;
@@ -335,6 +391,11 @@ impl Queue {
         let waiting = positions.filter(|&position| self.waits[position]);
         waiting.fold(Bound::EMPTY, |bound, position| bound.join(self.bounds[position]))
     }
+}
+
+/// Bits that sort as the float does.
+fn ordered_bits(number: f64) -> u64 {
+    if number.is_sign_negative() { !number.to_bits() } else { number.to_bits() | 1 << 63 }
 }
 
 impl Index<Position> for Queue {

@@ -2,59 +2,58 @@
 
 use std::ops::Range;
 
-use super::limits::Way;
-use super::{Cut, Entry, Limits, Placement, Position, Queue, Site, gang};
+use super::queue::Direction;
+use super::{Admission, Entry, Position, Queue, Reservation, Site, SiteIndex, gang};
+use crate::power::{Allowance, Headroom, Margins};
 use crate::resources::Resources;
-use crate::units::{Time, Watts};
+use crate::units::{Span, Time, Watts};
+use crate::workload::TaskKey;
 
-pub type SiteIndex = usize;
+/// One instance to start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Placement {
+    /// Its task.
+    pub task: TaskKey,
+    /// That task's place in the queue.
+    pub position: Position,
+    /// Where it starts.
+    pub site: SiteIndex,
+    /// What it takes there.
+    pub need: Resources,
+    /// What the limits keep free for it beyond its need, until it is measured.
+    pub margin: Watts,
+}
 
 /// What a policy sees: the sites on offer, and the waiting tasks whose turn it is.
 pub struct Round<'q, 'a> {
-    pub(super) queue: &'q mut Queue,
+    queue: &'q mut Queue,
     sites: Vec<OpenSite<'a>>,
-    /// As they bind this turn, but for the cuts. Their headroom is what there will be once the margins have gone.
-    pub(super) limits: Limits<'a>,
-    /// What the budget leaves now.
-    spare: Watts,
-    /// A task lacks only what margins hold. It keeps its place, so nothing else starts until they have gone.
-    pub(super) halted: bool,
-    cuts: Vec<Cut>,
-    turn: Range<Position>,
-    /// The number of placements at which this turn is over.
-    turn_ends: usize,
-    pub(super) placements: Vec<Placement>,
-    /// How many of them belong to earlier turns.
-    settled: usize,
+    headroom: Headroom,
+    placements: Vec<Placement>,
+    turn: Turn<'a>,
+    /// A task lacks only watts that margins hold. It keeps its place, so nothing else starts until they have ended.
+    awaits_margins: bool,
+}
+
+#[derive(Default)]
+struct Turn<'a> {
+    positions: Range<Position>,
+    /// Those that hold its tasks back.
+    reservations: Vec<&'a Reservation>,
+    /// Its first placement among the round's, and the number of placements at which it is over.
+    first_placement: usize,
+    last_placement: usize,
 }
 
 struct OpenSite<'a> {
     site: Site<'a>,
-    /// Room only shrinks as tasks are placed, so in this turn no entry before this needs a second look.
-    next: Position,
+    /// The entries of this turn that may still fit. Room only shrinks, so one that did not needs no second look.
+    untried: Range<Position>,
     closed: bool,
 }
 
-impl<'q, 'a> Round<'q, 'a> {
-    pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], limits: Limits<'a>) -> Self {
-        let sites = sites.iter().map(|&site| OpenSite { site, next: 0, closed: false }).collect();
-        let (cuts, spare) = (limits.cuts.to_vec(), limits.headroom);
-        let limits = Limits { headroom: spare + limits.margins, ..limits.unkept() };
-        Self {
-            queue,
-            sites,
-            limits,
-            spare,
-            halted: false,
-            cuts,
-            turn: 0..0,
-            turn_ends: 0,
-            placements: Vec::new(),
-            settled: 0,
-        }
-    }
-
-    /// In the order that their offers came.
+impl<'a> Round<'_, 'a> {
+    /// Every site, in the order that their offers came.
     pub fn sites(&self) -> Range<SiteIndex> {
         0..self.sites.len()
     }
@@ -64,66 +63,62 @@ impl<'q, 'a> Round<'q, 'a> {
         &self.sites[site].site
     }
 
+    /// The time of the round.
     pub fn now(&self) -> Time {
-        self.limits.now
+        self.headroom.now()
     }
 
+    /// What the budget leaves, after this round's placements so far.
     pub fn headroom(&self) -> Watts {
-        self.spare
+        self.allowance().total()
     }
 
     /// Whether this turn may start no more. Nothing fits from then on.
     pub fn is_over(&self) -> bool {
-        self.halted || self.placements.len() >= self.turn_ends
+        self.awaits_margins || self.placements.len() >= self.turn.last_placement
     }
 
     /// The entries of this turn that have instances waiting, in queue order.
     pub fn waiting(&self) -> impl Iterator<Item = Position> {
-        self.waiting_from(self.turn.start)
+        self.waiting_from(self.turn.positions.start)
     }
 
     /// Those of them that are at `start` or behind it.
     pub fn waiting_from(&self, start: Position) -> impl Iterator<Item = Position> {
-        let from = |start: Position| self.queue.first_waiting(start.max(self.turn.start)..self.turn.end);
-        std::iter::successors(from(start).filter(|_| !self.is_over()), move |&position| from(position + 1))
+        let Range { start: first, end } = self.turn.positions;
+        self.queue.each_waiting(if self.is_over() { 0..0 } else { start.max(first)..end })
     }
 
+    /// The entry at a place in the queue.
     pub fn entry(&self, position: Position) -> &Entry {
         &self.queue[position]
     }
 
     /// The entry nearest the front of the queue that fits `site`.
     pub fn first_fit(&mut self, site: SiteIndex) -> Option<Position> {
-        let (stretch, whole) = (self.stretch(site), self.sites[site].site);
-        if stretch.is_empty() {
-            return None;
-        }
-        let found = self.ways().filter_map(|way| self.queue.first_fit(stretch.clone(), &way.view(whole), way.headroom));
-        let found = found.min();
-        self.sites[site].next = found.unwrap_or(stretch.end);
+        let untried = self.untried(site)?;
+        let found = self.admission().find(self.queue, untried.clone(), Direction::Forward, self.site(site));
+        self.sites[site].untried.start = found.unwrap_or(untried.end);
         found
     }
 
     /// The entry nearest the back of the queue that fits `site`.
-    pub fn last_fit(&self, site: SiteIndex) -> Option<Position> {
-        let whole = self.sites[site].site;
-        self.ways().filter_map(|way| self.queue.last_fit(self.stretch(site), &way.view(whole), way.headroom)).max()
+    pub fn last_fit(&mut self, site: SiteIndex) -> Option<Position> {
+        let untried = self.untried(site)?;
+        let found = self.admission().find(self.queue, untried.clone(), Direction::Backward, self.site(site));
+        self.sites[site].untried.end = found.map_or(untried.start, |found| found + 1);
+        found
     }
 
     /// What an instance of the entry would take on `site`, if it may start there.
     pub fn fit(&self, position: Position, site: SiteIndex) -> Option<Resources> {
-        let entry = self.stretch(site).contains(&position).then(|| &self.queue[position])?;
-        self.limits().admit(entry, self.site(site)).filter(|_| entry.waiting > 0)
+        self.untried(site).filter(|untried| untried.contains(&position))?;
+        self.admit(position, site)
     }
 
     /// Starts one instance of an entry on a site, and says whether that was allowed.
     pub fn place(&mut self, position: Position, site: SiteIndex) -> bool {
-        let Some(need) = self.fit(position, site) else { return false };
-        self.halted = need.watts + self.site(site).margin_for(&self.queue[position]) > self.spare;
-        if !self.halted {
-            self.take(position, site, need);
-        }
-        !self.halted
+        self.fit(position, site).is_some_and(|need| self.take(position, site, need))
     }
 
     /// Starts all of a group or, if any of it is not allowed, none.
@@ -137,19 +132,16 @@ impl<'q, 'a> Round<'q, 'a> {
 
     /// What has been placed in this turn.
     pub fn placed(&self) -> &[Placement] {
-        &self.placements[self.settled..]
+        &self.placements[self.turn.first_placement..]
     }
 
     /// Undoes the latest of this turn's placements.
     pub fn take_back(&mut self, count: usize) {
-        for placement in self.placements.split_off(self.placements.len() - count.min(self.placed().len())) {
-            self.queue.update(placement.position, |entry| entry.waiting += 1);
-            self.sites[placement.site].site.room += placement.need;
-            self.budgets_for(placement.position).for_each(|left| *left += placement.need.watts + placement.margin);
-            self.limits.headroom += placement.need.watts;
+        self.undo_from(self.placements.len() - count.min(self.placed().len()));
+        self.awaits_margins = false;
+        for open in &mut self.sites {
+            open.untried = self.turn.positions.clone();
         }
-        self.halted = false;
-        self.sites.iter_mut().for_each(|open| open.next = self.turn.start);
     }
 
     /// Keeps any further task off `site` in this round, in every turn.
@@ -157,83 +149,132 @@ impl<'q, 'a> Round<'q, 'a> {
         self.sites[site].closed = true;
     }
 
-    fn limits(&self) -> Limits<'_> {
-        Limits { cuts: &self.cuts, ..self.limits }
+    /// What the shared limits leave now, for a policy's own search to try placements against.
+    pub(super) fn allowance(&self) -> Allowance {
+        Admission::new(&self.headroom).allowance(Span::ZERO)
     }
 
-    fn ways(&self) -> impl Iterator<Item = Way<'_>> {
-        self.limits().ways()
+    /// A task fits if it would once the margins have ended, so that it is not passed over for a smaller one meanwhile.
+    fn admission(&self) -> Admission<'_> {
+        Admission { headroom: &self.headroom, reservations: &self.turn.reservations, margins: Margins::Released }
     }
 
-    fn stretch(&self, site: SiteIndex) -> Range<Position> {
-        let OpenSite { next, closed, .. } = self.sites[site];
-        if closed || self.is_over() { 0..0 } else { next..self.turn.end }
+    fn untried(&self, site: SiteIndex) -> Option<Range<Position>> {
+        let OpenSite { untried, closed, .. } = &self.sites[site];
+        let untried = untried.start..untried.end.min(self.turn.positions.end);
+        (!closed && !self.is_over() && !untried.is_empty()).then_some(untried)
     }
 
-    /// The headroom now, and at each cut that an instance would run into.
-    fn budgets_for(&mut self, position: Position) -> impl Iterator<Item = &mut Watts> {
-        let ends = self.limits.now + self.queue[position].time_needed();
-        let crossed = self.cuts.iter_mut().take_while(move |cut| cut.at <= ends);
-        crossed.map(|cut| &mut cut.headroom).chain([&mut self.spare])
+    fn admit(&self, position: Position, site: SiteIndex) -> Option<Resources> {
+        let entry = &self.queue[position];
+        self.admission().admit(entry, self.site(site)).filter(|_| entry.waiting > 0)
     }
 
-    fn take(&mut self, position: Position, site: SiteIndex, need: Resources) {
-        let margin = self.site(site).margin_for(&self.queue[position]);
+    /// Places an instance that has been admitted, unless it must wait for margins to end.
+    fn take(&mut self, position: Position, site: SiteIndex, need: Resources) -> bool {
+        let entry = &self.queue[position];
+        let open = &mut self.sites[site].site;
+        let duration = entry.time_needed();
+        let margin = Admission::new(&self.headroom).margin(entry, open);
+        if self.headroom.shortfall(open.power, duration, need.watts + margin).is_some() {
+            self.awaits_margins = true;
+            return false;
+        }
+        open.room -= need;
+        self.headroom.charge(open.power, duration, need.watts, margin);
+        self.placements.push(Placement { task: entry.key, position, site, need, margin });
         self.queue.update(position, |entry| entry.waiting -= 1);
-        self.sites[site].site.room -= need;
-        self.limits.headroom -= need.watts;
-        self.budgets_for(position).for_each(|left| *left -= need.watts + margin);
-        self.placements.push(Placement { task: self.queue[position].key, position, site, need, margin });
+        true
     }
 
-    /// Opens a turn in which up to `allowance` instances of a stretch may start.
-    pub(super) fn open_turn(&mut self, stretch: Range<Position>, allowance: usize) {
-        for placement in &self.placements[self.settled..] {
+    fn undo_from(&mut self, first: usize) {
+        for Placement { position, site, need, margin, .. } in self.placements.split_off(first) {
+            let open = &mut self.sites[site].site;
+            open.room += need;
+            self.headroom.refund(open.power, self.queue[position].time_needed(), need.watts, margin);
+            self.queue.update(position, |entry| entry.waiting += 1);
+        }
+    }
+}
+
+/// For whoever gives out the turns.
+impl<'q, 'a> Round<'q, 'a> {
+    pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], headroom: Headroom) -> Self {
+        let sites = sites.iter().map(|&site| OpenSite { site, untried: 0..0, closed: false }).collect();
+        Self { queue, sites, headroom, placements: Vec::new(), turn: Turn::default(), awaits_margins: false }
+    }
+
+    pub(super) fn queue(&self) -> &Queue {
+        self.queue
+    }
+
+    pub(super) fn awaits_margins(&self) -> bool {
+        self.awaits_margins
+    }
+
+    /// Those of all turns.
+    pub(super) fn placements(&self) -> &[Placement] {
+        &self.placements
+    }
+
+    pub(super) fn into_placements(self) -> Vec<Placement> {
+        self.placements
+    }
+
+    /// Opens a turn in which up to `count` instances of a stretch may start, if they leave `reservations` free.
+    pub(super) fn open_turn(&mut self, positions: Range<Position>, count: usize, reservations: Vec<&'a Reservation>) {
+        for placement in &self.placements[self.turn.first_placement..] {
             self.sites[placement.site].site.busy = true;
         }
-        self.sites.iter_mut().for_each(|open| open.next = stretch.start);
-        (self.turn, self.settled) = (stretch, self.placements.len());
-        self.turn_ends = self.settled.saturating_add(allowance);
+        for open in &mut self.sites {
+            open.untried = positions.clone();
+        }
+        let first_placement = self.placements.len();
+        let last_placement = first_placement.saturating_add(count);
+        self.turn = Turn { positions, reservations, first_placement, last_placement };
     }
 
-    /// The entry nearest the front of a stretch that fits any site. It ends the turn.
-    pub(super) fn first_fit_anywhere(
-        &mut self,
-        stretch: Range<Position>,
-        is_good_enough: impl Fn(Position) -> bool,
-    ) -> Option<Position> {
-        self.open_turn(stretch, usize::MAX);
+    /// The entry nearest the front of this turn that fits any site. The search stops at one that `is_near_enough`.
+    pub(super) fn first_fit_anywhere(&mut self, is_near_enough: impl Fn(Position) -> bool) -> Option<Position> {
         let mut first = None;
         for site in self.sites() {
-            first = self.first_fit(site).or(first);
-            self.turn.end = first.unwrap_or(self.turn.end);
-            if first.is_some_and(&is_good_enough) {
-                break;
+            if let Some(found) = self.first_fit(site) {
+                first = Some(found);
+                self.turn.positions.end = found;
+                if is_near_enough(found) {
+                    break;
+                }
             }
         }
         first
     }
 
-    /// What is on offer in all.
-    pub(super) fn room(&self) -> Resources {
+    /// What is on offer in all, with no more watts than the budget will leave once the margins have ended.
+    pub(super) fn total_room(&self) -> Resources {
         let room: Resources = self.sites.iter().filter(|open| !open.closed).map(|open| open.site.room).sum();
-        room.with_watts(room.watts.min(self.headroom()))
+        room.with_watts(room.watts.min(self.admission().leaving(&[]).allowance(Span::ZERO).total()))
     }
 
-    /// Starts the whole gang of the entry at `position`, and says whether it could.
-    pub(super) fn place_gang(&mut self, position: Position) -> bool {
+    /// Starts the whole gang of the entry at `position`, and says whether it could. Each member is admitted as any
+    /// task is, whatever the search has found.
+    pub(super) fn place_gang(&mut self, position: Position, reservations: Vec<&'a Reservation>) -> bool {
+        self.turn.reservations = reservations;
         let Some(members) = self.queue.ready_gang(position) else { return false };
+        let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
         let open: Vec<_> = self.sites().filter(|&site| !self.sites[site].closed).collect();
         let sites: Vec<_> = open.iter().map(|&site| self.sites[site].site).collect();
-        let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
-        let Some(arrangement) = gang::arrange(&entries, &sites, Limits { headroom: self.spare, ..self.limits() })
-        else {
-            return false;
-        };
-        for (member, site) in arrangement.seats {
-            let need = self.queue[members[member]].task.need_on(sites[site].host);
-            self.take(members[member], open[site], need);
+        let Some(arrangement) = gang::arrange(&entries, &sites, self.admission()) else { return false };
+
+        tracing::debug!(task = ?entries[0].key, arrangement.network_cost, arrangement.crowding, "arranged a gang");
+
+        let before = self.placements.len();
+        let is_whole = arrangement.seats.into_iter().all(|(member, site)| {
+            let need = self.admit(members[member], open[site]);
+            need.is_some_and(|need| self.take(members[member], open[site], need))
+        });
+        if !is_whole {
+            self.undo_from(before);
         }
-        true
+        is_whole
     }
 }

@@ -9,7 +9,7 @@ use crate::resources::Resources;
 use crate::units::Span;
 use crate::workload::{Project, Share};
 
-/// How long an attempt is taken to run, for its project's account, if nothing is known of it.
+/// How long an attempt is taken to run, for its project's usage, if nothing is known of it.
 const GUESSED_RUNTIME: Span = Span::whole(600);
 
 /// Cores, MiB, GPUs and watts, each as a decayed mean over time.
@@ -17,22 +17,22 @@ const GUESSED_RUNTIME: Span = Span::whole(600);
 pub struct Usage(pub [f64; 4]);
 
 impl Usage {
-    pub fn of(amount: Resources) -> Self {
+    pub(crate) fn of(amount: Resources) -> Self {
         Self([amount.cpu.as_f64(), amount.ram.as_f64(), amount.gpus.into(), amount.watts.as_f64()])
     }
 
     /// This mean, once `running` has gone on for a further `span`.
-    pub fn after(self, span: Span, running: Resources, half_life: Span) -> Self {
+    pub(crate) fn after(self, span: Span, running: Resources, half_life: Span) -> Self {
         let kept = (-span.as_f64() / half_life.as_f64().max(0.001)).exp2();
         self * kept + Self::of(running) * (1.0 - kept)
     }
 
     /// What an attempt will add in the time that it has `left`.
-    pub fn to_come(need: Resources, left: Option<Span>, half_life: Span) -> Self {
+    pub(crate) fn to_come(need: Resources, left: Option<Span>, half_life: Span) -> Self {
         Self::default().after(left.unwrap_or(GUESSED_RUNTIME), need, half_life)
     }
 
-    pub fn dominant_share_of(self, capacity: Self) -> f64 {
+    pub(crate) fn dominant_share_of(self, capacity: Self) -> f64 {
         let shares = self.0.into_iter().zip(capacity.0).filter(|(_, all)| *all > 0.0);
         shares.map(|(part, all)| part / all).fold(0.0, f64::max)
     }
@@ -59,45 +59,56 @@ impl Mul<f64> for Usage {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Account {
+pub(crate) struct ProjectUsage {
     pub share: Share,
     /// Lately, and by what its running attempts have still to do.
     pub used: Usage,
 }
 
-impl Account {
+impl ProjectUsage {
     /// Use for each unit of share. The project with the least goes first. Backups compete only with each other.
-    pub fn standing(&self, capacity: Usage) -> f64 {
+    pub(crate) fn per_share(&self, capacity: Usage) -> f64 {
         self.used.dominant_share_of(capacity) / if self.share.is_backup() { 1.0 } else { self.share.weight() }
     }
 }
 
+/// Every project's usage, at one moment.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Standings {
-    pub accounts: BTreeMap<Project, Account>,
+pub(crate) struct FairShareUsage {
+    pub projects: BTreeMap<Project, ProjectUsage>,
     pub capacity: Usage,
     pub half_life: Span,
 }
 
-/// For each of some projects, its part of their recent use and its part of their shares.
-pub type Parts = BTreeMap<Project, (f64, f64)>;
+/// A project's parts, from 0 to 1, of some projects' recent use and of their shares.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Parts {
+    pub used: f64,
+    pub share: f64,
+}
 
-impl Standings {
-    pub fn account(&self, project: &str) -> Account {
-        self.accounts.get(project).copied().unwrap_or_default()
+impl FairShareUsage {
+    pub(crate) fn of(&self, project: &str) -> ProjectUsage {
+        self.projects.get(project).copied().unwrap_or_default()
     }
 
-    pub fn standing(&self, project: &str) -> f64 {
-        self.account(project).standing(self.capacity)
+    pub(crate) fn per_share(&self, project: &str) -> f64 {
+        self.of(project).per_share(self.capacity)
     }
 
-    pub fn parts<'p>(&self, projects: impl Iterator<Item = &'p Project>) -> Parts {
-        let figures = |account: Account| (account.used.dominant_share_of(self.capacity), account.share.weight());
-        let mut parts: BTreeMap<_, _> = projects.map(|name| (name.clone(), figures(self.account(name)))).collect();
-        let least = f64::MIN_POSITIVE;
-        let (used, shares) = parts.values().fold((least, least), |sums, part| (sums.0 + part.0, sums.1 + part.1));
-        parts.values_mut().for_each(|part| *part = (part.0 / used, part.1 / shares));
-        parts
+    pub(crate) fn parts<'p>(&self, projects: impl Iterator<Item = &'p Project>) -> BTreeMap<Project, Parts> {
+        let mut all = BTreeMap::new();
+        for project in projects {
+            let ProjectUsage { share, used } = self.of(project);
+            all.insert(project.clone(), Parts { used: used.dominant_share_of(self.capacity), share: share.weight() });
+        }
+        let used = all.values().map(|parts| parts.used).sum::<f64>().max(f64::MIN_POSITIVE);
+        let shares = all.values().map(|parts| parts.share).sum::<f64>().max(f64::MIN_POSITIVE);
+        for parts in all.values_mut() {
+            parts.used /= used;
+            parts.share /= shares;
+        }
+        all
     }
 }
 
@@ -108,7 +119,8 @@ mod tests {
 
     #[test]
     fn boincs_example_of_recent_use() {
-        let (day, running) = (Span::whole(86_400), Resources { cpu: Cores::whole(400), ..Resources::default() });
+        let day = Span::whole(86_400);
+        let running = Resources { cpu: Cores::whole(400), ..Resources::default() };
         let start = Usage([100.0, 0.0, 0.0, 0.0]);
         let by_minutes = (0..1440).fold(start, |used, _| used.after(Span::whole(60), running, day.times(10)));
         for used in [start.after(day, running, day.times(10)), by_minutes] {

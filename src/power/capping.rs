@@ -10,10 +10,25 @@ const LOWEST_CAP: f64 = 12.5;
 /// Elektron acts on a mean of five seconds, which takes this long to show a change.
 const SETTLING: Span = Span::whole(6);
 /// `auto` takes at most this part of what a host's tasks draw, and aims this far below the budget.
-const MOST_SHED: f64 = 0.8;
+const MAX_SHED: f64 = 0.8;
 const ALLOWANCE: f64 = 0.005;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+/// How hosts are chosen for a cap.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::EnumMessage,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Strategy {
     /// Hold the budget where admission alone has not, by slowing the lowest priority first
@@ -24,11 +39,14 @@ pub enum Strategy {
     ProgExtrema,
 }
 
+/// When and how hosts are capped.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Powercap {
+    /// How hosts are chosen.
     pub strategy: Strategy,
     /// Elektron's thresholds, on the cluster's mean draw.
     pub high: Watts,
+    /// The draw under which they uncap.
     pub low: Watts,
 }
 
@@ -41,7 +59,7 @@ impl Powercap {
 
 /// A host that has a working meter and can be capped.
 #[derive(Debug, Clone, Copy)]
-pub struct Subject {
+pub(crate) struct CappableHost {
     pub cap: f64,
     pub capped_at: Time,
     /// Of its last few readings.
@@ -55,44 +73,50 @@ pub struct Subject {
     pub priority: i32,
 }
 
+/// What the whole cluster draws.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ClusterDraw {
+    /// Over the last few readings.
+    pub mean: Watts,
+    pub has_all_readings: bool,
+    /// What it would draw with no cap.
+    pub demand: f64,
+    pub budget: f64,
+}
+
 #[derive(Debug)]
-pub struct Capper {
+pub(crate) struct Capper {
     plan: Powercap,
     settled: Time,
 }
 
 impl Capper {
-    pub fn new(plan: Powercap) -> Self {
+    pub(crate) fn new(plan: Powercap) -> Self {
         Self { plan, settled: Time::default() }
     }
 
-    pub fn note_change(&mut self, now: Time) {
+    pub(crate) fn note_change(&mut self, now: Time) {
         self.settled = now + SETTLING;
     }
 
-    /// New caps, by the place of each host in `hosts`.
-    ///
-    /// `mean` is the cluster's recent draw, and `is_complete` says that no reading is missing from it. `excess` is how
-    /// far the cluster would be over the `budget` with no cap.
-    pub fn decide(
-        &self,
-        hosts: &[Subject],
-        (mean, is_complete): (Watts, bool),
-        (excess, budget): (f64, f64),
-        now: Time,
-    ) -> Vec<(usize, f64)> {
+    /// New caps in percent, by the place of each host in `hosts`.
+    pub(crate) fn decide(&self, hosts: &[CappableHost], cluster: ClusterDraw, now: Time) -> Vec<(usize, f64)> {
         let Powercap { strategy, high, low } = self.plan;
         let where_cap = |holds: fn(f64) -> bool| (0..hosts.len()).filter(move |&host| holds(hosts[host].cap));
         let hottest = |holds| where_cap(holds).rev().max_by(|&a, &b| hosts[a].mean.total_cmp(&hosts[b].mean));
-        let (uncapped, capped) = (|cap| cap >= UNCAPPED, |cap| cap < UNCAPPED);
+        let uncapped = |cap| cap >= UNCAPPED;
+        let capped = |cap| cap < UNCAPPED;
         let change = match strategy {
-            Strategy::Auto => return shed(hosts, if excess > 0.0 { excess + ALLOWANCE * budget } else { 0.0 }),
+            Strategy::Auto => {
+                let excess = cluster.demand - cluster.budget;
+                return shed(hosts, if excess > 0.0 { excess + ALLOWANCE * cluster.budget } else { 0.0 });
+            }
             _ if now < self.settled => None,
-            Strategy::Extrema if mean > high => hottest(uncapped).map(|host| (host, 50.0)),
-            Strategy::ProgExtrema if mean >= high => {
+            Strategy::Extrema if cluster.mean > high => hottest(uncapped).map(|host| (host, 50.0)),
+            Strategy::ProgExtrema if cluster.mean >= high => {
                 hottest(uncapped).or_else(|| hottest(|cap| cap > LOWEST_CAP)).map(|host| (host, hosts[host].cap / 2.0))
             }
-            _ if mean >= low || !is_complete => None,
+            _ if cluster.mean >= low || !cluster.has_all_readings => None,
             Strategy::Extrema => {
                 where_cap(capped).max_by_key(|&host| hosts[host].capped_at).map(|host| (host, UNCAPPED))
             }
@@ -105,17 +129,18 @@ impl Capper {
 }
 
 /// Takes `watts` from the lowest priorities. Within one, every host gives the same part, as that costs least speed.
-fn shed(hosts: &[Subject], mut watts: f64) -> Vec<(usize, f64)> {
+fn shed(hosts: &[CappableHost], mut watts: f64) -> Vec<(usize, f64)> {
     let mut order: Vec<_> = (0..hosts.len()).collect();
     order.sort_by_key(|&host| hosts[host].priority);
-    let spare = |host: usize| MOST_SHED * (hosts[host].demand - hosts[host].base);
+    let spare = |host: usize| MAX_SHED * (hosts[host].demand - hosts[host].base);
     let mut changes = Vec::new();
     for level in order.chunk_by(|&a, &b| hosts[a].priority == hosts[b].priority) {
         let all = level.iter().map(|&host| spare(host)).sum::<f64>();
         let part = (watts / all.max(1e-9)).min(1.0);
         watts = (watts - all).max(0.0);
         for &host in level {
-            let (Subject { cap, demand, full, .. }, taken) = (hosts[host], part * spare(host));
+            let CappableHost { cap, demand, full, .. } = hosts[host];
+            let taken = part * spare(host);
             let wanted = if taken > 0.0 { (UNCAPPED * (demand - taken) / full).clamp(1.0, 99.0) } else { UNCAPPED };
             // A cap tightens at once, and eases only when that is worth a call.
             if wanted < cap - 0.1 || wanted > cap + 2.0 || wanted == UNCAPPED && cap < UNCAPPED {
@@ -130,13 +155,14 @@ fn shed(hosts: &[Subject], mut watts: f64) -> Vec<(usize, f64)> {
 mod tests {
     use super::*;
 
-    fn host(cap: f64, mean: f64, priority: i32) -> Subject {
-        Subject { cap, capped_at: Time(mean as i64), mean, demand: 300.0, base: 100.0, full: 400.0, priority }
+    fn host(cap: f64, mean: f64, priority: i32) -> CappableHost {
+        CappableHost { cap, capped_at: Time(mean as i64), mean, demand: 300.0, base: 100.0, full: 400.0, priority }
     }
 
     fn elektron(strategy: Strategy, caps: [f64; 3], mean: i64, is_complete: bool) -> Vec<(usize, f64)> {
         let hosts = [host(caps[0], 200.0, 0), host(caps[1], 300.0, 0), host(caps[2], 100.0, 0)];
-        Capper::new(Powercap::new(strategy)).decide(&hosts, (Watts::whole(mean), is_complete), (0.0, 0.0), Time(0))
+        let cluster = ClusterDraw { mean: Watts::whole(mean), has_all_readings: is_complete, demand: 0.0, budget: 0.0 };
+        Capper::new(Powercap::new(strategy)).decide(&hosts, cluster, Time(0))
     }
 
     #[test]

@@ -12,6 +12,7 @@ const DAY: Span = Span::whole(24 * 3600);
 /// A task starts a little after its budget does.
 const SLACK: Span = Span::whole(10);
 
+/// A budget for each time of day.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Schedule {
     /// Each budget holds from its time until the next, round the clock. It is never empty.
@@ -19,25 +20,38 @@ pub struct Schedule {
     zone: TimeZone,
 }
 
+/// Why a schedule cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum ScheduleError {
+    /// It has no step.
+    #[error("it is empty")]
+    Empty,
+    /// Two steps begin at this time.
+    #[error("{} is given twice", quoted(.0))]
+    Repeated(String),
+    /// This text is no time of day.
+    #[error("{} is not a time of day from \"00:00\" to \"23:59\"", quoted(.0))]
+    NotATime(String),
+}
+
 impl Schedule {
     /// From times such as "08:00" to the budget that starts then.
-    pub fn new(steps: &BTreeMap<String, Watts>, zone: TimeZone) -> Result<Self, String> {
+    pub fn new(steps: &BTreeMap<String, Watts>, zone: TimeZone) -> Result<Self, ScheduleError> {
         let mut parsed = BTreeMap::new();
         for (text, &budget) in steps {
             if parsed.insert(Self::time_of_day(text)?, budget).is_some() {
-                return Err(format!("{} is given twice", quoted(text)));
+                return Err(ScheduleError::Repeated(text.clone()));
             }
         }
         if parsed.is_empty() {
-            Err("it is empty".into())
-        } else {
-            Ok(Self { steps: parsed.into_iter().collect(), zone })
+            return Err(ScheduleError::Empty);
         }
+        Ok(Self { steps: parsed.into_iter().collect(), zone })
     }
 
-    pub fn time_of_day(text: &str) -> Result<civil::Time, String> {
+    pub(crate) fn time_of_day(text: &str) -> Result<civil::Time, ScheduleError> {
         let parsed = ["%H:%M", "%H:%M:%S"].into_iter().find_map(|form| civil::Time::strptime(form, text.trim()).ok());
-        parsed.ok_or_else(|| format!("{} is not a time of day from \"00:00\" to \"23:59\"", quoted(text)))
+        parsed.ok_or_else(|| ScheduleError::NotATime(text.into()))
     }
 
     /// The same for a clock whose zero is at `time` of some day, as a simulation's is.
@@ -49,7 +63,7 @@ impl Schedule {
     }
 
     /// The budget at `now`, and each step of the rest of today and of tomorrow.
-    pub fn from(&self, now: Time) -> (Watts, Vec<(Time, Watts)>) {
+    pub(super) fn steps_from(&self, now: Time) -> (Watts, Vec<(Time, Watts)>) {
         let today = self.zone.to_datetime(Timestamp::from_millisecond(now.0).unwrap_or_default()).date();
         let steps =
             (-1..=1).flat_map(|days: i32| self.steps.iter().map(move |step| (today.saturating_add(days.days()), step)));
@@ -63,7 +77,7 @@ impl Schedule {
     }
 
     /// The highest budget that ever holds for all of `span`.
-    pub fn most_for(&self, span: Span) -> Watts {
+    pub fn highest_for(&self, span: Span) -> Watts {
         let lowest_from = |&(start, _): &(civil::Time, Watts)| {
             let begins_in =
                 |at: civil::Time| Span::whole(at.duration_since(start).as_secs().rem_euclid(DAY.thousandths() / 1000));
@@ -85,14 +99,14 @@ mod tests {
     fn steps_follow_the_local_clock_through_a_change_to_summer_time() {
         let at = |text: &str| Time(text.parse::<Timestamp>().unwrap().as_millisecond());
         let (now, ahead) =
-            schedule(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap()).from(at("2026-03-28T12:00Z"));
+            schedule(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap()).steps_from(at("2026-03-28T12:00Z"));
         assert_eq!((now, ahead[0].0, ahead[1].0), (Watts::whole(1), at("2026-03-28T19:00Z"), at("2026-03-29T06:00Z")));
     }
 
     #[test]
     fn only_a_task_that_fits_in_the_night_can_have_its_budget() {
         assert_eq!(
-            [11, 13].map(|hours| schedule(TimeZone::UTC).most_for(Span::whole(hours * 3600))),
+            [11, 13].map(|hours| schedule(TimeZone::UTC).highest_for(Span::whole(hours * 3600))),
             [3, 1].map(Watts::whole)
         );
     }

@@ -4,23 +4,23 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 
-use super::digest::{Power, Series, Usage};
-use crate::history::Draw;
+use super::series::{PowerSeries, ResourceUse, Series};
+use crate::history::PowerStep;
 use crate::resources::Resource;
 use crate::units::{Span, Watts};
 
 /// The height of a chart, in its own units.
 const TOP: f64 = 1000.0;
 
-/// A step of 1, 2 or 5 times a power of ten that gives at most `most` ticks.
-fn tick_step(range: f64, most: f64) -> f64 {
-    let least = range.max(1e-3) / most;
+/// A step of 1, 2 or 5 times a power of ten that gives at most `max` ticks.
+fn tick_step(range: f64, max: f64) -> f64 {
+    let least = range.max(1e-3) / max;
     let power = 10f64.powf(least.log10().floor());
     [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power).find(|&step| step >= least).unwrap_or(10.0 * power)
 }
 
-fn ticks(range: f64, most: f64) -> impl Iterator<Item = f64> {
-    let step = tick_step(range, most);
+fn ticks(range: f64, max: f64) -> impl Iterator<Item = f64> {
+    let step = tick_step(range, max);
     (0..=(range / step + 1e-9) as u32).map(move |tick| (f64::from(tick) * step * 1e6).round() / 1e6)
 }
 
@@ -36,11 +36,11 @@ pub(super) fn time_axis(length: Span) -> Markup {
 }
 
 /// The outline of a series as steps, from left to right.
-fn outline(series: &Series, most: f64, width: f64) -> String {
+fn outline(series: &Series, max: f64, width: f64) -> String {
     let (mut path, mut last) = (String::new(), None);
     let slice = width / series.values.len() as f64;
     for (number, value) in series.values.iter().enumerate() {
-        let y = (TOP - TOP * value / most).round();
+        let y = (TOP - TOP * value / max).round();
         let _ = match last.replace(y) {
             None => write!(path, "M0 {y}"),
             Some(before) if before != y => write!(path, "H{:.1}V{y}", number as f64 * slice),
@@ -54,7 +54,7 @@ fn outline(series: &Series, most: f64, width: f64) -> String {
 #[derive(Clone, Copy)]
 pub(super) struct Frame {
     pub length: Span,
-    pub most: f64,
+    pub max: f64,
 }
 
 enum Mark<'a> {
@@ -64,16 +64,16 @@ enum Mark<'a> {
 
 /// The marks cover `length`, which may be less than the frame does.
 fn chart(label: &str, frame: Frame, length: Span, marks: &[Mark<'_>], tick_label: impl Fn(f64) -> String) -> Markup {
-    let (most, width) = (frame.most.max(1e-3), TOP * length.as_f64() / frame.length.as_f64().max(1e-3));
+    let (max, width) = (frame.max.max(1e-3), TOP * length.as_f64() / frame.length.as_f64().max(1e-3));
     html! {
         .chart {
             .plot {
-                @for tick in ticks(most, 4.0) { .y style={"bottom:" (percent(tick, most))} { span { (tick_label(tick)) } } }
+                @for tick in ticks(max, 4.0) { .y style={"bottom:" (percent(tick, max))} { span { (tick_label(tick)) } } }
                 svg viewBox="0 0 1000 1000" preserveAspectRatio="none" role="img" aria-label=(label) {
                     @for mark in marks {
                         @match mark {
-                            Mark::Area(class, series) => path class={"area " (class)} d={(outline(series, most, width)) "V1000H0Z"} {},
-                            Mark::Line(class, series) => path class={"line " (class)} d=(outline(series, most, width)) {},
+                            Mark::Area(class, series) => path class={"area " (class)} d={(outline(series, max, width)) "V1000H0Z"} {},
+                            Mark::Line(class, series) => path class={"line " (class)} d=(outline(series, max, width)) {},
                         }
                     }
                 }
@@ -83,93 +83,90 @@ fn chart(label: &str, frame: Frame, length: Span, marks: &[Mark<'_>], tick_label
     }
 }
 
-impl Power {
+impl PowerSeries {
     /// The top of a chart that has room for it.
-    pub fn ceiling(&self) -> f64 {
-        1.08 * self.peak.most().max(self.budget.most()).max(self.measured.most()).max(self.declared.most())
+    pub(super) fn ceiling(&self) -> f64 {
+        1.08 * self.peak.max().max(self.budget.max()).max(self.measured.max()).max(self.declared.max())
     }
 
     fn has_others(&self) -> bool {
         self.with_others.values.iter().zip(&self.ours.values).any(|(all, ours)| all - ours > 1e-3)
     }
 
-    pub fn chart(&self, frame: Frame, length: Span) -> Markup {
+    pub(super) fn chart(&self, frame: Frame, length: Span) -> Markup {
         let mut marks = vec![Mark::Area("peak", &self.peak)];
         marks.extend(self.has_others().then_some(Mark::Area("others", &self.with_others)));
         marks.extend([Mark::Area("ours", &self.ours), Mark::Area("idle", &self.idle)]);
         let lines = [("declared", &self.declared), ("measured", &self.measured), ("budget", &self.budget)];
         marks.extend(
-            lines
-                .into_iter()
-                .filter(|(_, series)| series.most() > 0.0)
-                .map(|(class, series)| Mark::Line(class, series)),
+            lines.into_iter().filter(|(_, series)| series.max() > 0.0).map(|(class, series)| Mark::Line(class, series)),
         );
         let (size, unit) =
-            [(1e6, "MW"), (1e3, "kW")].into_iter().find(|(size, _)| frame.most >= 2.0 * size).unwrap_or((1.0, "W"));
+            [(1e6, "MW"), (1e3, "kW")].into_iter().find(|(size, _)| frame.max >= 2.0 * size).unwrap_or((1.0, "W"));
         chart("Power over time", frame, length, &marks, |watts| format!("{} {unit}", watts / size))
     }
 
     /// Nothing, if no host was capped.
-    pub fn caps(&self, length: Span) -> Markup {
-        let area = |label, series: &Series, most, unit: &'static str| {
-            let chart = chart(label, Frame { length, most }, length, &[Mark::Area("others", series)], |tick| {
+    pub(super) fn caps(&self, length: Span) -> Markup {
+        let area = |label, series: &Series, max, unit: &'static str| {
+            let chart = chart(label, Frame { length, max }, length, &[Mark::Area("others", series)], |tick| {
                 format!("{tick}{unit}")
             });
             html! { div { h3 { (label) } (chart) } }
         };
         html! {
-            @if self.capped_hosts.most() > 0.0 {
+            @if self.capped_hosts.max() > 0.0 {
                 h2 { "Caps" }
                 .multiples {
-                    (area("Hosts under a cap", &self.capped_hosts, self.capped_hosts.most().max(4.0), ""))
+                    (area("Hosts under a cap", &self.capped_hosts, self.capped_hosts.max().max(4.0), ""))
                     (area("Taken from the most capped host's limit", &self.deepest_cut, 100.0, "%"))
                 }
             }
         }
     }
 
-    pub fn legend(&self) -> Markup {
+    pub(super) fn legend(&self) -> Markup {
         let entries = [
             ("ours", "tasks", true),
-            ("idle", "idle", self.idle.most() > 0.0),
+            ("idle", "idle", self.idle.max() > 0.0),
             ("others", "other load", self.has_others()),
             ("peak", "brief peaks", true),
-            ("measured", "measured", self.measured.most() > 0.0),
-            ("declared", "declared", self.declared.most() > 0.0),
-            ("budget", "budget", self.budget.most() > 0.0),
+            ("measured", "measured", self.measured.max() > 0.0),
+            ("declared", "declared", self.declared.max() > 0.0),
+            ("budget", "budget", self.budget.max() > 0.0),
         ];
         html! { p.legend { @for (class, label, _) in entries.into_iter().filter(|entry| entry.2) { span { i class=(class) {} (label) } } } }
     }
 }
 
 /// With its legend. Each draw holds until the next, and comes with what was measured then.
-pub fn power_chart(draws: impl Iterator<Item = (Draw, Option<Watts>)>, length: Span) -> Markup {
-    let (mut power, mut draws) = (Power::new(length), draws.peekable());
+pub(crate) fn power_chart(draws: impl Iterator<Item = (PowerStep, Option<Watts>)>, length: Span) -> Markup {
+    let (mut power, mut draws) = (PowerSeries::new(length), draws.peekable());
     while let Some((draw, measured)) = draws.next() {
         let until = draws.peek().map_or(length, |(next, _)| next.from);
         power.add(draw, until);
         power.measured.add((draw.from, until), measured.unwrap_or_default().as_f64());
     }
-    html! { (power.legend()) (power.chart(Frame { length, most: power.ceiling().max(10.0) }, length)) }
+    html! { (power.legend()) (power.chart(Frame { length, max: power.ceiling().max(10.0) }, length)) }
 }
 
-impl Usage {
+impl ResourceUse {
     fn capacity(&self) -> f64 {
         self.capacity.thousandths(self.resource) as f64
     }
 
-    pub fn describe_capacity(&self) -> String {
+    pub(super) fn describe_capacity(&self) -> String {
         match self.resource {
             Resource::Ram | Resource::Disk => format!("{:.1} GiB", self.capacity() / 1000.0 / 1024.0),
             other => other.describe(&self.capacity),
         }
     }
 
-    pub fn mean_share(&self) -> f64 {
+    pub(super) fn mean_share(&self) -> f64 {
         self.used.values.iter().sum::<f64>() / self.used.values.len() as f64 / self.capacity().max(1.0)
     }
 
-    pub fn name(&self) -> &'static str {
+    pub(super) fn name(&self) -> &'static str {
         match self.resource {
             Resource::Cpu => "CPU",
             Resource::Ram => "RAM",
@@ -180,10 +177,12 @@ impl Usage {
         }
     }
 
-    pub fn chart(&self, length: Span) -> Markup {
+    pub(super) fn chart(&self, length: Span) -> Markup {
         let mut share = self.used.clone();
-        share.values.iter_mut().for_each(|value| *value *= 100.0 / self.capacity().max(1.0));
-        let frame = Frame { length, most: share.most().max(100.0) };
+        for value in &mut share.values {
+            *value *= 100.0 / self.capacity().max(1.0);
+        }
+        let frame = Frame { length, max: share.max().max(100.0) };
         chart(self.name(), frame, length, &[Mark::Area("ours", &share)], |share| format!("{share}%"))
     }
 }

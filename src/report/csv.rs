@@ -5,26 +5,39 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::engine::State;
+use crate::engine::AttemptState;
 use crate::history::History;
 use crate::text::printable;
 use crate::units::{Cores, Mib, Span, Watts};
 use crate::workload::Basis;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, serde::Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    utoipa::ToSchema,
+    strum::Display,
+    strum::VariantArray,
+    strum::EnumMessage,
+)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
-pub enum Table {
+pub(crate) enum Table {
     Attempts,
     Power,
     Measured,
 }
 
-/// The fields of [`Row`]. The library would write no header for a run without rows.
+/// The fields of [`CsvRow`]. The library would write no header for a run without rows.
 const HEADER: &str = "record start_s end_s watts energy_j task instance attempt host state cpu ram_mib gpus watts_basis \
     message idle_watts other_frameworks_watts budget_watts project metered_s declared_watts capped_hosts";
 
 #[derive(Serialize, Default)]
-struct Row<'a> {
+struct CsvRow<'a> {
     record: &'static str,
     start_s: Span,
     end_s: Option<Span>,
@@ -35,7 +48,7 @@ struct Row<'a> {
     instance: Option<u32>,
     attempt: Option<u32>,
     host: Cow<'a, str>,
-    state: Option<State>,
+    state: Option<AttemptState>,
     cpu: Option<Cores>,
     ram_mib: Option<Mib>,
     gpus: Option<u32>,
@@ -51,7 +64,7 @@ struct Row<'a> {
 }
 
 /// A spreadsheet would take some texts for formulas, unless an apostrophe comes first. A terminal would obey escapes.
-fn inert(text: &str) -> Cow<'_, str> {
+fn as_plain_text(text: &str) -> Cow<'_, str> {
     let is_formula = text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@']);
     let text: Cow<'_, str> = match text.contains(|character: char| character.is_control() && !character.is_whitespace())
     {
@@ -68,7 +81,7 @@ fn joules(watts: Watts, span: Span) -> f64 {
 pub(super) fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option<Table>) -> io::Result<()> {
     let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(out);
     let mut written = writer.write_record(HEADER.split(' '));
-    let mut write = |row: Row<'_>| {
+    let mut write = |row: CsvRow<'_>| {
         if written.is_ok() {
             written = writer.serialize(row);
         }
@@ -77,7 +90,7 @@ pub(super) fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option
     if wants(Table::Attempts) {
         let read = history.each_attempt(|attempt| {
             let (start_s, end) = history.span_of(attempt);
-            write(Row {
+            write(CsvRow {
                 record: "attempt",
                 start_s,
                 end_s: attempt.ended.map(|_| end),
@@ -88,19 +101,19 @@ pub(super) fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option
                     .workload
                     .tasks
                     .get(attempt.task.index as usize)
-                    .map(|task| inert(&task.project))
+                    .map(|task| as_plain_text(&task.project))
                     .unwrap_or_default(),
-                task: inert(history.task_of(attempt)),
+                task: as_plain_text(history.task_of(attempt)),
                 instance: Some(attempt.instance),
                 attempt: Some(attempt.number),
-                host: inert(&attempt.host_name),
+                host: as_plain_text(&attempt.host_name),
                 state: Some(attempt.state),
                 cpu: Some(attempt.need.cpu),
                 ram_mib: Some(attempt.need.ram),
                 gpus: Some(attempt.need.gpus),
                 watts_basis: Some(attempt.basis),
-                message: inert(&attempt.message),
-                ..Row::default()
+                message: as_plain_text(&attempt.message),
+                ..CsvRow::default()
             });
         });
         read.map_err(io::Error::other)?;
@@ -109,7 +122,7 @@ pub(super) fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option
         let mut previous = None;
         let read = history.totals_with(|next| {
             let Some(draw) = previous.replace(next) else { return };
-            write(Row {
+            write(CsvRow {
                 record: "power",
                 start_s: draw.from,
                 end_s: Some(next.from),
@@ -118,14 +131,14 @@ pub(super) fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option
                 idle_watts: Some(draw.idle),
                 other_frameworks_watts: Some(draw.others),
                 budget_watts: draw.budget,
-                ..Row::default()
+                ..CsvRow::default()
             });
         });
         read.map_err(io::Error::other)?;
     }
     let ends = history.samples.iter().skip(1).map(|next| next.at).chain([history.until]);
     for (sample, end) in history.samples.iter().zip(ends).filter(|_| wants(Table::Measured)) {
-        write(Row {
+        write(CsvRow {
             record: "measured",
             start_s: sample.at - history.started,
             end_s: Some(end.max(sample.at) - history.started),
@@ -133,7 +146,7 @@ pub(super) fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option
             energy_j: joules(sample.measured, end - sample.at),
             declared_watts: Some(sample.declared),
             capped_hosts: Some(sample.capped_hosts),
-            ..Row::default()
+            ..CsvRow::default()
         });
     }
     written.map_err(|error| match error.into_kind() {

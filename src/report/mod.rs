@@ -4,28 +4,41 @@ mod charts;
 mod csv;
 mod digest;
 mod pages;
+mod series;
+mod task_energy;
 mod timeline;
 
 use std::io::{self, Write};
 
-pub use charts::power_chart;
-pub use csv::Table;
-pub use digest::Digest;
-pub use pages::{comparison_page, run_page};
+pub(crate) use charts::power_chart;
+pub(crate) use csv::Table;
+pub(crate) use digest::Digest;
+pub(crate) use pages::{STYLE, comparison_page, over_best, run_page};
 
 use crate::history::History;
 
-pub(crate) const STYLE: &str = include_str!("style.css");
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    utoipa::ToSchema,
+    strum::Display,
+    strum::VariantArray,
+    strum::EnumMessage,
+)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
-pub enum Format {
+pub(crate) enum Format {
     Html,
     Csv,
 }
 
 /// `only` is for CSV, and `title` for a page.
-pub fn write(
+pub(crate) fn write(
     out: &mut dyn Write,
     format: Format,
     only: Option<Table>,
@@ -35,15 +48,5 @@ pub fn write(
     match format {
         Format::Html => out.write_all(run_page(title, &Digest::of(history).map_err(io::Error::other)?).as_bytes()),
         Format::Csv => csv::write_csv(out, history, only),
-    }
-}
-
-/// How far a figure is above the least of `all`, such as "+12.5%".
-pub fn over_best(figure: f64, all: impl Iterator<Item = f64>) -> String {
-    let best = all.fold(figure, f64::min);
-    match (figure > best, best > 0.0) {
-        (true, true) => format!("+{:.1}%", 100.0 * (figure / best - 1.0)),
-        (false, true) => "best".into(),
-        (_, false) => "-".into(),
     }
 }

@@ -3,12 +3,14 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::charts::{Frame, percent};
-use super::digest::{Digest, MOST_FAILURES, TaskEnergy};
-use super::over_best;
+use super::digest::{Digest, MAX_FAILURES};
+use super::task_energy::TaskEnergy;
 use super::timeline::COLOURS;
-use crate::history::{HostLedger, Ledger, Totals};
+use crate::history::{EnergyBreakdown, HostBreakdown, Totals};
 use crate::text::abridged;
 use crate::units::{Span, energy};
+
+pub(crate) const STYLE: &str = include_str!("style.css");
 
 fn page(title: &str, body: Markup) -> String {
     let page = html! {
@@ -19,7 +21,7 @@ fn page(title: &str, body: Markup) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { (title) }
-                style { (PreEscaped(super::STYLE)) }
+                style { (PreEscaped(STYLE)) }
             }
             body { h1 { (title) } (body) }
         }
@@ -27,7 +29,7 @@ fn page(title: &str, body: Markup) -> String {
     page.into_string()
 }
 
-pub fn run_page(title: &str, digest: &Digest) -> String {
+pub(crate) fn run_page(title: &str, digest: &Digest) -> String {
     let Digest { totals, outcomes, power, usage, timeline, tasks, .. } = digest;
     let budget = totals.budget.map_or_else(|| "with no budget".into(), |budget| format!("of a budget of {budget}"));
     let counts = outcomes.counts;
@@ -51,7 +53,7 @@ pub fn run_page(title: &str, digest: &Digest) -> String {
                 @else { "Computed" (totals.bases.describe().trim_start_matches(',')) ", with no meter." }
             }
             (power.legend())
-            (power.chart(Frame { length: totals.makespan, most: power.ceiling() }, totals.makespan))
+            (power.chart(Frame { length: totals.makespan, max: power.ceiling() }, totals.makespan))
             (power.caps(totals.makespan))
             h2 { "Hosts" }
             (timeline.draw(tasks))
@@ -66,7 +68,7 @@ pub fn run_page(title: &str, digest: &Digest) -> String {
             }
             h2 { "Energy by task" }
             (energy_table(digest))
-            (ledger_tables(&digest.ledger))
+            (breakdown_tables(&digest.breakdown))
         }
         h2 { "Failures" }
         (failure_table(digest))
@@ -76,7 +78,7 @@ pub fn run_page(title: &str, digest: &Digest) -> String {
 
 fn energy_table(Digest { tasks, other_tasks: (others, rest), .. }: &Digest) -> Markup {
     let all = tasks.iter().map(|task| task.joules).sum::<f64>() + rest.joules;
-    let most = tasks.first().map_or(0.0, |task| task.joules);
+    let max = tasks.first().map_or(0.0, |task| task.joules);
     let row = |name: String, task: &TaskEnergy, class: Option<String>| {
         html! {
             tr {
@@ -85,7 +87,7 @@ fn energy_table(Digest { tasks, other_tasks: (others, rest), .. }: &Digest) -> M
                 td.number { (Span::nearest(task.seconds / task.attempts.max(1) as f64)) }
                 td.number { (energy(task.joules)) }
                 td.number { (format!("{:.1}%", 100.0 * task.joules / all.max(1e-9))) }
-                td.bar { @if let Some(class) = class { i class=(class) style={"width:" (percent(task.joules, most))} {} } }
+                td.bar { @if let Some(class) = class { i class=(class) style={"width:" (percent(task.joules, max))} {} } }
             }
         }
     };
@@ -100,10 +102,10 @@ fn energy_table(Digest { tasks, other_tasks: (others, rest), .. }: &Digest) -> M
     }
 }
 
-fn ledger_tables(Ledger { projects, hosts, .. }: &Ledger) -> Markup {
-    const MOST_ROWS: usize = 100;
+fn breakdown_tables(EnergyBreakdown { projects, hosts, .. }: &EnergyBreakdown) -> Markup {
+    const MAX_ROWS: usize = 100;
     let all = projects.values().sum::<f64>();
-    let parts = |HostLedger { energy, other_runs_j, .. }: &HostLedger| {
+    let parts = |HostBreakdown { energy, other_runs_j, .. }: &HostBreakdown| {
         [energy.tasks_j, *other_runs_j, energy.idle_j, energy.other_j, energy.meter_j]
     };
     let sums =
@@ -114,7 +116,7 @@ fn ledger_tables(Ledger { projects, hosts, .. }: &Ledger) -> Markup {
             h2 { "Energy by project" }
             .scroll { table {
                 tr { th { "Project" } th.number { "Energy above idle" } th.number { "Share" } th {} }
-                @for (project, &joules) in projects.iter().take(MOST_ROWS) {
+                @for (project, &joules) in projects.iter().take(MAX_ROWS) {
                     tr { td { (abridged(project, 80)) } td.number { (energy(joules)) } td.number { (percent(joules, all)) } td.bar { i.ours style={"width:" (percent(joules, all))} {} } }
                 }
             } }
@@ -123,7 +125,7 @@ fn ledger_tables(Ledger { projects, hosts, .. }: &Ledger) -> Markup {
             h2 { "Energy by meter" }
             .scroll { table {
                 tr { th { "Host" } @for part in ["This run's tasks", "Other runs'", "Idle", "Other load", "The meter's total"] { th.number { (part) } } }
-                @for host in hosts.iter().take(MOST_ROWS) { (row(abridged(&host.host, 60), parts(host))) }
+                @for host in hosts.iter().take(MAX_ROWS) { (row(abridged(&host.host, 60), parts(host))) }
                 @if hosts.len() > 1 { (row(format!("All {} hosts", hosts.len()), sums)) }
             } }
         }
@@ -131,7 +133,7 @@ fn ledger_tables(Ledger { projects, hosts, .. }: &Ledger) -> Markup {
 }
 
 fn failure_table(Digest { failures, outcomes, .. }: &Digest) -> Markup {
-    let not_run = &outcomes.not_run[..outcomes.not_run.len().min(MOST_FAILURES)];
+    let not_run = &outcomes.not_run[..outcomes.not_run.len().min(MAX_FAILURES)];
     let listed: u32 = failures.iter().map(|failed| failed.count).chain(not_run.iter().map(|task| task.count)).sum();
     let unlisted = (outcomes.counts.failed + outcomes.counts.not_run).saturating_sub(listed);
     html! {
@@ -152,7 +154,7 @@ fn failure_table(Digest { failures, outcomes, .. }: &Digest) -> Markup {
 
 type Measure = (&'static str, fn(&Totals) -> f64, fn(f64) -> String);
 
-pub fn comparison_page(title: &str, runs: &[(String, Digest)]) -> String {
+pub(crate) fn comparison_page(title: &str, runs: &[(String, Digest)]) -> String {
     let time = |seconds| Span::nearest(seconds).to_string();
     let measures: [Measure; 3] = [
         ("Makespan", |totals| totals.makespan.as_f64(), time),
@@ -161,7 +163,7 @@ pub fn comparison_page(title: &str, runs: &[(String, Digest)]) -> String {
     ];
     let digests = || runs.iter().map(|(_, digest)| digest);
     let length = digests().map(|digest| digest.totals.makespan).max().unwrap_or_default();
-    let frame = Frame { length, most: digests().map(|digest| digest.power.ceiling()).fold(0.0, f64::max) };
+    let frame = Frame { length, max: digests().map(|digest| digest.power.ceiling()).fold(0.0, f64::max) };
     let body = html! {
         .scroll { table.comparison {
             tr { th { "Policy" } @for (name, ..) in measures { th { (name) } } th.number { "Peak" } th.number { "Finished" } }
@@ -193,4 +195,36 @@ pub fn comparison_page(title: &str, runs: &[(String, Digest)]) -> String {
         }
     };
     page(title, body)
+}
+
+/// How far a figure is above the least of `all`, such as "+12.5%".
+pub(crate) fn over_best(figure: f64, all: impl Iterator<Item = f64>) -> String {
+    let best = all.fold(figure, f64::min);
+    match (figure > best, best > 0.0) {
+        (true, true) => format!("+{:.1}%", 100.0 * (figure / best - 1.0)),
+        (false, true) => "best".into(),
+        (_, false) => "-".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures;
+    use crate::placement::policies::{PolicyName, Tuning};
+    use crate::simulation::{Simulation, Trial};
+
+    #[test]
+    fn pages_stay_small_at_100_000_tasks() {
+        let tasks = (0..1000).map(|n| json!({"inst": 100, "cpu": 1 + n % 5, "runtime": 60 + n * 7 % 900})).collect();
+        let workload = fixtures::workload(tasks);
+        let hosts = fixtures::hosts(json!([{"name": "n", "count": 500, "cpu": 32}]));
+        let simulation =
+            Simulation::run(&workload, Trial::on(hosts), PolicyName::Optimize.build(Tuning::default()), drop);
+        let digest = || Digest::of(&simulation.history()).unwrap();
+        assert!(run_page("", &digest()).len() < 1 << 20);
+        assert!(comparison_page("", &[(String::new(), digest())]).len() * 10 < 5_000_000);
+    }
 }

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use maud::{Markup, html};
 
 use super::charts::time_axis;
-use super::digest::{Series, TaskEnergy};
-use crate::engine::State;
+use super::series::Series;
+use super::task_energy::TaskEnergy;
+use crate::engine::AttemptState;
+use crate::history::HistoryError;
 use crate::history::{History, Totals};
-use crate::store::StoreError;
 use crate::text::abridged;
 use crate::units::Span;
 
-const MOST_BARS: u64 = 3000;
-const MOST_ROWS: usize = 48;
+const MAX_BARS: u64 = 3000;
+const MAX_ROWS: usize = 48;
 const SHADED_SLICES: usize = 240;
 const SHADES: f64 = 8.0;
 /// Tasks with a colour of their own.
@@ -47,7 +48,7 @@ fn natural(name: &str) -> Vec<(usize, &[u8])> {
 
 impl Timeline {
     /// The first of `tasks` get colours.
-    pub fn of(history: &History<'_>, totals: &Totals, tasks: &[TaskEnergy]) -> Result<Self, StoreError> {
+    pub(super) fn of(history: &History<'_>, totals: &Totals, tasks: &[TaskEnergy]) -> Result<Self, HistoryError> {
         let (mut row_of, mut attempts) = (HashMap::<Arc<str>, (usize, usize)>::new(), 0);
         history.each_attempt(|attempt| {
             row_of.entry(attempt.host_name.clone()).or_default();
@@ -55,9 +56,9 @@ impl Timeline {
         })?;
         let mut hosts: Vec<_> = row_of.keys().cloned().collect();
         hosts.sort_by(|a, b| natural(a).cmp(&natural(b)));
-        let has_bars = attempts <= MOST_BARS && hosts.len() <= MOST_ROWS;
+        let has_bars = attempts <= MAX_BARS && hosts.len() <= MAX_ROWS;
         let mut rows = Vec::new();
-        for group in hosts.chunks(hosts.len().div_ceil(MOST_ROWS).max(1)) {
+        for group in hosts.chunks(hosts.len().div_ceil(MAX_ROWS).max(1)) {
             row_of.extend(group.iter().map(|host| (host.clone(), (rows.len(), group.len()))));
             let more = if group.len() > 1 { format!(" +{}", group.len() - 1) } else { String::new() };
             let row = if has_bars {
@@ -79,7 +80,7 @@ impl Timeline {
                     lanes.resize(lanes.len().max(lane + 1), Span::ZERO);
                     lanes[lane] = span.1;
                     let class = match tasks.iter().take(COLOURS).position(|task| task.position == attempt.task.index) {
-                        _ if attempt.ended.is_some() && attempt.state != State::Finished => "bad".into(),
+                        _ if attempt.ended.is_some() && attempt.state != AttemptState::Finished => "bad".into(),
                         Some(colour) => format!("c{colour}"),
                         None => "rest".into(),
                     };
@@ -93,11 +94,9 @@ impl Timeline {
         Ok(Self { length: totals.makespan, rows })
     }
 
-    pub fn draw(&self, tasks: &[TaskEnergy]) -> Markup {
-        let shaded = self
-            .rows
-            .iter()
-            .filter_map(|(_, row)| if let Row::Shaded(cores) = row { Some(cores.most()) } else { None });
+    pub(super) fn draw(&self, tasks: &[TaskEnergy]) -> Markup {
+        let shaded =
+            self.rows.iter().filter_map(|(_, row)| if let Row::Shaded(cores) = row { Some(cores.max()) } else { None });
         let busiest = shaded.reduce(f64::max);
         let has_bar = |class| {
             self.rows

@@ -13,26 +13,27 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower::ServiceExt;
 
-use super::desk::Answer;
-use super::{Desk, Refusal, TOKEN_FILE, api, socket};
+use super::error::ErrorBody;
+use super::router::unguarded_router;
+use super::{ApiError, ApiResult, ApiState, TOKEN_FILE, socket};
 use crate::text::{abridged, printable};
-use crate::web::{Login, Token, describe, http_client, plain_client};
+use crate::web::{Login, Token, http_client, plain_client, without_url};
 
 /// For any part of an answer. Reading a run of millions can take a while.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-pub struct Client {
+pub(crate) struct Client {
     http: reqwest::Client,
     /// It ends in a slash.
     root: String,
     login: Login,
-    way: Way,
+    transport: Transport,
 }
 
-enum Way {
+enum Transport {
     Network,
-    /// A state folder: its scheduler's socket, to which the path leads through the open folder, and its store. A
-    /// scheduler may go at any moment, as it does when its run ends, and the store then answers what it can.
+    /// A state folder. `socket` is the open folder, if a scheduler listens there. The scheduler may stop at any
+    /// moment, as it does when its run ends, and the `store` then answers what it can.
     Folder {
         socket: Option<File>,
         store: Router,
@@ -41,51 +42,59 @@ enum Way {
 
 impl Client {
     /// `server` is a URL, or `host:port` for plain HTTP.
-    pub fn of_server(server: &str, token: Token, authorities: Option<&[u8]>) -> Answer<Self> {
-        let scheme = if server.contains("://") {
-            ""
-        } else if authorities.is_some() {
-            "https://"
-        } else {
-            "http://"
+    /// `server` is a URL, or `host:port` for plain HTTP.
+    pub(crate) fn of_server(server: &str, token: Token, authorities: Option<&[u8]>) -> ApiResult<Self> {
+        let scheme = match authorities {
+            _ if server.contains("://") => "",
+            Some(_) => "https://",
+            None => "http://",
         };
-        let url = Url::parse(&format!("{scheme}{}", server.trim()))
-            .ok()
-            .filter(|url| url.scheme().starts_with("http") && url.password().is_none());
-        let url =
-            url.ok_or_else(|| Refusal::bad("--server takes a URL such as https://host:7750, with no password in it"))?;
-        let root = format!("{}/api/v1/", url.as_str().trim_end_matches('/'));
-        Ok(Self { http: http_client(authorities).map_err(Refusal::bad)?, root, login: token.into(), way: Way::Network })
+        let url = Url::parse(&format!("{scheme}{}", server.trim())).ok();
+        let Some(url) = url.filter(|url| url.scheme().starts_with("http") && url.password().is_none()) else {
+            return Err(ApiError::bad_request(
+                "--server takes a URL such as https://host:7750, with no password in it",
+            ));
+        };
+        Ok(Self {
+            http: http_client(authorities).map_err(ApiError::bad_request)?,
+            root: format!("{}/api/v1/", url.as_str().trim_end_matches('/')),
+            login: token.into(),
+            transport: Transport::Network,
+        })
     }
 
-    /// `desk` has no scheduler. It answers where the state folder has none either.
-    pub fn of_folder(desk: Arc<Desk>) -> Answer<Self> {
-        let socket = File::open(&desk.state).ok().filter(|folder| UnixStream::connect(socket::path_in(folder)).is_ok());
-        let (http, login) = match &socket {
-            Some(folder) => (
-                plain_client().unix_socket(socket::path_in(folder)),
-                Token::read(&desk.state.join(TOKEN_FILE)).map_err(Refusal::unavailable)?.into(),
-            ),
-            None => (plain_client(), Login::None),
-        };
-        let (http, root) = (http.build().map_err(Refusal::unavailable)?, "http://wattpack/api/v1/".into());
-        Ok(Self { http, root, login, way: Way::Folder { socket, store: api::routes(desk) } })
+    /// `api` has no scheduler. It answers where the state folder has none either.
+    /// `api` has no scheduler. It answers where the state folder has none either.
+    pub(crate) fn of_folder(api: Arc<ApiState>) -> ApiResult<Self> {
+        let socket = File::open(&api.folder).ok().filter(|folder| UnixStream::connect(socket::path_in(folder)).is_ok());
+        let mut http = plain_client();
+        let mut login = Login::None;
+        if let Some(folder) = &socket {
+            http = http.unix_socket(socket::path_in(folder));
+            login = Token::read(&api.folder.join(TOKEN_FILE)).map_err(ApiError::unavailable)?.into();
+        }
+        Ok(Self {
+            http: http.build().map_err(ApiError::unavailable)?,
+            root: "http://wattpack/api/v1/".into(),
+            login,
+            transport: Transport::Folder { socket, store: unguarded_router(api) },
+        })
     }
 
-    pub fn has_scheduler(&self) -> bool {
-        !matches!(self.way, Way::Folder { socket: None, .. })
+    pub(crate) fn has_scheduler(&self) -> bool {
+        !matches!(self.transport, Transport::Folder { socket: None, .. })
     }
 
     /// `path` is below `/api/v1/`.
-    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.login.sign(self.http.request(method, format!("{}{path}", self.root)))
     }
 
-    pub async fn send(&self, request: RequestBuilder) -> Answer<(HeaderMap, Bytes)> {
+    pub(crate) async fn send(&self, request: RequestBuilder) -> ApiResult<(HeaderMap, Bytes)> {
         let spare = request.try_clone();
-        let (status, headers, body) = match (&self.way, spare) {
-            (Way::Folder { socket: None, store }, _) => in_process(store, request).await?,
-            (Way::Folder { store, .. }, Some(spare)) => match over_http(request).await? {
+        let (status, headers, body) = match (&self.transport, spare) {
+            (Transport::Folder { socket: None, store }, _) => in_process(store, request).await?,
+            (Transport::Folder { store, .. }, Some(spare)) => match over_http(request).await? {
                 Ok(answer) => answer,
                 Err(_) => in_process(store, spare).await?,
             },
@@ -94,38 +103,34 @@ impl Client {
         if status.is_success() {
             return Ok((headers, body));
         }
-        let said = serde_json::from_slice::<serde_json::Value>(&body)
-            .ok()
-            .and_then(|json| Some(printable(json["error"].as_str()?)));
-        Err(Refusal::new(
-            status,
-            said.unwrap_or_else(|| {
-                format!("the server answered {status} {}", abridged(&String::from_utf8_lossy(&body), 200))
-            }),
-        ))
+        let message = match serde_json::from_slice(&body) {
+            Ok(ErrorBody { error }) => printable(&error),
+            Err(_) => format!("the server answered {status} {}", abridged(&String::from_utf8_lossy(&body), 200)),
+        };
+        Err(ApiError::new(status, message))
     }
 
-    pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Answer<T> {
+    pub(crate) async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> ApiResult<T> {
         serde_json::from_slice(&self.send(request).await?.1)
-            .map_err(|error| Refusal::unavailable(format!("the answer is not wattpack's: {error}")))
+            .map_err(|error| ApiError::unavailable(format!("the answer is not wattpack's: {error}")))
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Answer<T> {
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> ApiResult<T> {
         self.json(self.request(Method::GET, path).query(query)).await
     }
 }
 
 type Exchange = (StatusCode, HeaderMap, Bytes);
 
-fn unreachable(error: reqwest::Error) -> Refusal {
-    Refusal::unavailable(format!("the scheduler cannot be reached: {}", describe(error)))
+fn unreachable(error: reqwest::Error) -> ApiError {
+    ApiError::unavailable(format!("the scheduler cannot be reached: {}", without_url(error)))
 }
 
 /// The outer error is silence, and the inner one a broken connection.
-async fn over_http(request: RequestBuilder) -> Answer<reqwest::Result<Exchange>> {
+async fn over_http(request: RequestBuilder) -> ApiResult<reqwest::Result<Exchange>> {
     let silence =
-        |_| Refusal::unavailable("the scheduler did not answer in two minutes; it may be suspended, or its disk full");
-    let response = tokio::time::timeout(PATIENCE, request.send()).await.map_err(silence)?;
+        |_| ApiError::unavailable("the scheduler did not answer in two minutes; it may be suspended, or its disk full");
+    let response = tokio::time::timeout(TIMEOUT, request.send()).await.map_err(silence)?;
     Ok(async {
         let response = response?;
         Ok((response.status(), response.headers().clone(), response.bytes().await?))
@@ -133,8 +138,8 @@ async fn over_http(request: RequestBuilder) -> Answer<reqwest::Result<Exchange>>
     .await)
 }
 
-async fn in_process(router: &Router, request: RequestBuilder) -> Answer<Exchange> {
+async fn in_process(router: &Router, request: RequestBuilder) -> ApiResult<Exchange> {
     let request = request.build().and_then(Request::try_from).map_err(unreachable)?;
     let Ok((head, body)) = router.clone().oneshot(request).await.map(|response| response.into_parts());
-    Ok((head.status, head.headers, axum::body::to_bytes(body, usize::MAX).await.map_err(Refusal::unavailable)?))
+    Ok((head.status, head.headers, axum::body::to_bytes(body, usize::MAX).await.map_err(ApiError::unavailable)?))
 }

@@ -3,26 +3,32 @@
 //! The command line is a client of the same API: over the network, over a live scheduler's socket in the state folder,
 //! or within its own process if there is no scheduler.
 
-mod api;
 mod client;
-mod courier;
-mod desk;
+mod error;
+mod fetch_client;
 mod metrics;
 mod openapi;
+mod output;
 mod page;
-mod refusal;
+mod queries;
+mod router;
+mod routes;
 mod socket;
+mod state;
 mod steering;
 mod summary;
 mod views;
 
-pub use api::{SIZE_HEADER, api_router, service_router};
-pub use client::Client;
-pub use courier::{Courier, Server};
-pub use desk::{Desk, Intake, Outputs, Pulse, stored_history};
-pub use openapi::openapi;
-pub use refusal::Refusal;
-pub use socket::{ADDRESS_FILE, Socket, TOKEN_FILE};
-pub use steering::{Command, prune_until};
-pub use summary::{Failed, MOST_LISTED, Summary};
-pub use views::{AttemptView, Phase, RunList, RunView, Status, TaskView, Why};
+pub(crate) use client::Client;
+pub(crate) use error::{ApiError, ApiResult};
+pub(crate) use fetch_client::{FetchClient, ProjectServer};
+pub(crate) use openapi::openapi;
+pub(crate) use router::{api_router, service_router};
+pub(crate) use routes::SIZE_HEADER;
+pub(crate) use socket::{ADDRESS_FILE, Socket, TOKEN_FILE};
+pub(crate) use state::{ApiState, OutputSource, ServiceState};
+pub(crate) use steering::Steering;
+pub(crate) use summary::{FailureView, MAX_LISTED, Summary};
+pub(crate) use views::{
+    AttemptView, Phase, ProjectList, Pruned, RunDetails, RunList, RunView, Submitted, TaskView, Why,
+};

@@ -12,38 +12,38 @@ use axum::Router;
 use crate::web::Listening;
 
 const SOCKET: &str = "control.sock";
-pub const TOKEN_FILE: &str = "token";
+pub(crate) const TOKEN_FILE: &str = "token";
 /// The URL of a service, for other programs.
-pub const ADDRESS_FILE: &str = "address";
+pub(crate) const ADDRESS_FILE: &str = "address";
 
 /// A path to the socket in an open folder. A socket's path is limited to about 100 bytes, and a folder's is not.
 pub(super) fn path_in(folder: &File) -> PathBuf {
     format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into()
 }
 
-pub struct Socket {
+pub(crate) struct Socket {
     folder: PathBuf,
     listening: Listening,
 }
 
 impl Socket {
     /// The caller must be the folder's one writer.
-    pub fn bind(folder: &Path, router: Router) -> io::Result<Self> {
-        remove_traces(folder);
+    pub(crate) fn bind(folder: &Path, router: Router) -> io::Result<Self> {
+        remove_files(folder);
         let listener = UnixListener::bind(path_in(&File::open(folder)?))?;
         fs::set_permissions(folder.join(SOCKET), Permissions::from_mode(0o600))?;
         Ok(Self { folder: folder.into(), listening: Listening::on_socket(listener, router)? })
     }
 
     /// Lets the last replies go out.
-    pub async fn close(self) {
-        remove_traces(&self.folder);
+    pub(crate) async fn close(self) {
+        remove_files(&self.folder);
         self.listening.close().await;
     }
 }
 
 /// A killed process leaves them behind. Any failure that matters shows in `bind`.
-fn remove_traces(folder: &Path) {
+fn remove_files(folder: &Path) {
     for name in [SOCKET, ADDRESS_FILE] {
         let _ = fs::remove_file(folder.join(name));
     }

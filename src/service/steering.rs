@@ -1,30 +1,28 @@
 //! Requests that change something. Each is answered once the change is stored.
 
-use std::path::Path;
-
 use axum::http::StatusCode;
 use bytes::Bytes;
 
-use super::desk::{Answer, find_task};
-use super::{Desk, Refusal};
+use super::queries::find_task;
+use super::{ApiError, ApiResult, ApiState, Submitted};
+use crate::clock::Clock;
 use crate::cluster::local;
-use crate::driver::Line;
-use crate::engine::{Engine, Event, Run};
+use crate::engine::{Event, Run, Status};
 use crate::input::Source;
-use crate::placement::RunId;
 use crate::scheduler::Scheduler;
-use crate::store::{NewRun, Served, Store, StoreError};
+use crate::store::{NewRun, Served, Store};
 use crate::text::quoted;
-use crate::units::{Time, Watts};
-use crate::workload::{MAX_TASKS, Workload};
+use crate::units::{Span, Time, Watts};
+use crate::workload::{MAX_TASKS, RunId, Workload};
 
-/// A larger workload waits its turn with the other heavy requests.
+/// A larger workload counts as a heavy request.
 const LIGHT_BYTES: usize = 1 << 20;
-/// The scheduler does nothing else while it deletes, so it deletes few at a time.
+/// The scheduler does nothing else while it deletes, so it deletes few runs at a time.
 const PRUNED_AT_ONCE: u32 = 20;
 
+/// A user's change to what is scheduled.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Command {
+pub(crate) enum Steering {
     /// Without a task, the whole run.
     Cancel {
         run: RunId,
@@ -36,103 +34,102 @@ pub enum Command {
     Budget(Option<Watts>),
 }
 
-impl Command {
+impl Steering {
     /// What it asks of an engine, or why that cannot be done.
-    pub fn event(self, engine: &Engine) -> Answer<Event> {
+    pub(crate) fn event(self, status: Status<'_>) -> ApiResult<Event> {
         match self {
             Self::Cancel { run, task } => {
-                let task = task.filter(|_| engine.counts(run).is_some()).map(|name| find_task(engine, run, &name));
+                let task = task.filter(|_| status.counts(run).is_some()).map(|name| find_task(status, run, &name));
                 Ok(Event::Cancel { run, task: task.transpose()? })
             }
-            Self::Forget { host } if engine.lost_hosts_named(&host).is_empty() => Err(Refusal::not_found(format!(
+            Self::Forget { host } if status.lost_hosts_named(&host).is_empty() => Err(ApiError::not_found(format!(
                 "no lost host is named {}: only one that the master cannot reach can be forgotten",
                 quoted(&host)
             ))),
             Self::Forget { host } => Ok(Event::Forget(host)),
-            Self::Budget(budget) => budget
-                .and(engine.unknown_idle())
-                .map_or(Ok(Event::Budget(budget)), |unknown| Err(Refusal::bad(unknown))),
+            Self::Budget(budget) => match status.unknown_idle() {
+                Some(unknown) if budget.is_some() => Err(ApiError::bad_request(unknown)),
+                _ => Ok(Event::Budget(budget)),
+            },
         }
     }
 }
 
-impl Desk {
-    pub(super) async fn change<T: Send + 'static>(
-        &self,
-        change: impl FnOnce(&mut Scheduler, Time) -> Answer<T> + Send + 'static,
-    ) -> Answer<T> {
-        self.line()?.change(change).await.unwrap_or_else(|| Err(Refusal::unavailable("the scheduler is stopping")))
-    }
-
-    pub(super) async fn obey(&self, command: Command) -> Answer<()> {
-        self.change(|scheduler, now| command.event(&scheduler.engine).map(|event| scheduler.engine.handle(event, now)))
-            .await
-    }
-
-    /// Gives the run, and whether it is new: a `key` that comes again gives the run that it made before.
-    pub(super) async fn submit(&self, name: String, body: Bytes, key: Option<String>) -> Answer<(RunId, bool)> {
-        let not_a_service = || {
-            Refusal::new(
-                StatusCode::CONFLICT,
-                "this state folder is in use by `wattpack run`, and only `wattpack serve` takes submissions",
-            )
-        };
-        let intake = self.intake.clone().ok_or_else(not_a_service)?;
-        let _turn = if body.len() > LIGHT_BYTES { self.heavy.acquire().await.ok() } else { None };
-        let cluster = intake.cluster.clone();
-        let prepare = move |store: &Store| {
-            let source = Source::decode(name, &body)?;
-            let mut run = Run::new(0, &Workload::parse_for(&source, |task| cluster.objection(task))?, Time::default());
-            run.learned = store.learned(run.fingerprints())?;
-            Ok((source, run))
-        };
-        let (source, mut run) = self.read(prepare).await?;
-        self.change(move |Scheduler { engine, store, .. }, now| {
-            if let Some(earlier) = key.as_deref().map(|key| store.run_with_key(key)).transpose()?.flatten() {
-                let reused = Refusal::new(
-                    StatusCode::UNPROCESSABLE_ENTITY,
-                    format!("this key was used for another workload, in run {earlier}"),
-                );
-                return if store.source(earlier)?.text == source.text { Ok((earlier, false)) } else { Err(reused) };
-            }
-            if engine.task_count() + run.fingerprints().len() > MAX_TASKS {
-                return Err(Refusal::new(
-                    StatusCode::TOO_MANY_REQUESTS,
-                    format!("the unfinished runs would have more than the limit of {MAX_TASKS} tasks"),
-                ));
-            }
-            let served = Some(Served { key: key.as_deref(), origin: None });
-            (run.id, run.started) = (
-                store.create_run(NewRun { served, ..NewRun::of(&source, &intake.place, &intake.settings, now) })?,
-                now,
-            );
-            let id = run.id;
-            engine.handle(Event::Submit(Box::new(run)), now);
-            Ok((id, true))
+impl ApiState {
+    pub(super) async fn steer(&self, steering: Steering) -> ApiResult<()> {
+        self.change(|scheduler, now| {
+            let event = steering.event(scheduler.engine.status())?;
+            scheduler.engine.handle(event, now);
+            Ok(())
         })
         .await
     }
-}
 
-/// Deletes the runs that had ended by `time`, with their output on this machine, and says how many they were.
-/// Without a `line`, the state folder must have no scheduler.
-pub async fn prune_until(state: &Path, line: Option<&Line>, time: Time) -> Result<usize, StoreError> {
-    let (mut store, mut count) = (line.is_none().then(|| Store::open(state)).transpose()?, 0);
-    loop {
-        let pruned = match (line, &mut store) {
-            (Some(line), _) => line
-                .change(move |scheduler, _| scheduler.store.prune(time, PRUNED_AT_ONCE))
-                .await
-                .unwrap_or(Ok(Vec::new()))?,
-            (_, store) => store.as_mut().map_or(Ok(Vec::new()), |store| store.prune(time, PRUNED_AT_ONCE))?,
+    /// A `key` that comes again gives the run that it made before.
+    pub(super) async fn submit(&self, name: String, body: Bytes, key: Option<String>) -> ApiResult<Submitted> {
+        let Some(service) = self.service.clone() else {
+            let message = "this state folder is in use by `wattpack run`, and only `wattpack serve` takes submissions";
+            return Err(ApiError::new(StatusCode::CONFLICT, message));
         };
-        if pruned.is_empty() {
-            return Ok(count);
-        }
-        count += pruned.len();
-        for run in pruned {
-            // A run on Mesos, or one that printed nothing, has no such folder.
-            let _ = tokio::fs::remove_dir_all(local::output_folder(state, run)).await;
+        let _permit = if body.len() > LIGHT_BYTES { self.heavy.acquire().await.ok() } else { None };
+        let cluster = service.cluster.clone();
+        let prepare = move |store: &Store| {
+            let source = Source::decode(name, &body)?;
+            let workload = Workload::parse_for(&source, |task| cluster.objection(task))?;
+            Ok((source, unnumbered_run(store, &workload)?))
+        };
+        let (source, mut run) = self.read(prepare).await?;
+
+        self.change(move |Scheduler { engine, store, .. }, now| {
+            if let Some(key) = &key
+                && let Some(earlier) = store.run_with_key(key)?
+            {
+                if store.source(earlier)?.text != source.text {
+                    let message = format!("this key was used for another workload, in run {earlier}");
+                    return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message));
+                }
+                return Ok(Submitted { run: earlier, created: false });
+            }
+            if engine.status().task_count() + run.fingerprints().len() > MAX_TASKS {
+                let message = format!("the unfinished runs would have more than the limit of {MAX_TASKS} tasks");
+                return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message));
+            }
+            let served = Some(Served { key: key.as_deref(), origin: None });
+            let id = store
+                .create_run(NewRun { served, ..NewRun::of(&source, &service.cluster_name, &service.settings, now) })?;
+            run.id = id;
+            run.started = now;
+            engine.handle(Event::Submit(run), now);
+            Ok(Submitted { run: id, created: true })
+        })
+        .await
+    }
+
+    /// Deletes the runs that ended longer ago than this, with their output on this machine, and says how many they were.
+    pub(crate) async fn prune(&self, older_than: Span) -> ApiResult<usize> {
+        let time = Time(Clock::start().now().0 - older_than.thousandths());
+        let mut own_store = self.scheduler.is_none().then(|| Store::open(&self.folder)).transpose()?;
+        let mut count = 0;
+        loop {
+            let pruned = match &mut own_store {
+                Some(store) => store.prune(time, PRUNED_AT_ONCE)?,
+                None => self.change(move |scheduler, _| Ok(scheduler.store.prune(time, PRUNED_AT_ONCE)?)).await?,
+            };
+            if pruned.is_empty() {
+                return Ok(count);
+            }
+            count += pruned.len();
+            for run in pruned {
+                // A run on Mesos, or one that printed nothing, has no such folder.
+                let _ = tokio::fs::remove_dir_all(local::output_folder(&self.folder, run)).await;
+            }
         }
     }
+}
+
+/// A run is made off the scheduler's thread, since that is slow. It gets its id and its start once it is stored.
+pub(super) fn unnumbered_run(store: &Store, workload: &Workload) -> ApiResult<Box<Run>> {
+    let mut run = Run::new(0, workload.declared(), Time::default());
+    run.learned = store.learned(run.fingerprints())?;
+    Ok(Box::new(run))
 }

@@ -5,38 +5,43 @@ use std::time::Duration;
 use serde::ser::{Error, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 
+use utoipa::ToSchema;
+
 use super::AttemptView;
+use super::output::tail;
 use crate::cluster::{Cluster, ClusterError, Stream};
 use crate::engine::{Attempt, Counts};
-use crate::history::{FailureGroup, History, Ledger, NotRun, Totals};
-use crate::placement::RunId;
-use crate::store::StoreError;
-use crate::text::abridged;
+use crate::history::{EnergyBreakdown, FailureGroup, History, HistoryError, NotRun, Totals};
+use crate::text::{abridged, with_causes};
+use crate::workload::RunId;
 
 /// Kinds of failure whose output is fetched.
-pub const MOST_LISTED: usize = 50;
+pub(crate) const MAX_LISTED: usize = 50;
 const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 5;
 /// For fetching all output: agents may be out of reach from here.
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(10);
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Summary {
-    /// `None` for a simulation.
+/// What a run came to.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Summary {
+    /// Null for a simulation.
+    #[schema(value_type = Option<u32>)]
     pub run: Option<RunId>,
     #[serde(flatten)]
     pub counts: Counts,
     #[serde(flatten)]
     pub totals: Totals,
     #[serde(flatten)]
-    pub ledger: Ledger,
-    pub failures: Vec<Failed>,
+    pub energy: EnergyBreakdown,
+    pub failures: Vec<FailureView>,
     pub not_run_tasks: Vec<NotRun>,
 }
 
 /// The instances of one task that failed with one message, and the first of them.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Failed {
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Failure)]
+pub(crate) struct FailureView {
     pub task: String,
     pub count: u32,
     pub instance: u32,
@@ -47,68 +52,70 @@ pub struct Failed {
 
 impl Summary {
     /// Without a `cluster` to fetch failures' output from, the run is a simulated one.
-    pub async fn of(history: &History<'_>, cluster: Option<&dyn Cluster>) -> Result<Self, StoreError> {
-        let (mut failures, deadline) = (Vec::new(), tokio::time::Instant::now() + OUTPUT_PATIENCE);
+    pub(crate) async fn of(history: &History<'_>, cluster: Option<&dyn Cluster>) -> Result<Self, HistoryError> {
+        let deadline = tokio::time::Instant::now() + OUTPUT_TIMEOUT;
+        let mut failures = Vec::new();
         for FailureGroup { first, count } in history.failures()? {
-            let last_lines = match cluster.filter(|_| failures.len() < MOST_LISTED) {
+            let last_lines = match cluster.filter(|_| failures.len() < MAX_LISTED) {
                 None => Vec::new(),
                 Some(cluster) => match tokio::time::timeout_at(deadline, last_lines(cluster, &first)).await {
                     Ok(Ok(lines)) => lines,
-                    Ok(Err(error)) => vec![format!("(its output cannot be read: {error})")],
+                    Ok(Err(error)) => vec![format!("(its output cannot be read: {})", with_causes(&error))],
                     Err(_) => vec!["(its output did not come in time)".into()],
                 },
             };
-            let (task, host) = (history.task_of(&first).into(), first.host_name.to_string());
-            failures.push(Failed { task, count, instance: first.instance, host, message: first.message, last_lines });
+            failures.push(FailureView {
+                task: history.task_of(&first).into(),
+                count,
+                instance: first.instance,
+                host: first.host_name.to_string(),
+                message: first.message,
+                last_lines,
+            });
         }
-        let (run, counts, not_run_tasks) =
-            (cluster.map(|_| history.run), history.outcomes.counts, history.outcomes.not_run.clone());
-        Ok(Self { run, counts, totals: history.totals()?, ledger: history.ledger()?, failures, not_run_tasks })
+        Ok(Self {
+            run: cluster.map(|_| history.run),
+            counts: history.counts(),
+            totals: history.totals()?,
+            energy: history.breakdown()?,
+            failures,
+            not_run_tasks: history.outcomes.not_run.clone(),
+        })
     }
 
-    /// With every attempt, each written as it is read, since there may be millions.
-    pub fn with_attempts<'a>(&'a self, history: &'a History<'a>) -> impl Serialize {
-        WithAttempts { summary: self, attempts: AttemptList(history) }
+    pub(crate) fn with_attempts<'a>(&'a self, history: &'a History<'a>) -> impl Serialize {
+        FullSummary { summary: self, attempts: AttemptList(history) }
     }
 }
 
-#[derive(Serialize)]
-struct WithAttempts<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Summary)]
+pub(super) struct FullSummary<'a> {
     #[serde(flatten)]
+    #[schema(inline)]
     summary: &'a Summary,
+    #[schema(value_type = Option<Vec<AttemptView>>)]
     attempts: AttemptList<'a>,
 }
 
+/// Each attempt is written as it is read, since there may be millions.
 struct AttemptList<'a>(&'a History<'a>);
 
 impl Serialize for AttemptList<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (history, mut list, mut written) = (self.0, serializer.serialize_seq(None)?, Ok(()));
+        let history = self.0;
+        let mut list = serializer.serialize_seq(None)?;
+        let mut written = Ok(());
         let read = history.each_attempt(|attempt| {
             if written.is_ok() {
-                written = list.serialize_element(&AttemptView::<&str>::new(
-                    attempt,
-                    history.task_of(attempt),
-                    (history.started, history.until),
-                ));
+                let view = AttemptView::new(attempt, history.task_of(attempt), history.started, history.until);
+                written = list.serialize_element(&view);
             }
         });
-        read.map_err(S::Error::custom).and(written).and_then(|()| list.end())
+        read.map_err(S::Error::custom)?;
+        written?;
+        list.end()
     }
-}
-
-/// About the last `bytes` of a stream, or nothing if the cluster does not have it.
-pub(super) async fn tail(
-    cluster: &dyn Cluster,
-    attempt: &Attempt,
-    stream: Stream,
-    bytes: u64,
-) -> Result<String, ClusterError> {
-    let Some(mut chunk) = cluster.output(attempt, stream, 0).await? else { return Ok(String::new()) };
-    if chunk.size > chunk.data.len() as u64 {
-        chunk = cluster.output(attempt, stream, chunk.size.saturating_sub(bytes)).await?.unwrap_or(chunk);
-    }
-    Ok(String::from_utf8_lossy(&chunk.data[chunk.data.len().saturating_sub(bytes as usize)..]).into_owned())
 }
 
 async fn last_lines(cluster: &dyn Cluster, attempt: &Attempt) -> Result<Vec<String>, ClusterError> {

@@ -1,75 +1,80 @@
 //! What happened in a run: its instances, its attempts and its power.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rusqlite::params;
-
-use super::rows::{self, Json};
-use super::{Result, Store};
-use crate::engine::{Attempt, AttemptId, Instance, Standing};
-use crate::placement::RunId;
-use crate::power::{HostEnergy, Level, Sample};
+use super::error::Result;
+use super::{Store, rows};
+use crate::engine::{Attempt, AttemptId, Instance, SkipReason};
+use crate::power::{HostEnergy, PowerLevel, Sample};
 use crate::units::Time;
+use crate::workload::RunId;
 
 impl Store {
-    /// Visits the instances of a run that have been tried, by task and index.
+    /// Visits the instances of a run that have been tried, with their tasks and indexes and in that order.
     pub fn each_instance(&self, run: RunId, mut visit: impl FnMut(u32, u32, Instance)) -> Result<()> {
         self.each("SELECT * FROM instances WHERE run = ? ORDER BY task, instance", [run], |row| {
-            visit(row.get(1)?, row.get(2)?, rows::instance(row)?);
+            visit(row.get("task")?, row.get("instance")?, rows::instance(row)?);
             Ok(())
         })
     }
 
+    /// The tasks of a run that start no more instances, by position.
+    pub(crate) fn skipped_tasks(&self, run: RunId) -> Result<Vec<(u32, SkipReason)>> {
+        self.all("SELECT * FROM closures WHERE run = ?", [run], |row| Ok((row.get("task")?, row.json("closure")?)))
+    }
+
     /// Visits a run's attempts in the order of their launch, one at a time, since there may be millions.
     pub fn each_attempt(&self, run: RunId, mut visit: impl FnMut(Attempt)) -> Result<()> {
-        let select = "SELECT * FROM attempts WHERE run = ? ORDER BY id";
-        self.each(select, [run], |row| Ok(rows::attempt(row).map(&mut visit)?))
+        self.each("SELECT * FROM attempts WHERE run = ? ORDER BY id", [run], |row| rows::attempt(row).map(&mut visit))
     }
 
-    pub fn finished_instances(&self, run: RunId, task: u32, among_first: u32) -> Result<u32> {
-        let count = "SELECT count(*) FROM instances WHERE run = ? AND task = ? AND instance < ? AND standing = ?";
-        Ok(self.db.query_row(count, params![run, task, among_first, Json(Standing::Finished)], |row| row.get(0))?)
-    }
-
-    /// A task's attempts, in the order of their launch.
-    pub fn attempts_of(&self, run: RunId, task: u32) -> Result<Vec<Attempt>> {
-        self.latest_attempts_of(run, task, u32::MAX)
-    }
-
-    /// The last `most` of those.
-    pub fn latest_attempts_of(&self, run: RunId, task: u32, most: u32) -> Result<Vec<Attempt>> {
+    /// Up to `limit` of a task's latest attempts, in the order of their launch.
+    pub fn attempts_of(&self, run: RunId, task: u32, limit: u32) -> Result<Vec<Attempt>> {
         let select = "SELECT * FROM attempts WHERE run = ? AND task = ? ORDER BY id DESC LIMIT ?";
-        Ok(self.all(select, [run, task, most], rows::attempt)?.into_iter().rev().collect())
+        Ok(self.all(select, [run, task, limit], rows::attempt)?.into_iter().rev().collect())
     }
 
-    /// Visits the attempt that decided each failed instance.
-    pub fn each_failure(&self, run: RunId, mut visit: impl FnMut(Attempt)) -> Result<()> {
-        let select = "SELECT attempts.* FROM instances CROSS JOIN attempts ON id = standing ->> 'failed'
-                      WHERE instances.run = ? ORDER BY instances.task, instances.instance";
-        self.each(select, [run], |row| Ok(rows::attempt(row).map(&mut visit)?))
+    pub(crate) fn attempt(&self, id: AttemptId) -> Result<Option<Attempt>> {
+        self.optional("SELECT * FROM attempts WHERE id = ?", [id.cast_signed()], rows::attempt)
     }
 
-    pub fn levels(&self, run: RunId) -> Result<Vec<Level>> {
-        self.all("SELECT level FROM levels WHERE run = ? ORDER BY at", [run], |row| Ok(row.get::<_, Json<_>>(0)?.0))
+    /// The attempts that may still run on a cluster. An unreachable one outlasts its own run.
+    pub(crate) fn live_attempts(&self, cluster: &str) -> Result<Vec<Attempt>> {
+        let select =
+            "SELECT * FROM attempts WHERE ended IS NULL AND (SELECT cluster FROM runs WHERE id = run) = ? ORDER BY id";
+        self.all(select, [cluster], rows::attempt)
     }
 
-    pub fn attempt(&self, id: AttemptId) -> Result<Option<Attempt>> {
-        Ok(self.all("SELECT * FROM attempts WHERE id = ?", [id.cast_signed()], rows::attempt)?.pop())
+    /// The names of the hosts where attempts of a run may still run.
+    pub(crate) fn hosts_in_use(&self, run: RunId) -> Result<BTreeSet<Arc<str>>> {
+        let select = "SELECT DISTINCT host_name FROM attempts INDEXED BY live_attempts WHERE ended IS NULL AND run = ?";
+        Ok(self.all(select, [run], |row| row.get("host_name"))?.into_iter().collect())
     }
 
-    pub fn samples(&self, from: Time, to: Time) -> Result<Vec<Sample>> {
-        let select = "SELECT sample FROM samples WHERE at BETWEEN ? AND ? ORDER BY at";
-        self.all(select, [from, to], |row| Ok(row.get::<_, Json<_>>(0)?.0))
+    pub(crate) fn levels(&self, run: RunId) -> Result<Vec<PowerLevel>> {
+        self.all("SELECT level FROM levels WHERE run = ? ORDER BY at", [run], |row| row.json("level"))
+    }
+
+    pub(crate) fn samples(&self, from: Time, to: Time) -> Result<Vec<Sample>> {
+        self.all("SELECT sample FROM samples WHERE at BETWEEN ? AND ? ORDER BY at", [from, to], |row| {
+            row.json("sample")
+        })
     }
 
     /// What each host's meter has counted during a run.
-    pub fn meters(&self, run: RunId) -> Result<BTreeMap<Arc<str>, HostEnergy>> {
-        let select = "SELECT host, sum(meter), sum(tasks), sum(idle), sum(other) FROM meters
-                      WHERE run = ?1 OR run = 0 AND (SELECT ended FROM runs WHERE id = ?1) IS NULL GROUP BY host HAVING sum(meter) > 0";
+    pub(crate) fn meters(&self, run: RunId) -> Result<BTreeMap<Arc<str>, HostEnergy>> {
+        let select = "SELECT host, sum(meter) AS meter, sum(tasks) AS tasks, sum(idle) AS idle, sum(other) AS other
+            FROM meters WHERE run = ?1 OR run = 0 AND (SELECT ended FROM runs WHERE id = ?1) IS NULL
+            GROUP BY host HAVING sum(meter) > 0";
         let hosts = self.all(select, [run], |row| {
-            let (host, meter_j, tasks_j, idle_j, other_j) = row.try_into()?;
-            Ok((host, HostEnergy { meter_j, tasks_j, idle_j, other_j }))
+            let energy = HostEnergy {
+                meter_j: row.get("meter")?,
+                tasks_j: row.get("tasks")?,
+                idle_j: row.get("idle")?,
+                other_j: row.get("other")?,
+            };
+            Ok((row.get("host")?, energy))
         });
         Ok(hosts?.into_iter().collect())
     }

@@ -1,96 +1,100 @@
-//! All that an engine needs to go on from where the last one stopped.
+//! All that a scheduler needs to go on from where the last one stopped.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use rusqlite::OptionalExtension;
+use anyhow::anyhow;
 
+use super::error::Result;
 use super::rows::{self, Json};
-use super::{Result, Store, StoreError};
-use crate::engine::{Attempt, AttemptId, BudgetChange, Learned, RecentUse, Run, Saved};
-use crate::placement::RunId;
-use crate::workload::{Fingerprint, Workload};
+use super::write::execute;
+use super::{Store, StoreError};
+use crate::cluster::Identity;
+use crate::engine::{Learned, RecentUse, Run, Saved, StoredHost};
+use crate::workload::{Fingerprint, RunId, Workload};
+
+/// As a JSON array, for SQLite's `json_each`.
+fn as_list(kinds: &[Fingerprint]) -> Json<BTreeSet<i64>> {
+    Json(kinds.iter().map(|kind| kind.0.cast_signed()).collect())
+}
 
 impl Store {
-    /// For an engine that has one run.
-    pub fn load(&self, id: RunId, workload: &Workload) -> Result<Saved> {
+    /// Who we are to the cluster. `fresh_tag` is taken if we are nobody yet.
+    pub fn identity(&mut self, fresh_tag: &str) -> Result<Identity> {
+        execute(&self.db, "INSERT OR IGNORE INTO identity (only, tag) VALUES (1, ?)", [fresh_tag])?;
+        self.one("SELECT * FROM identity", [], |row| {
+            Ok(Identity { tag: row.get("tag")?, framework: row.get("framework")?, must_be_known: false })
+        })
+    }
+
+    /// For a framework that has been torn down.
+    pub(crate) fn drop_identity(&mut self) -> Result<()> {
+        Ok(execute(&self.db, "DELETE FROM identity", [])?)
+    }
+
+    /// For an engine that has one run. Attempts of later runs are left out.
+    pub(crate) fn load_alone(&self, id: RunId, workload: &Workload) -> Result<Saved> {
         let _snapshot = self.db.unchecked_transaction()?;
-        let cluster: String = self.db.query_row("SELECT cluster FROM runs WHERE id = ?", [id], |row| row.get(0))?;
-        let mut saved = self.load_with(vec![self.load_run(id, workload)?], &cluster)?;
+        let cluster: String = self.one("SELECT cluster FROM runs WHERE id = ?", [id], |row| row.get("cluster"))?;
+        let mut saved = self.load(vec![self.load_run(id, workload)?], &cluster)?;
         saved.attempts.retain(|attempt| attempt.task.run <= id);
         Ok(saved)
     }
 
     /// For an engine that has these runs on a cluster.
-    pub fn load_with(&self, runs: Vec<Run>, cluster: &str) -> Result<Saved> {
+    pub fn load(&self, runs: Vec<Run>, cluster: &str) -> Result<Saved> {
+        let uses = self.all("SELECT * FROM uses", [], |row| {
+            Ok(RecentUse { project: row.get("project")?, used: row.json("used")?, at: row.get("at")? })
+        });
+        let unconfirmed = "SELECT project, result FROM fetched WHERE NOT confirmed AND result IS NOT NULL";
         let last_attempt = "SELECT seq FROM sqlite_sequence WHERE name = 'attempts'";
-        let recent_use = |row: &rusqlite::Row<'_>| {
-            Ok(RecentUse { project: row.get(0)?, used: row.get::<_, Json<_>>(1)?.0, at: row.get(2)? })
-        };
         Ok(Saved {
             runs,
             attempts: self.live_attempts(cluster)?,
-            hosts: self.all("SELECT host FROM hosts", [], |row| Ok(row.get::<_, Json<_>>(0)?.0))?,
-            uses: self.all("SELECT * FROM uses", [], recent_use)?,
-            results: self.unconfirmed_results()?,
-            budget: self.budget_change()?,
-            last_attempt: self.db.query_row(last_attempt, [], |row| row.get::<_, i64>(0)).optional()?.unwrap_or(0)
-                as AttemptId,
+            hosts: self.hosts()?,
+            uses: uses?,
+            results: self.all(unconfirmed, [], |row| Ok((row.get("project")?, row.json("result")?)))?,
+            budget: self.optional("SELECT change FROM budget", [], |row| row.json("change"))?,
+            last_attempt: self.optional(last_attempt, [], |row| row.get("seq"))?.map_or(0, i64::cast_unsigned),
         })
     }
 
+    /// A stored run, with what has been learned of its tasks. `workload` must be the one that it was made with.
     pub fn load_run(&self, id: RunId, workload: &Workload) -> Result<Run> {
-        let (started, origin) =
-            self.db.query_row("SELECT started, origin FROM runs WHERE id = ?", [id], |row| row.try_into())?;
-        let mut run = Run::new(id, workload, started);
-        run.origin = origin;
+        let mut run = self.one("SELECT started, origin FROM runs WHERE id = ?", [id], |row| {
+            let mut run = Run::new(id, workload.declared(), row.get("started")?);
+            run.origin = row.get("origin")?;
+            Ok(run)
+        })?;
         let mut all_belong = true;
         self.each_instance(id, |task, index, instance| all_belong &= run.restore_instance(task, index, instance))?;
-        self.each("SELECT task, closure FROM closures WHERE run = ?", [id], |row| {
-            all_belong &= run.restore_closure(row.get(0)?, row.get::<_, Json<_>>(1)?.0);
-            Ok(())
-        })?;
+        for (task, reason) in self.skipped_tasks(id)? {
+            all_belong &= run.skip(task, reason);
+        }
         if !all_belong {
-            return Err(StoreError::Damaged("a record does not belong to its run's workload".into()));
+            return Err(StoreError::Damaged(anyhow!("a record does not belong to its run's workload")));
         }
         run.learned = self.learned(run.fingerprints())?;
         Ok(run)
     }
 
-    /// The attempts that may still run on a cluster. An unreachable one outlasts its own run.
-    pub fn live_attempts(&self, cluster: &str) -> Result<Vec<Attempt>> {
-        let select =
-            "SELECT * FROM attempts WHERE ended IS NULL AND (SELECT cluster FROM runs WHERE id = run) = ? ORDER BY id";
-        self.all(select, [cluster], rows::attempt)
-    }
-
-    /// Where attempts of a run may still run.
-    pub fn hosts_in_use(&self, run: RunId) -> Result<BTreeSet<Arc<str>>> {
-        let select = "SELECT DISTINCT host_name FROM attempts INDEXED BY live_attempts WHERE ended IS NULL AND run = ?";
-        Ok(self.all(select, [run], |row| row.get(0))?.into_iter().collect())
-    }
-
-    pub fn budget_change(&self) -> Result<Option<BudgetChange>> {
-        Ok(self.all("SELECT change FROM budget", [], |row| Ok(row.get::<_, Json<_>>(0)?.0))?.pop())
+    pub(crate) fn hosts(&self) -> Result<Vec<StoredHost>> {
+        self.all("SELECT host FROM hosts", [], |row| row.json("host"))
     }
 
     /// What all runs have learned of these kinds of task.
-    pub fn learned(&self, kinds: &[Fingerprint]) -> Result<Learned> {
-        let kinds = Json(kinds.iter().map(|kind| kind.0.cast_signed()).collect::<BTreeSet<_>>());
+    pub(crate) fn learned(&self, kinds: &[Fingerprint]) -> Result<Learned> {
+        let kinds = as_list(kinds);
         let select = |table| format!("SELECT * FROM {table} WHERE fingerprint IN (SELECT value FROM json_each(?))");
         Ok(Learned {
             runtimes: self.all(&select("runtimes"), [&kinds], rows::runtime)?,
-            draws: self.all(&select("draws"), [&kinds], rows::draw)?,
+            watts: self.all(&select("draws"), [&kinds], rows::watts)?,
         })
     }
 
-    pub fn forget_learned(&mut self, kinds: &[Fingerprint]) -> Result<()> {
-        let kinds = Json(kinds.iter().map(|kind| kind.0.cast_signed()).collect::<Vec<_>>());
+    pub(crate) fn forget_learned(&mut self, kinds: &[Fingerprint]) -> Result<()> {
         for table in ["runtimes", "draws"] {
-            self.db.execute(
-                &format!("DELETE FROM {table} WHERE fingerprint IN (SELECT value FROM json_each(?))"),
-                [&kinds],
-            )?;
+            let delete = format!("DELETE FROM {table} WHERE fingerprint IN (SELECT value FROM json_each(?))");
+            execute(&self.db, &delete, [as_list(kinds)])?;
         }
         Ok(())
     }

@@ -1,112 +1,156 @@
-//! Making, locking and checking the state folder.
+//! Making, locking, checking and migrating the state folder.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
+use anyhow::anyhow;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
+use rusqlite_migration::{M, Migrations};
 
-use super::{Result, Store, StoreError};
+use super::error::Result;
+use super::migrations::MIGRATIONS;
+use super::{Store, StoreError};
+use crate::atomic_file;
 
-pub const FORMAT_VERSION: i32 = 1;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"watt");
 const DATABASE: &str = "state.db";
 
 /// What a commit must survive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Durability {
+pub(crate) enum Durability {
     /// Enough where the tasks go down with this machine.
     KilledProcess,
     PowerLoss,
 }
 
 impl Store {
-    /// Opens a state folder as its one writer, and makes it if there is none.
+    /// Opens a state folder as its one writer. It is made if there is none, and migrated if it has an earlier format.
     pub fn open(folder: &Path) -> Result<Self> {
-        let unavailable = |error: io::Error| StoreError::Unavailable(format!("{}: {error}", folder.display()));
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unavailable)?;
-        let lock = private_file(&folder.join("lock")).map_err(unavailable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::InUse(folder.into()),
-            TryLockError::Error(error) => unavailable(error),
-        })?;
-        let path = folder.join(DATABASE);
-        if !path.exists() {
-            create(&path).map_err(unavailable)?;
-        }
-        let db = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        if verdict != "ok" {
-            return Err(StoreError::Damaged(verdict.replace('\n', " ")));
-        }
-        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-        db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
-        Ok(Self { db, _lock: Some(lock) })
+        open_for_writing(folder, MIGRATIONS)
     }
 
     /// Opens a state folder for reading, beside its writer if it has one.
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(DATABASE);
-        match path.try_exists() {
-            Ok(false) => Err(StoreError::Missing(folder.into())),
-            _ => Ok(Self { db: connect(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, _lock: None }),
-        }
+        open_for_reading(folder, MIGRATIONS)
     }
 
+    /// An empty store that is kept nowhere.
     pub fn in_memory() -> Result<Self> {
-        Ok(Self { db: blank()?, _lock: None })
+        Ok(Self { db: blank(MIGRATIONS)?, _lock: None })
     }
 
-    pub fn set_durability(&self, durability: Durability) -> Result<()> {
+    pub(crate) fn set_durability(&self, durability: Durability) -> Result<()> {
         let level = if durability == Durability::PowerLoss { "FULL" } else { "NORMAL" };
         Ok(self.db.pragma_update(None, "synchronous", level)?)
     }
 
     /// Makes every write fail, or work again, as a disk that fills and is cleared does. For fault tests.
-    #[doc(hidden)]
     pub fn set_writable(&self, writable: bool) -> Result<()> {
         Ok(self.db.pragma_update(None, "query_only", !writable)?)
     }
 }
 
-fn private_file(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+fn open_for_writing(folder: &Path, migrations: &[M<'_>]) -> Result<Store> {
+    let unavailable = |error: io::Error| StoreError::Unavailable(anyhow!("{}: {error}", folder.display()));
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unavailable)?;
+    let lock = File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join("lock"));
+    let lock = lock.map_err(unavailable)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse(folder.into()),
+        TryLockError::Error(error) => unavailable(error),
+    })?;
+
+    let path = folder.join(DATABASE);
+    if !path.exists() {
+        // The file appears whole or not at all, so one that is empty or cut short is known to be damaged.
+        atomic_file::write(&path, &blank(migrations)?.serialize(rusqlite::MAIN_DB)?).map_err(unavailable)?;
+    }
+    let (mut db, _) = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE, migrations)?;
+    let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get("quick_check"))?;
+    if verdict != "ok" {
+        return Err(StoreError::Damaged(anyhow!(verdict.replace('\n', " "))));
+    }
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+    Migrations::from_slice(migrations).to_latest(&mut db)?;
+    db.pragma_update(None, "foreign_keys", true)?;
+    Ok(Store { db, _lock: Some(lock) })
 }
 
-fn blank() -> rusqlite::Result<Connection> {
-    let db = Connection::open_in_memory()?;
-    db.execute_batch(include_str!("schema.sql"))?;
+fn open_for_reading(folder: &Path, migrations: &[M<'_>]) -> Result<Store> {
+    let path = folder.join(DATABASE);
+    if matches!(path.try_exists(), Ok(false)) {
+        return Err(StoreError::Missing(folder.into()));
+    }
+    let (db, format) = connect(&path, OpenFlags::SQLITE_OPEN_READ_ONLY, migrations)?;
+    if format < migrations.len() {
+        // Only a writer can migrate it. This connection sees the new format from its next query on.
+        open_for_writing(folder, migrations)?;
+    }
+    Ok(Store { db, _lock: None })
+}
+
+fn blank(migrations: &[M<'_>]) -> Result<Connection> {
+    let mut db = Connection::open_in_memory()?;
     db.pragma_update(None, "application_id", APPLICATION_ID)?;
-    db.pragma_update(None, "user_version", FORMAT_VERSION)?;
+    Migrations::from_slice(migrations).to_latest(&mut db)?;
     Ok(db)
 }
 
-/// The file appears whole or not at all, so one that is empty or cut short is known to be damaged.
-fn create(path: &Path) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let file = private_file(&draft)?;
-    file.set_len(0)?;
-    let mut db = blank().map_err(io::Error::other)?;
-    io::Write::write_all(&mut &file, &db.serialize(rusqlite::MAIN_DB).map_err(io::Error::other)?)?;
-    file.sync_all()?;
-    fs::rename(&draft, path)?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
-}
-
-fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
+/// Gives the database with its format.
+fn connect(path: &Path, access: OpenFlags, migrations: &[M<'_>]) -> Result<(Connection, usize)> {
     // SQLite would take an empty file for a new database, and delete the log beside it.
     if fs::metadata(path).is_ok_and(|file| file.len() == 0) {
-        return Err(StoreError::Damaged(format!("{} is empty", path.display())));
+        return Err(StoreError::Damaged(anyhow!("{} is empty", path.display())));
     }
     let db = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     // Closing would otherwise write to a file that we refuse.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    let number = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
-    match (number("application_id")?, number("user_version")?) {
-        (APPLICATION_ID, FORMAT_VERSION) => Ok(db),
-        (APPLICATION_ID, version) if version > FORMAT_VERSION => Err(StoreError::Newer(version)),
-        _ => Err(StoreError::Damaged(format!("{} is not a wattpack database", path.display()))),
+    let number = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(name));
+    match (number("application_id")?, usize::try_from(number("user_version")?)) {
+        (APPLICATION_ID, Ok(found)) if found > migrations.len() => {
+            Err(StoreError::Newer { found, known: migrations.len() })
+        }
+        (APPLICATION_ID, Ok(format @ 1..)) => Ok((db, format)),
+        _ => Err(StoreError::Damaged(anyhow!("{} is not a wattpack database", path.display()))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::input::Source;
+    use crate::store::NewRun;
+    use crate::units::Time;
+
+    fn folder_with_a_run() -> tempfile::TempDir {
+        let folder = tempfile::tempdir().unwrap();
+        let source = Source { name: "w.json".into(), text: "[]".into() };
+        Store::open(folder.path()).unwrap().create_run(NewRun::of(&source, "", "", Time(7))).unwrap();
+        folder
+    }
+
+    fn followed_by(sql: &'static str) -> Vec<M<'static>> {
+        [MIGRATIONS, &[M::up(sql)]].concat()
+    }
+
+    #[test]
+    fn a_reader_migrates_an_earlier_format_which_an_older_release_then_refuses() {
+        let folder = folder_with_a_run();
+        let store = open_for_reading(folder.path(), &followed_by("ALTER TABLE runs ADD COLUMN label TEXT DEFAULT 'x'"))
+            .unwrap();
+        assert_eq!(store.run(None).unwrap().unwrap().started, Time(7));
+        assert_eq!(store.one("SELECT * FROM runs", [], |row| row.get::<String>("label")).unwrap(), "x");
+        assert!(matches!(Store::read(folder.path()), Err(StoreError::Newer { .. })));
+    }
+
+    #[test]
+    fn a_migration_that_fails_leaves_the_state_as_it_was() {
+        let folder = folder_with_a_run();
+        assert!(open_for_writing(folder.path(), &followed_by("DELETE FROM workloads; DROP TABLE missing")).is_err());
+        assert_eq!(Store::open(folder.path()).unwrap().source(1).unwrap().name, "w.json");
     }
 }

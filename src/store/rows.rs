@@ -1,25 +1,44 @@
-//! Records as rows, and back.
+//! Rows as values. Columns are read by name, so that a migration may add, drop or move them.
 
-use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
-use rusqlite::{Connection, Result, Row, ToSql, params};
+use foldhash::HashMap;
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use rusqlite::{Error, Result, Row, ToSql};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::engine::{Attempt, Instance, RecentUse, Record, Runtime};
-use crate::placement::{RunId, TaskKey};
-use crate::power::{Draw, HostEnergy, Metered};
+use crate::engine::{Attempt, Instance, LearnedRuntime};
+use crate::power::{AttemptEnergy, LearnedWatts};
 use crate::resources::Resources;
 use crate::units::{Cores, Mib, Span, Time, Watts};
-use crate::workload::Fingerprint;
+use crate::workload::{Fingerprint, TaskKey};
+
+/// A row with the places of its columns. rusqlite's own lookup by name would search them for each value.
+pub(super) struct NamedRow<'a> {
+    pub row: &'a Row<'a>,
+    pub columns: &'a HashMap<String, usize>,
+}
+
+impl NamedRow<'_> {
+    pub(super) fn get<T: FromSql>(&self, name: &str) -> Result<T> {
+        self.row.get(*self.columns.get(name).ok_or_else(|| Error::InvalidColumnName(name.into()))?)
+    }
+
+    pub(super) fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        self.get(name).map(|Json(value)| value)
+    }
+
+    /// For a column that may be NULL.
+    pub(super) fn optional_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        Ok(self.get::<Option<Json<T>>>(name)?.map(|Json(value)| value))
+    }
+}
 
 /// A column that holds JSON.
 pub(super) struct Json<T>(pub T);
 
 impl<T: Serialize> ToSql for Json<T> {
-    fn to_sql(&self, column: Assign<'_>) -> Result<()> {
-        serde_json::to_string(&self.0)
-            .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?
-            .to_sql(column)
+    fn to_sql(&self) -> Result<ToSqlOutput<'_>> {
+        serde_json::to_string(&self.0).map(Into::into).map_err(|error| Error::ToSqlConversionFailure(error.into()))
     }
 }
 
@@ -29,163 +48,86 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
     }
 }
 
-impl ToSql for Time {
-    fn to_sql(&self, column: Assign<'_>) -> Result<()> {
-        self.0.to_sql(column)
-    }
+/// A type that is stored as one integer.
+macro_rules! integer_column {
+    ($name:ty, $to_integer:expr, $from_integer:expr) => {
+        impl ToSql for $name {
+            fn to_sql(&self) -> Result<ToSqlOutput<'_>> {
+                Ok($to_integer(*self).into())
+            }
+        }
+
+        impl FromSql for $name {
+            fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+                value.as_i64().map($from_integer)
+            }
+        }
+    };
 }
 
-impl FromSql for Time {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        value.as_i64().map(Self)
-    }
-}
+integer_column!(Time, |time: Time| time.0, Time);
+integer_column!(Span, Span::thousandths, Span::from_thousandths);
+integer_column!(Cores, Cores::thousandths, Cores::from_thousandths);
+integer_column!(Mib, Mib::thousandths, Mib::from_thousandths);
+integer_column!(Watts, Watts::thousandths, Watts::from_thousandths);
+integer_column!(Fingerprint, |kind: Fingerprint| kind.0.cast_signed(), |kind| Fingerprint(kind.cast_unsigned()));
 
-const ADD_JOULES: &str = "ON CONFLICT DO UPDATE SET meter = meter + excluded.meter, tasks = tasks + excluded.tasks,
-    idle = idle + excluded.idle, other = other + excluded.other";
-
-/// Adds what each meter has counted so far, times `sign`, to a run's figures.
-pub(super) fn add_meter_totals(db: &Connection, run: RunId, sign: f64) -> Result<()> {
-    let add = format!(
-        "INSERT INTO meters SELECT ?1, host, ?2 * meter, ?2 * tasks, ?2 * idle, ?2 * other FROM meters WHERE run = 0 {ADD_JOULES}"
-    );
-    db.prepare_cached(&add)?.execute(params![run, sign]).map(drop)
-}
-
-pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
-    let execute = |sql: &str, params: &[&dyn ToSql]| db.prepare_cached(sql)?.execute(params).map(drop);
-    match record {
-        Record::Framework(id) => execute("UPDATE identity SET framework = ?", params![id]),
-        Record::Attempt(attempt) => execute(
-            "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0)
-             ON CONFLICT DO UPDATE SET state = excluded.state, stop = excluded.stop, message = excluded.message,
-                started = excluded.started, unreachable_since = excluded.unreachable_since, ended = excluded.ended,
-                orphaned = excluded.orphaned",
-            params![
-                attempt.id as i64,
-                attempt.task.run,
-                attempt.task.index,
-                attempt.instance,
-                attempt.number,
-                attempt.host,
-                attempt.host_name,
-                attempt.locator,
-                attempt.slot,
-                attempt.need.cpu.thousandths(),
-                attempt.need.ram.thousandths(),
-                attempt.need.disk.thousandths(),
-                attempt.need.watts.thousandths(),
-                attempt.need.gpus,
-                attempt.need.ports,
-                Json(attempt.basis),
-                Json(attempt.state),
-                Json(attempt.stop),
-                attempt.message,
-                attempt.launched,
-                attempt.started,
-                attempt.unreachable_since,
-                attempt.ended,
-                attempt.orphaned,
-            ],
-        ),
-        Record::Instance { task, index, instance: Instance { standing, attempts, failures, launch_failures } } => {
-            execute(
-                "INSERT OR REPLACE INTO instances VALUES (?, ?, ?, ?, ?, ?, ?)",
-                params![task.run, task.index, index, Json(standing), attempts, failures, Json(launch_failures)],
-            )
-        }
-        Record::Closed { task, closure } => {
-            execute("INSERT OR REPLACE INTO closures VALUES (?, ?, ?)", params![task.run, task.index, Json(closure)])
-        }
-        Record::Host(id, Some(host)) => execute("INSERT OR REPLACE INTO hosts VALUES (?, ?)", params![id, Json(host)]),
-        Record::Host(id, None) => execute("DELETE FROM hosts WHERE id = ?", params![id]),
-        Record::Level(run, level) => {
-            execute("INSERT OR REPLACE INTO levels VALUES (?, ?, ?)", params![run, level.at, Json(level)])
-        }
-        Record::Use(RecentUse { project, used, at }) => {
-            execute("INSERT OR REPLACE INTO uses VALUES (?, ?, ?)", params![project, Json(used), at])
-        }
-        Record::Draw(Draw { fingerprint, class, mean, deviation, peak, whole }) => execute(
-            "INSERT OR REPLACE INTO draws VALUES (?, ?, ?, ?, ?, ?)",
-            params![fingerprint.0.cast_signed(), class, mean, deviation, peak, whole],
-        ),
-        Record::Result(project, result) => execute(
-            "UPDATE fetched SET result = ? WHERE project = ? AND name = ?",
-            params![Json(result), project, result.name],
-        ),
-        Record::Confirmed(project, names) => execute(
-            "UPDATE fetched SET confirmed = 1 WHERE project = ? AND name IN (SELECT value FROM json_each(?))",
-            params![project, Json(names)],
-        ),
-        Record::Budget(change) => execute("INSERT OR REPLACE INTO budget VALUES (1, ?)", params![Json(change)]),
-        Record::Sample(sample) => {
-            execute("INSERT OR REPLACE INTO samples VALUES (?, ?)", params![sample.at, Json(sample)])
-        }
-        Record::Energy(id, Metered { joules, covered }) => execute(
-            "UPDATE attempts SET joules = joules + ?, covered = covered + ? WHERE id = ?",
-            params![joules, covered.thousandths(), *id as i64],
-        ),
-        Record::HostEnergy(host, HostEnergy { meter_j, tasks_j, idle_j, other_j }) => execute(
-            &format!("INSERT INTO meters VALUES (0, ?, ?, ?, ?, ?) {ADD_JOULES}"),
-            params![host, meter_j, tasks_j, idle_j, other_j],
-        ),
-        Record::Ended { run, at, counts } => {
-            execute("UPDATE runs SET ended = ?, counts = ? WHERE id = ?", params![at, Json(counts), run])?;
-            add_meter_totals(db, *run, 1.0)
-        }
-        Record::Runtime(Runtime { fingerprint, class, mean, count }) => execute(
-            "INSERT OR REPLACE INTO runtimes VALUES (?, ?, ?, ?)",
-            params![fingerprint.0.cast_signed(), class, mean.thousandths(), count],
-        ),
-    }
-}
-
-/// From all columns of `attempts`.
-pub(super) fn attempt(row: &Row<'_>) -> Result<Attempt> {
+pub(super) fn attempt(row: &NamedRow<'_>) -> Result<Attempt> {
     Ok(Attempt {
-        id: row.get::<_, i64>(0)? as u64,
-        task: TaskKey { run: row.get(1)?, index: row.get(2)? },
-        instance: row.get(3)?,
-        number: row.get(4)?,
-        host: row.get(5)?,
-        host_name: row.get(6)?,
-        locator: row.get(7)?,
-        slot: row.get(8)?,
+        id: row.get::<i64>("id")?.cast_unsigned(),
+        task: TaskKey { run: row.get("run")?, index: row.get("task")? },
+        instance: row.get("instance")?,
+        number: row.get("number")?,
+        host: row.get("host")?,
+        host_name: row.get("host_name")?,
+        locator: row.get("locator")?,
+        slot: row.get("slot")?,
         need: Resources {
-            cpu: Cores::from_thousandths(row.get(9)?),
-            ram: Mib::from_thousandths(row.get(10)?),
-            disk: Mib::from_thousandths(row.get(11)?),
-            watts: Watts::from_thousandths(row.get(12)?),
-            gpus: row.get(13)?,
-            ports: row.get(14)?,
+            cpu: row.get("cpu")?,
+            ram: row.get("ram")?,
+            disk: row.get("disk")?,
+            watts: row.get("watts")?,
+            gpus: row.get("gpus")?,
+            ports: row.get("ports")?,
         },
-        basis: row.get::<_, Json<_>>(15)?.0,
-        state: row.get::<_, Json<_>>(16)?.0,
-        stop: row.get::<_, Json<_>>(17)?.0,
-        message: row.get(18)?,
-        launched: row.get(19)?,
-        started: row.get(20)?,
-        unreachable_since: row.get(21)?,
-        ended: row.get(22)?,
-        orphaned: row.get(23)?,
-        metered: Metered { joules: row.get(24)?, covered: Span::from_thousandths(row.get(25)?) },
+        basis: row.json("basis")?,
+        state: row.json("state")?,
+        stop: row.json("stop")?,
+        message: row.get("message")?,
+        launched: row.get("launched")?,
+        started: row.get("started")?,
+        unreachable_since: row.get("unreachable_since")?,
+        ended: row.get("ended")?,
+        orphaned: row.get("orphaned")?,
+        metered: AttemptEnergy { joules: row.get("joules")?, covered: row.get("covered")? },
     })
 }
 
-/// From all columns of `instances`.
-pub(super) fn instance(row: &Row<'_>) -> Result<Instance> {
-    let (standing, launch_failures) = (row.get::<_, Json<_>>(3)?.0, row.get::<_, Json<_>>(6)?.0);
-    Ok(Instance { standing, attempts: row.get(4)?, failures: row.get(5)?, launch_failures })
+pub(super) fn instance(row: &NamedRow<'_>) -> Result<Instance> {
+    Ok(Instance {
+        state: row.json("standing")?,
+        attempts: row.get("attempts")?,
+        failures: row.get("failures")?,
+        launch_failures: row.json("launch_failures")?,
+    })
 }
 
-/// From all columns of `runtimes`.
-pub(super) fn runtime(row: &Row<'_>) -> Result<Runtime> {
-    let (fingerprint, mean) = (Fingerprint(row.get::<_, i64>(0)?.cast_unsigned()), Span::from_thousandths(row.get(2)?));
-    Ok(Runtime { fingerprint, class: row.get(1)?, mean, count: row.get(3)? })
+pub(super) fn runtime(row: &NamedRow<'_>) -> Result<LearnedRuntime> {
+    Ok(LearnedRuntime {
+        fingerprint: row.get("fingerprint")?,
+        class: row.get("class")?,
+        mean: row.get("mean")?,
+        count: row.get("count")?,
+    })
 }
 
-/// From all columns of `draws`.
-pub(super) fn draw(row: &Row<'_>) -> Result<Draw> {
-    let (fingerprint, class, mean, deviation, peak, whole): (i64, _, _, _, _, _) = row.try_into()?;
-    Ok(Draw { fingerprint: Fingerprint(fingerprint.cast_unsigned()), class, mean, deviation, peak, whole })
+pub(super) fn watts(row: &NamedRow<'_>) -> Result<LearnedWatts> {
+    Ok(LearnedWatts {
+        fingerprint: row.get("fingerprint")?,
+        class: row.get("class")?,
+        mean: row.get("mean")?,
+        deviation: row.get("deviation")?,
+        peak: row.get("peak")?,
+        whole: row.get("whole")?,
+    })
 }

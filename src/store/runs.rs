@@ -1,165 +1,163 @@
-//! Making, finding, ending and pruning runs.
+//! Making, finding and pruning runs.
 
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use std::ops::Range;
 
-use super::rows::{self, Json};
-use super::{Result, Store, StoreError};
-use crate::engine::{Counts, Record, Standing};
+use rusqlite::{Connection, named_params, params};
+
+use super::error::Result;
+use super::rows::NamedRow;
+use super::write::{add_meter_totals, execute, write, write_instance};
+use super::{Store, StoreError};
+use crate::engine::{Counts, Instance, InstanceState, Record};
 use crate::input::Source;
-use crate::placement::RunId;
 use crate::units::Time;
-use crate::workload::{Project, Workload};
+use crate::workload::{Project, RunId, TaskKey, Workload};
 
+/// A stored run.
 #[derive(Debug, Clone, PartialEq)]
 pub struct RunInfo {
+    /// Its number.
     pub id: RunId,
+    /// The name of its workload file.
     pub file: String,
     /// The master's address without any password, or nothing for this machine.
     pub cluster: String,
-    /// The caller's own, for resuming.
-    pub settings: String,
-    pub retry_of: Option<RunId>,
-    pub served: bool,
-    /// The project from whose server it was fetched.
-    pub origin: Option<Project>,
+    /// When it was made.
     pub started: Time,
+    /// `None` while it is unfinished.
     pub ended: Option<Time>,
     /// Once it has ended.
     pub counts: Option<Counts>,
+    /// For resuming.
+    pub(crate) settings: String,
+    pub(crate) retry_of: Option<RunId>,
+    pub(crate) served: bool,
+    /// The project from whose server it was fetched.
+    pub(crate) origin: Option<Project>,
 }
 
 impl RunInfo {
-    /// Where it ran.
-    pub fn place(&self) -> &str {
+    pub(crate) fn is_on_mesos(&self) -> bool {
+        !self.cluster.is_empty()
+    }
+
+    /// In words, where it ran.
+    pub(crate) fn place(&self) -> &str {
         place(&self.cluster)
+    }
+
+    fn from_row(row: &NamedRow<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            id: row.get("id")?,
+            file: row.get("file")?,
+            cluster: row.get("cluster")?,
+            settings: row.get("settings")?,
+            retry_of: row.get("retry_of")?,
+            served: row.get("served")?,
+            origin: row.get("origin")?,
+            started: row.get("started")?,
+            ended: row.get("ended")?,
+            counts: row.optional_json("counts")?,
+        })
     }
 }
 
 /// In words, a cluster as the store names it.
-pub fn place(cluster: &str) -> &str {
+pub(crate) fn place(cluster: &str) -> &str {
     if cluster.is_empty() { "this machine" } else { cluster }
 }
 
+/// A run to store.
 #[derive(Debug, Clone, Copy)]
 pub struct NewRun<'a> {
-    pub source: &'a Source,
-    pub cluster: &'a str,
-    pub settings: &'a str,
-    pub retry_of: Option<RunId>,
-    pub started: Time,
-    pub carried: &'a [Carried],
+    pub(crate) source: &'a Source,
+    pub(crate) cluster: &'a str,
+    pub(crate) settings: &'a str,
+    pub(crate) started: Time,
+    pub(crate) retry_of: Option<RunId>,
+    /// Its instances that count as finished from the start.
+    pub(crate) finished: &'a [FinishedInstances],
+    /// To be stored in the same transaction.
+    pub(crate) records: &'a [Record],
     /// `None` for a run that has the cluster to itself.
-    pub served: Option<Served<'a>>,
+    pub(crate) served: Option<Served<'a>>,
 }
 
 impl<'a> NewRun<'a> {
-    /// One that retries no other, and is not the service's.
+    /// A workload for the named `cluster`. The store keeps the caller's `settings` for it.
     pub fn of(source: &'a Source, cluster: &'a str, settings: &'a str, started: Time) -> Self {
-        Self { source, cluster, settings, retry_of: None, started, carried: &[], served: None }
+        Self { source, cluster, settings, started, retry_of: None, finished: &[], records: &[], served: None }
     }
 }
 
 /// How a run came to the service.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Served<'a> {
+pub(crate) struct Served<'a> {
     /// A client's, by which a submission that comes twice is known.
     pub key: Option<&'a str>,
     pub origin: Option<&'a str>,
 }
 
-/// A task whose finished instances in an earlier run count as finished in a new one.
-#[derive(Debug, Clone, Copy)]
-pub struct Carried {
-    pub from_run: RunId,
-    pub from_task: u32,
-    pub to_task: u32,
-    pub instances: u32,
-}
-
-const SELECT: &str = "SELECT id, file, cluster, settings, retry_of, served, origin, started, ended, counts
-    FROM runs JOIN workloads ON run = id";
-
-fn info(row: &Row<'_>) -> rusqlite::Result<RunInfo> {
-    let (id, file, cluster, settings, retry_of, served, origin, started, ended, counts) = row.try_into()?;
-    let counts = Option::map(counts, |Json(counts)| counts);
-    Ok(RunInfo { id, file, cluster, settings, retry_of, served, origin, started, ended, counts })
+/// Consecutive instances of one task.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct FinishedInstances {
+    pub task: u32,
+    pub instances: Range<u32>,
 }
 
 pub(super) fn insert(db: &Connection, run: NewRun<'_>) -> rusqlite::Result<RunId> {
     let Served { key, origin } = run.served.unwrap_or_default();
-    let insert = "INSERT INTO runs (cluster, settings, retry_of, served, key, origin, started) VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id";
-    let values = params![run.cluster, run.settings, run.retry_of, run.served.is_some(), key, origin, run.started];
-    let id: RunId = db.prepare_cached(insert)?.query_row(values, |row| row.get(0))?;
-    db.prepare_cached("INSERT INTO workloads VALUES (?, ?, ?)")?.execute(params![
-        id,
-        run.source.name,
-        run.source.text
-    ])?;
-    for Carried { from_run, from_task, to_task, instances } in run.carried {
-        let copy = "INSERT INTO instances SELECT ?, ?, instance, standing, 0, 0, '[]' FROM instances
-                    WHERE run = ? AND task = ? AND instance < ? AND standing = ?";
-        db.prepare_cached(copy)?.execute(params![
-            id,
-            to_task,
-            from_run,
-            from_task,
-            instances,
-            Json(Standing::Finished)
-        ])?;
+    let insert = "INSERT INTO runs (cluster, settings, retry_of, served, key, origin, started)
+        VALUES (:cluster, :settings, :retry_of, :served, :key, :origin, :started) RETURNING id";
+    let values = named_params! {
+        ":cluster": run.cluster,
+        ":settings": run.settings,
+        ":retry_of": run.retry_of,
+        ":served": run.served.is_some(),
+        ":key": key,
+        ":origin": origin,
+        ":started": run.started,
+    };
+    let id: RunId = db.prepare_cached(insert)?.query_row(values, |row| row.get("id"))?;
+    execute(
+        db,
+        "INSERT INTO workloads (run, file, text) VALUES (?, ?, ?)",
+        params![id, run.source.name, run.source.text],
+    )?;
+    let finished = Instance { state: InstanceState::Finished, ..Instance::default() };
+    for FinishedInstances { task, instances } in run.finished {
+        for index in instances.clone() {
+            write_instance(db, TaskKey { run: id, index: *task }, index, &finished)?;
+        }
     }
-    rows::add_meter_totals(db, id, -1.0)?;
+    for record in run.records {
+        write(db, record)?;
+    }
+    add_meter_totals(db, id, -1.0)?;
     Ok(id)
 }
 
 impl Store {
+    /// Stores a new run, and gives its number.
     pub fn create_run(&mut self, run: NewRun<'_>) -> Result<RunId> {
-        if run.served.is_none() {
-            self.forget_idle_hosts(run.cluster)?;
-        }
         let transaction = self.db.transaction()?;
         let id = insert(&transaction, run)?;
-        // A retry goes on under the budget that its run was last given.
-        transaction
-            .prepare_cached("DELETE FROM budget WHERE ?")?
-            .execute([run.served.is_none() && run.retry_of.is_none()])?;
         transaction.commit()?;
         Ok(id)
     }
 
-    /// For a start with no unfinished run. Of earlier hosts, only those matter on which an attempt may still run.
-    pub fn forget_idle_hosts(&mut self, cluster: &str) -> Result<()> {
-        let delete = "DELETE FROM hosts WHERE id NOT IN
-            (SELECT host FROM attempts WHERE ended IS NULL AND (SELECT cluster FROM runs WHERE id = run) = ?)";
-        Ok(self.db.execute(delete, [cluster]).map(drop)?)
-    }
-
-    /// Lets the instances of an unfinished run that failed, or were not run, start again.
-    pub fn reopen(&mut self, run: RunId) -> Result<()> {
-        let transaction = self.db.transaction()?;
-        transaction.execute("DELETE FROM closures WHERE run = ?", [run])?;
-        transaction.execute(
-            "UPDATE instances SET standing = ?, failures = 0, launch_failures = '[]'
-             WHERE run = ? AND (standing = ? OR standing ->> 'failed' IS NOT NULL)",
-            params![Json(Standing::default()), run, Json(Standing::NotRun)],
-        )?;
-        Ok(transaction.commit()?)
-    }
-
-    pub fn set_settings(&mut self, run: RunId, cluster: &str, settings: &str) -> Result<()> {
-        self.db.execute("UPDATE runs SET cluster = ?, settings = ? WHERE id = ?", params![cluster, settings, run])?;
-        Ok(())
+    pub(crate) fn set_settings(&mut self, run: RunId, cluster: &str, settings: &str) -> Result<()> {
+        Ok(execute(
+            &self.db,
+            "UPDATE runs SET cluster = ?, settings = ? WHERE id = ?",
+            params![cluster, settings, run],
+        )?)
     }
 
     /// Makes every unfinished run the service's.
-    pub fn serve_unfinished(&mut self, cluster: &str, settings: &str) -> Result<()> {
-        Ok(self
-            .db
-            .execute("UPDATE runs SET served = 1, cluster = ?, settings = ? WHERE ended IS NULL", [cluster, settings])
-            .map(drop)?)
-    }
-
-    pub fn end_run(&mut self, run: RunId, at: Time, counts: Counts) -> Result<()> {
-        self.commit(&[Record::Ended { run, at, counts }])
+    pub(crate) fn serve_unfinished(&mut self, cluster: &str, settings: &str) -> Result<()> {
+        let update = "UPDATE runs SET served = 1, cluster = ?, settings = ? WHERE ended IS NULL";
+        Ok(execute(&self.db, update, [cluster, settings])?)
     }
 
     /// The run with this id or, given none, the latest.
@@ -168,48 +166,49 @@ impl Store {
         Ok(latest.filter(|run| id.is_none_or(|id| id == run.id)))
     }
 
-    /// Up to `most` runs from before one, the latest first.
-    pub fn runs(&self, before: Option<RunId>, most: u32, only_unfinished: bool) -> Result<Vec<RunInfo>> {
+    /// The runs that have not ended, the latest first.
+    pub fn unfinished_runs(&self) -> Result<Vec<RunInfo>> {
+        self.runs(None, u32::MAX, true)
+    }
+
+    /// Up to `limit` runs from before one, the latest first.
+    pub(crate) fn runs(&self, before: Option<RunId>, limit: u32, only_unfinished: bool) -> Result<Vec<RunInfo>> {
         let only = if only_unfinished { "AND ended IS NULL" } else { "" };
-        self.all(
-            &format!("{SELECT} WHERE id < ? {only} ORDER BY id DESC LIMIT ?"),
-            [before.unwrap_or(RunId::MAX), most],
-            info,
-        )
+        let select = format!(
+            "SELECT runs.*, file FROM runs JOIN workloads ON run = id WHERE id < ? {only} ORDER BY id DESC LIMIT ?"
+        );
+        self.all(&select, [before.unwrap_or(RunId::MAX), limit], RunInfo::from_row)
     }
 
-    pub fn run_with_key(&self, key: &str) -> Result<Option<RunId>> {
-        Ok(self
-            .db
-            .prepare_cached("SELECT id FROM runs WHERE key = ?")?
-            .query_row([key], |row| row.get(0))
-            .optional()?)
+    pub(crate) fn run_with_key(&self, key: &str) -> Result<Option<RunId>> {
+        self.optional("SELECT id FROM runs WHERE key = ?", [key], |row| row.get("id"))
     }
 
-    pub fn source(&self, run: RunId) -> Result<Source> {
+    pub(crate) fn source(&self, run: RunId) -> Result<Source> {
         let select = "SELECT file, text FROM workloads WHERE run = ?";
-        Ok(self.db.query_row(select, [run], |row| Ok(Source { name: row.get(0)?, text: row.get(1)? }))?)
+        self.one(select, [run], |row| Ok(Source { name: row.get("file")?, text: row.get("text")? }))
     }
 
+    /// A run's workload, as it was when the run started.
     pub fn workload(&self, run: RunId) -> Result<Workload> {
-        Workload::parse(&self.source(run)?).map_err(|error| StoreError::Damaged(error.to_string()))
+        Workload::parse(&self.source(run)?).map_err(|error| StoreError::Damaged(error.into()))
     }
 
-    /// Deletes up to `most` runs that had ended by `time` and of which nothing may still run, and says which.
-    pub fn prune(&mut self, time: Time, most: u32) -> Result<Vec<RunId>> {
-        let old = "SELECT id FROM runs WHERE ended <= ? AND id NOT IN (SELECT run FROM attempts WHERE ended IS NULL) ORDER BY id LIMIT ?";
-        let runs = self.all(old, params![time, most], |row| row.get(0))?;
+    /// Deletes up to `limit` runs that had ended by `time` and of which nothing may still run, and says which.
+    pub(crate) fn prune(&mut self, time: Time, limit: u32) -> Result<Vec<RunId>> {
+        let old = "SELECT id FROM runs WHERE ended <= ? AND id NOT IN (SELECT run FROM attempts WHERE ended IS NULL)
+            ORDER BY id LIMIT ?";
+        let runs = self.all(old, params![time, limit], |row| row.get("id"))?;
         let transaction = self.db.transaction()?;
         for run in &runs {
             for table in ["instances", "closures", "attempts", "levels", "meters", "workloads"] {
-                transaction.prepare_cached(&format!("DELETE FROM {table} WHERE run = ?"))?.execute([run])?;
+                execute(&transaction, &format!("DELETE FROM {table} WHERE run = ?"), [run])?;
             }
-            transaction.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run])?;
+            execute(&transaction, "DELETE FROM runs WHERE id = ?", [run])?;
         }
-        transaction.execute(
-            "DELETE FROM samples WHERE at < coalesce((SELECT started FROM runs ORDER BY id LIMIT 1), ?)",
-            [time],
-        )?;
+        let before_every_run =
+            "DELETE FROM samples WHERE at < coalesce((SELECT started FROM runs ORDER BY id LIMIT 1), ?)";
+        execute(&transaction, before_every_run, [time])?;
         transaction.commit()?;
         Ok(runs)
     }

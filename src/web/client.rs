@@ -2,56 +2,61 @@
 
 use std::fmt;
 
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response, redirect};
 
 use crate::text::abridged;
 
+/// Every HTTP client starts here. It follows no redirect and uses no proxy, since either would hand a secret to a third
+/// party. It trusts these `authorities`, in PEM, or else the system's.
+pub(crate) fn client_builder(authorities: Option<&[u8]>) -> Result<ClientBuilder> {
+    let Some(pem) = authorities else { return Ok(base_builder()) };
+    let bundle = Certificate::from_pem_bundle(pem).ok().filter(|bundle| !bundle.is_empty());
+    Ok(base_builder().tls_certs_only(bundle.context("the file of authorities holds no certificate in PEM form")?))
+}
+
+fn base_builder() -> ClientBuilder {
+    Client::builder().no_proxy().redirect(redirect::Policy::none())
+}
+
 /// For where there is no TLS. It loads no authorities, which takes a while.
-pub fn plain_client() -> ClientBuilder {
-    Client::builder().no_proxy().tls_certs_only([])
+pub(crate) fn plain_client() -> ClientBuilder {
+    base_builder().tls_certs_only([])
 }
 
-/// It follows no redirect and uses no proxy, since either would hand a secret to a third party.
-pub fn http_client(authorities: Option<&[u8]>) -> Result<Client, String> {
-    let mut builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
-    if let Some(pem) = authorities {
-        let bundle = Certificate::from_pem_bundle(pem).ok().filter(|bundle| !bundle.is_empty());
-        builder = builder.tls_certs_only(bundle.ok_or("the file of authorities holds no certificate in PEM form")?);
-    }
-    builder.build().map_err(describe)
+pub(crate) fn http_client(authorities: Option<&[u8]>) -> Result<Client> {
+    client_builder(authorities)?.build().map_err(without_url)
 }
 
-/// Its root cause, without the URL, which may hold a secret.
-pub fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+/// Only its root cause, since the URL may hold a secret and the steps between say little.
+pub(crate) fn without_url(error: reqwest::Error) -> anyhow::Error {
+    anyhow!("{}", anyhow::Error::from(error.without_url()).root_cause())
 }
 
 /// The body of a reply with status 200.
-pub async fn read_body(mut response: Response, most_bytes: usize) -> Result<Vec<u8>, String> {
-    let (status, mut body) = (response.status(), Vec::new());
-    while let Some(chunk) = response.chunk().await.map_err(describe)? {
+pub(crate) async fn read_body(mut response: Response, max_bytes: usize) -> Result<Vec<u8>> {
+    let status = response.status();
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(without_url)? {
         body.extend_from_slice(&chunk);
         if status != 200 {
             break;
         }
-        if body.len() > most_bytes {
-            return Err(format!("the reply is larger than the limit of {} MiB", most_bytes >> 20));
-        }
+        ensure!(body.len() <= max_bytes, "the reply is larger than the limit of {} MiB", max_bytes >> 20);
     }
     match status.as_u16() {
         200 => Ok(body),
         // A server may quote the credentials that it refuses.
-        401 | 403 => Err(format!("it answered {status}")),
-        _ => Err(format!("it answered {status} {}", abridged(String::from_utf8_lossy(&body).trim(), 200))
-            .trim_end()
-            .into()),
+        401 | 403 => bail!("it answered {status}"),
+        _ => {
+            let words = abridged(String::from_utf8_lossy(&body).trim(), 200);
+            bail!("{}", format!("it answered {status} {words}").trim_end())
+        }
     }
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
-pub enum Login {
+pub(crate) enum Login {
     #[default]
     None,
     Bearer(String),
@@ -62,7 +67,7 @@ pub enum Login {
 }
 
 impl Login {
-    pub fn sign(&self, request: RequestBuilder) -> RequestBuilder {
+    pub(crate) fn sign(&self, request: RequestBuilder) -> RequestBuilder {
         match self {
             Self::None => request,
             Self::Bearer(token) => request.bearer_auth(token),

@@ -1,7 +1,7 @@
 //! Serving a router on a port or a Unix socket.
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,52 +11,67 @@ use axum_server::Handle;
 use axum_server::tls_openssl::{OpenSSLAcceptor, OpenSSLConfig};
 use tokio::task::JoinHandle;
 
+use crate::error::Error;
+use crate::text::quoted;
+
 /// For the last replies to go out.
-const FAREWELL: Duration = Duration::from_secs(2);
+const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 /// Files in PEM.
 #[derive(Debug, Clone)]
-pub struct Tls {
+pub(crate) struct Tls {
     pub chain: PathBuf,
     pub key: PathBuf,
 }
 
-pub struct Listening {
+/// A bare port is on loopback.
+pub(crate) fn bind(address: &str) -> crate::error::Result<(TcpListener, SocketAddr)> {
+    let port = address.trim().trim_start_matches(':');
+    let address = if port.parse::<u16>().is_ok() { format!("127.0.0.1:{port}") } else { address.trim().into() };
+    let bound =
+        TcpListener::bind(&address).and_then(|listener| listener.local_addr().map(|address| (listener, address)));
+    bound.map_err(|error| {
+        let error = if error.kind() == io::ErrorKind::AddrInUse { Error::unusable(error) } else { Error::usage(error) };
+        error.context(format_args!("cannot listen on {}", quoted(&address)))
+    })
+}
+
+pub(crate) struct Listening {
     stop: Box<dyn FnOnce() + Send>,
     serving: JoinHandle<io::Result<()>>,
 }
 
 impl Listening {
-    pub fn on_port(listener: TcpListener, tls: Option<&Tls>, router: Router) -> io::Result<Self> {
+    pub(crate) fn on_port(listener: TcpListener, tls: Option<&Tls>, router: Router) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let (handle, service) = (Handle::new(), router.into_make_service());
         let server = axum_server::from_tcp(listener)?.handle(handle.clone());
         let serving = match tls {
             None => tokio::spawn(server.serve(service)),
             Some(Tls { chain, key }) => {
-                let refusal = |_| {
+                let unreadable = |_| {
                     io::Error::other(format!(
                         "{} and {} are not a certificate and its key in PEM form",
                         chain.display(),
                         key.display()
                     ))
                 };
-                let config = OpenSSLConfig::from_pem_chain_file(chain, key).map_err(refusal)?;
+                let config = OpenSSLConfig::from_pem_chain_file(chain, key).map_err(unreadable)?;
                 tokio::spawn(server.acceptor(OpenSSLAcceptor::new(config)).serve(service))
             }
         };
-        Ok(Self { stop: Box::new(move || handle.graceful_shutdown(Some(FAREWELL))), serving })
+        Ok(Self { stop: Box::new(move || handle.graceful_shutdown(Some(CLOSING_TIME))), serving })
     }
 
-    pub fn on_socket(listener: UnixListener, router: Router) -> io::Result<Self> {
+    pub(crate) fn on_socket(listener: UnixListener, router: Router) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let handle = Handle::new();
         let serving =
             tokio::spawn(axum_server::from_unix(listener)?.handle(handle.clone()).serve(router.into_make_service()));
-        Ok(Self { stop: Box::new(move || handle.graceful_shutdown(Some(FAREWELL))), serving })
+        Ok(Self { stop: Box::new(move || handle.graceful_shutdown(Some(CLOSING_TIME))), serving })
     }
 
-    pub async fn close(self) {
+    pub(crate) async fn close(self) {
         (self.stop)();
         let _ = self.serving.await;
     }

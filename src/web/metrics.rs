@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 type Labels = Vec<(&'static str, String)>;
 
 #[derive(Default)]
-pub struct Metrics(Registry);
+pub(crate) struct Metrics(Registry);
 
 fn labels(label: &'static str, value: &str) -> Labels {
     // The library writes a value as it is given.
@@ -22,7 +22,7 @@ fn labels(label: &'static str, value: &str) -> Labels {
 
 impl Metrics {
     /// Left out if there is no value.
-    pub fn gauge(&mut self, name: &str, help: &str, value: impl Into<Option<f64>>) {
+    pub(crate) fn gauge(&mut self, name: &str, help: &str, value: impl Into<Option<f64>>) {
         if let Some(value) = value.into() {
             let gauge = Gauge::<f64, AtomicU64>::default();
             gauge.set(value);
@@ -30,7 +30,7 @@ impl Metrics {
         }
     }
 
-    pub fn gauges<'v>(
+    pub(crate) fn gauges<'v>(
         &mut self,
         name: &str,
         help: &str,
@@ -38,12 +38,14 @@ impl Metrics {
         values: impl IntoIterator<Item = (&'v str, f64)>,
     ) {
         let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        values.into_iter().for_each(|(of, value)| _ = family.get_or_create(&labels(label, of)).set(value));
+        for (of, value) in values {
+            family.get_or_create(&labels(label, of)).set(value);
+        }
         self.0.register(name, help, family);
     }
 
     /// `_total` is added to the name.
-    pub fn counters<'v>(
+    pub(crate) fn counters<'v>(
         &mut self,
         name: &str,
         help: &str,
@@ -51,7 +53,9 @@ impl Metrics {
         values: impl IntoIterator<Item = (&'v str, f64)>,
     ) {
         let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
-        values.into_iter().for_each(|(of, value)| _ = family.get_or_create(&labels(label, of)).inc_by(value));
+        for (of, value) in values {
+            family.get_or_create(&labels(label, of)).inc_by(value);
+        }
         self.0.register(name, help, family);
     }
 }

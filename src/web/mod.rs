@@ -5,7 +5,7 @@ mod listen;
 mod metrics;
 mod token;
 
-pub use client::{Login, describe, http_client, plain_client, read_body};
-pub use listen::{Listening, Tls};
-pub use metrics::Metrics;
-pub use token::Token;
+pub(crate) use client::{Login, client_builder, http_client, plain_client, read_body, without_url};
+pub(crate) use listen::{Listening, Tls, bind};
+pub(crate) use metrics::Metrics;
+pub(crate) use token::Token;

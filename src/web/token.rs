@@ -1,21 +1,20 @@
 //! The secret that a client must show.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::Path;
 
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use subtle::ConstantTimeEq;
 
+use crate::atomic_file;
 use crate::input::{InputError, Source};
 
 #[derive(Clone)]
-pub struct Token(String);
+pub(crate) struct Token(String);
 
 impl Token {
-    pub fn read(path: &Path) -> Result<Self, InputError> {
+    pub(crate) fn read(path: &Path) -> Result<Self, InputError> {
         let Source { name, text } = Source::read(path)?;
         match text.trim() {
             token if !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Self(token.into())),
@@ -24,19 +23,17 @@ impl Token {
     }
 
     /// Writes a random one that only its owner can read, unless the file is there.
-    pub fn make(path: &Path) -> io::Result<()> {
+    pub(crate) fn make(path: &Path) -> io::Result<()> {
         if path.exists() {
             return Ok(());
         }
-        let (mut secret, draft) = ([0; 32], path.with_extension("new"));
+        let mut secret = [0; 32];
         getrandom::fill(&mut secret).map_err(io::Error::other)?;
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        writeln!(file, "{}", secret.map(|byte| format!("{byte:02x}")).concat())?;
-        file.sync_all()?;
-        fs::rename(draft, path)
+        let line = secret.map(|byte| format!("{byte:02x}")).concat() + "\n";
+        atomic_file::write(path, line.as_bytes())
     }
 
-    pub fn is_shown_in(&self, headers: &HeaderMap) -> bool {
+    pub(crate) fn is_shown_in(&self, headers: &HeaderMap) -> bool {
         let shown = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         shown.is_some_and(|(scheme, token)| {
             scheme.eq_ignore_ascii_case("bearer") && token.trim().as_bytes().ct_eq(self.0.as_bytes()).into()

@@ -2,16 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Task, Workload};
+use super::Task;
 
-impl Workload {
-    /// For each task, the positions of the tasks that wait for it.
-    pub fn dependents(&self) -> Vec<Vec<u32>> {
-        dependents(&self.tasks)
-    }
-}
-
-fn dependents(tasks: &[Arc<Task>]) -> Vec<Vec<u32>> {
+/// For each task, the positions of the tasks that wait for it.
+pub(crate) fn dependents(tasks: &[Arc<Task>]) -> Vec<Vec<u32>> {
     let mut dependents = vec![Vec::new(); tasks.len()];
     for (position, task) in tasks.iter().enumerate() {
         for &earlier in &task.after {

@@ -21,10 +21,11 @@ pub(super) struct Draft<'a> {
     /// The names in `after`, with where each stands.
     pub after: Arc<[(String, Node<'a>)]>,
     pub gang: Option<Arc<str>>,
+    pub actual: Actual,
 }
 
 impl<'a> Draft<'a> {
-    pub fn blank() -> Self {
+    pub(super) fn blank() -> Self {
         let program = Program {
             cmd: None,
             image: None,
@@ -55,13 +56,12 @@ impl<'a> Draft<'a> {
             gang: None,
             role: Role::default(),
             after: Vec::new(),
-            actual: Actual::default(),
         };
-        Self { task, after: Arc::default(), gang: None }
+        Self { task, after: Arc::default(), gang: None, actual: Actual::default() }
     }
 
     /// This draft with the keys of `object` laid over it.
-    pub fn overlaid(&self, object: Node<'a>) -> Result<Self, Fault> {
+    pub(super) fn overlaid(&self, object: Node<'a>) -> Result<Self, Fault> {
         let mut draft = self.clone();
         draft.task.program.env = [self.task.program.env[1].clone(), self.task.program.env[0].clone()];
         let (mut own_watts, mut own_classes) = (false, false);
@@ -102,7 +102,7 @@ impl<'a> Draft<'a> {
             "at_most_once" => task.at_most_once = value.flag()?,
             "priority" => task.priority = value.whole(i32::MIN.into(), i32::MAX.into())? as i32,
             "after" => self.after = value.one_or_many(|name| Ok((name.text()?, name)))?.into(),
-            "actual" => task.actual = actual(value, task.actual)?,
+            "actual" => self.actual = actual(value, self.actual)?,
             "cmd" => task.program.cmd = unless_blank(limited(value, MAX_TEXT_BYTES)?),
             "image" => task.program.image = word(value)?,
             "network" => task.program.network = word(value)?,
@@ -118,7 +118,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Checks what only the whole task shows, and fills in what was left out.
-    pub fn complete(&mut self, position: usize) -> Result<(), &'static str> {
+    pub(super) fn complete(&mut self, position: usize) -> Result<(), &'static str> {
         let task = &mut self.task;
         let program = &task.program;
         if task.need.cpu == Cores::ZERO {
@@ -147,7 +147,7 @@ impl<'a> Draft<'a> {
 }
 
 /// The name of a task that gives none.
-pub fn default_name(position: usize) -> String {
+pub(crate) fn default_name(position: usize) -> String {
     format!("task-{}", position + 1)
 }
 

@@ -8,26 +8,26 @@ use crate::input::{Document, InputError, Source};
 
 /// An object whose keys match in any letter case.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Keys(IndexMap<String, Box<RawValue>>);
+pub(crate) struct Keys(IndexMap<String, Box<RawValue>>);
 
 impl Keys {
     fn position(&self, key: &str) -> Option<usize> {
         self.0.keys().position(|written| written.trim().eq_ignore_ascii_case(key))
     }
 
-    pub fn get(&self, key: &str) -> Option<&RawValue> {
+    pub(crate) fn get(&self, key: &str) -> Option<&RawValue> {
         self.position(key).map(|at| &*self.0[at]).filter(|value| value.get() != "null")
     }
 
-    pub fn remove(&mut self, key: &str) {
+    pub(crate) fn remove(&mut self, key: &str) {
         self.0.retain(|written, _| !written.trim().eq_ignore_ascii_case(key));
     }
 
-    pub fn keep_only(&mut self, key: &str) {
+    pub(crate) fn keep_only(&mut self, key: &str) {
         self.0.retain(|written, _| written.trim().eq_ignore_ascii_case(key));
     }
 
-    pub fn set(&mut self, key: &str, value: impl Serialize) {
+    pub(crate) fn set(&mut self, key: &str, value: impl Serialize) {
         let at = self.position(key).unwrap_or(self.0.len());
         self.remove(key);
         self.0.shift_insert(at, key.into(), to_raw_value(&value).unwrap_or_default());
@@ -35,7 +35,7 @@ impl Keys {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Editable {
+pub(crate) struct Editable {
     /// All but `tasks`.
     pub sections: Keys,
     pub tasks: Vec<Keys>,
@@ -43,7 +43,7 @@ pub struct Editable {
 
 impl Editable {
     /// It checks the shape of the file, and none of its keys.
-    pub fn read(source: &Source) -> Result<Self, InputError> {
+    pub(crate) fn read(source: &Source) -> Result<Self, InputError> {
         Document::new(source).read(|top| {
             let mut sections =
                 if top.is_array() { Keys::default() } else { top.decode("an object, or a list of tasks")? };
@@ -55,7 +55,7 @@ impl Editable {
     }
 
     /// From each task, and from `defaults`.
-    pub fn remove_everywhere(&mut self, key: &str) {
+    pub(crate) fn remove_everywhere(&mut self, key: &str) {
         self.tasks.iter_mut().for_each(|task| task.remove(key));
         if let Some(mut defaults) =
             self.sections.get("defaults").and_then(|raw| serde_json::from_str::<Keys>(raw.get()).ok())
@@ -66,7 +66,7 @@ impl Editable {
     }
 
     /// With a line for each task.
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let line = |keys: &Keys| {
             keys.0
                 .iter()

@@ -4,37 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::draft::Draft;
-use super::{MAX_DEPENDENCIES, Task};
+use super::{Gang, MAX_DEPENDENCIES, Task};
 use crate::text::{folded, quoted};
 
 /// Every member gets the addresses of all in one variable, whose size Linux limits.
-pub const MAX_GANG_SIZE: u32 = 2048;
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Gang {
-    pub name: String,
-    /// Positions in the workload, rising.
-    pub tasks: Vec<u32>,
-    /// The instances of them all, each of which is a member.
-    pub size: u32,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Role {
-    /// A parameter server.
-    Server,
-    #[default]
-    Worker,
-}
-
-impl Role {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Server => "ps",
-            Self::Worker => "worker",
-        }
-    }
-}
+pub(crate) const MAX_GANG_SIZE: u32 = 2048;
 
 /// Joins tasks into their gangs. An error is with the position of the task at fault.
 pub(super) fn form(drafts: &mut [Draft<'_>]) -> Result<(), (usize, String)> {
@@ -69,7 +43,7 @@ pub(super) fn form(drafts: &mut [Draft<'_>]) -> Result<(), (usize, String)> {
             return Err((first, format!("gang {gang} takes `after` past the limit of {MAX_DEPENDENCIES} names")));
         }
         let gang = Arc::new(Gang { name: name.to_string(), tasks: positions, size });
-        gang.tasks.iter().for_each(|&position| enrol(&mut drafts[position as usize].task, &gang, &terms));
+        gang.tasks.iter().for_each(|&position| join_gang(&mut drafts[position as usize].task, &gang, &terms));
     }
     Ok(())
 }
@@ -88,7 +62,7 @@ fn common_terms<'a>(tasks: impl Iterator<Item = &'a Task>, mut terms: Task) -> T
     terms
 }
 
-fn enrol(task: &mut Task, gang: &Arc<Gang>, terms: &Task) {
+fn join_gang(task: &mut Task, gang: &Arc<Gang>, terms: &Task) {
     (task.priority, task.retries, task.at_most_once) = (terms.priority, terms.retries, terms.at_most_once);
     (task.deadline, task.after, task.gang) = (terms.deadline, terms.after.clone(), Some(gang.clone()));
     // A member is reached at its host's address, on a port of its own.

@@ -5,27 +5,26 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_NAME_BYTES, Task};
+use super::{MAX_NAME_BYTES, Project, Task};
 use crate::input::{Fault, Node};
 use crate::text::{folded, quoted, suggestion};
 
-/// A project's name.
-pub type Project = Arc<str>;
-
 /// That of tasks which name none.
-pub const DEFAULT_PROJECT: &str = "default";
+pub(crate) const DEFAULT_PROJECT: &str = "default";
 const MAX_PROJECTS: usize = 10_000;
 
 /// A project's weight against the others. With 0 it is a backup, and gets only what they leave idle.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(try_from = "f64")]
 pub struct Share(f64);
 
 impl Share {
+    /// As the user gave it.
     pub fn weight(self) -> f64 {
         self.0
     }
 
+    /// Whether it is 0.
     pub fn is_backup(self) -> bool {
         self.0 == 0.0
     }

@@ -11,9 +11,28 @@ use super::{
 use crate::input::{Document, Fault, InputError, Node, Source};
 use crate::text::{quoted, suggestion};
 
-type Objection<'a> = &'a dyn Fn(&Task) -> Option<String>;
+type Objection<'a> = &'a dyn Fn(&Task, super::Actual) -> Option<String>;
 
-pub(super) fn workload(source: &Source, objection: Objection<'_>) -> Result<Workload, InputError> {
+impl Workload {
+    /// Reads a workload file. An error names the line at fault.
+    pub fn parse(source: &Source) -> Result<Self, InputError> {
+        Self::parse_for(source, |_| None)
+    }
+
+    /// Also refuses any task that the cluster has an `objection` to.
+    pub fn parse_for(source: &Source, objection: impl Fn(&Task) -> Option<String>) -> Result<Self, InputError> {
+        workload(source, &|task, _| objection(task))
+    }
+
+    /// Also refuses any task whose true runtime is not given.
+    pub fn parse_for_simulation(source: &Source) -> Result<Self, InputError> {
+        const ADVICE: &str = "a simulation needs to know how long it takes: add `runtime`, such as \"runtime\": \"10m\", \
+            here or in `defaults`, or \"actual\": {\"runtime\": \"10m\"} to keep that from the scheduler";
+        workload(source, &|task, actual| actual.runtime.or(task.runtime).is_none().then(|| ADVICE.into()))
+    }
+}
+
+fn workload(source: &Source, objection: Objection<'_>) -> Result<Workload, InputError> {
     Document::new(source).read(|top| {
         let Sections { defaults, shares, list } = sections(top)?;
         let nodes = list.items(MAX_TASKS).map_err(|fault| fault.within("the tasks"))?;
@@ -25,43 +44,47 @@ pub(super) fn workload(source: &Source, objection: Objection<'_>) -> Result<Work
         let fault_at =
             |(position, cause): (usize, String)| blame(nodes[position], position, nodes[position].fault(cause));
         gangs::form(&mut drafts).map_err(fault_at)?;
+        let actual = drafts.iter().map(|draft| draft.actual).collect();
         let tasks: Vec<_> = drafts.into_iter().map(|draft| Arc::new(draft.task)).collect();
         projects::check(&tasks, &shares).map_err(fault_at)?;
         match dependencies::find_cycle(&tasks) {
             Some(cycle) => Err(fault_at((cycle[0], describe_cycle(&tasks, &cycle)))),
-            None => Ok(Workload { tasks, shares }),
+            None => Ok(Workload { tasks, shares, actual }),
         }
     })
 }
 
 /// A task of a file, checked apart from the others.
-pub struct Vetted {
+pub(crate) struct CheckedTask {
     /// `None` if it gives none that can be used.
     pub name: Option<String>,
-    pub task: Result<Lone, String>,
+    pub task: Result<UnlinkedTask, String>,
 }
 
 /// A task whose `after` is still a list of names.
-pub struct Lone {
+pub(crate) struct UnlinkedTask {
     pub task: Task,
     pub after: Vec<String>,
     pub gang: Option<Arc<str>>,
 }
 
 /// Where [`Workload::parse`] stops at the first bad task, this judges each. It does not check how they fit together.
-pub fn vet(source: &Source, objection: impl Fn(&Task) -> Option<String>) -> Result<Vec<Vetted>, InputError> {
+pub(crate) fn check_each(
+    source: &Source,
+    objection: impl Fn(&Task) -> Option<String>,
+) -> Result<Vec<CheckedTask>, InputError> {
     Document::new(source).read(|top| {
         let Sections { defaults, list, .. } = sections(top)?;
-        let vet = |node: Node<'_>| {
+        let check_each = |node: Node<'_>| {
             let name = node.peek("name").and_then(|name| name.text().ok());
             let task = defaults.overlaid(node).map_err(Fault::into_cause).and_then(|mut draft| {
                 draft.complete(0)?;
                 let after = draft.after.iter().map(|(name, _)| name.clone()).collect();
-                objection(&draft.task).map_or(Ok(Lone { task: draft.task, after, gang: draft.gang }), Err)
+                objection(&draft.task).map_or(Ok(UnlinkedTask { task: draft.task, after, gang: draft.gang }), Err)
             });
-            Vetted { name: name.filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len())), task }
+            CheckedTask { name: name.filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len())), task }
         };
-        Ok(list.items(MAX_TASKS)?.into_iter().map(vet).collect())
+        Ok(list.items(MAX_TASKS)?.into_iter().map(check_each).collect())
     })
 }
 
@@ -98,7 +121,7 @@ fn drafts<'a>(defaults: &Draft<'a>, nodes: &[Node<'a>], objection: Objection<'_>
     let mut read = |position, node: Node<'a>| {
         let mut draft = defaults.overlaid(node)?;
         draft.complete(position).map_err(|cause| node.fault(cause))?;
-        if let Some(cause) = objection(&draft.task) {
+        if let Some(cause) = objection(&draft.task, draft.actual) {
             return Err(node.fault(cause));
         }
         instances += draft.task.instances;

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wattpack::cluster::model::{Happening, Master};
-use wattpack::engine::{Attempt, AttemptId, Counts, Ending, Launch, Standing, State};
+use wattpack::cluster::model::{Master, ProcessEvent};
+use wattpack::engine::{Attempt, AttemptId, AttemptState, Counts, Ending, InstanceState, Launch};
 use wattpack::host::HostId;
-use wattpack::placement::RunId;
 use wattpack::resources::Resources;
 use wattpack::store::Store;
 use wattpack::units::{Time, Watts};
+use wattpack::workload::RunId;
 
 use crate::scenario::Scenario;
 
@@ -45,7 +45,7 @@ pub struct Judge {
     shut_down: BTreeSet<HostId>,
     /// Attempts whose last update went down with an agent or a framework.
     unreported: BTreeSet<AttemptId>,
-    outcomes: BTreeMap<InstanceKey, Standing>,
+    outcomes: BTreeMap<InstanceKey, InstanceState>,
 }
 
 impl Judge {
@@ -82,16 +82,17 @@ impl Judge {
         self.unreported.extend(there.map(|attempt| attempt.id));
     }
 
-    pub fn on_happenings(&mut self, master: &mut Master, scenario: &Scenario, now: Time) -> Verdict {
-        for happening in master.take_happenings() {
-            match happening {
-                Happening::Started(id) => {
+    pub fn on_process_events(&mut self, master: &mut Master, scenario: &Scenario, now: Time) -> Verdict {
+        for process_event in master.take_process_events() {
+            match process_event {
+                ProcessEvent::Started(id) => {
                     self.check_may_start(id, scenario, now)?;
                     self.ran.entry(self.instance_of(id)).or_default().insert(id, None);
                     self.running.insert(id);
                     self.check_limits(id, master)?;
+                    self.check_group_limits(master, scenario)?;
                 }
-                Happening::Ended(id, ending) => {
+                ProcessEvent::Ended(id, ending) => {
                     self.running.remove(&id);
                     self.ran.entry(self.instance_of(id)).or_default().insert(id, Some(ending));
                 }
@@ -127,7 +128,7 @@ impl Judge {
             );
         }
         ensure!(
-            self.outcomes.get(&instance) != Some(&Standing::Finished)
+            self.outcomes.get(&instance) != Some(&InstanceState::Finished)
                 || self.ran[&instance].keys().any(|other| self.out_of_reach.contains_key(other.min(&id))),
             "{instance:?} started again after it was stored as finished"
         );
@@ -155,6 +156,21 @@ impl Judge {
         Ok(())
     }
 
+    fn check_group_limits(&self, master: &Master, scenario: &Scenario) -> Verdict {
+        for (attribute, limits) in &scenario.settings.group_limits.0 {
+            for (value, &limit) in limits {
+                let mut draw = Watts::ZERO;
+                for host in master.hosts().filter(|host| host.has(attribute, value) && !self.is_shut_down(&host.id)) {
+                    let there =
+                        self.running.iter().map(|id| &self.launched[id]).filter(|attempt| attempt.host == host.id);
+                    draw += host.idle.unwrap() + there.map(|attempt| attempt.need.watts).sum();
+                }
+                ensure!(draw <= limit, "{attribute} {value} draws {draw}, over its limit of {limit}");
+            }
+        }
+        Ok(())
+    }
+
     fn has_finished(&self, instance: InstanceKey) -> bool {
         self.ran.get(&instance).is_some_and(|ran| ran.values().any(|ending| *ending == Some(Ending::Finished)))
     }
@@ -164,8 +180,9 @@ impl Judge {
         let mut stored = BTreeMap::new();
         for run in 1..=runs {
             let keep_outcome = |task, index, instance: wattpack::engine::Instance| {
-                if matches!(instance.standing, Standing::Finished | Standing::Failed(_) | Standing::NotRun) {
-                    stored.insert(InstanceKey { run, task, index }, instance.standing);
+                if matches!(instance.state, InstanceState::Finished | InstanceState::Failed(_) | InstanceState::NotRun)
+                {
+                    stored.insert(InstanceKey { run, task, index }, instance.state);
                 }
             };
             store.each_instance(run, keep_outcome).unwrap();
@@ -173,7 +190,7 @@ impl Judge {
         for (instance, outcome) in &self.outcomes {
             ensure!(stored.get(instance) == Some(outcome), "the outcome of {instance:?} is no longer {outcome:?}");
         }
-        for (&instance, _) in stored.iter().filter(|(_, outcome)| **outcome == Standing::Finished) {
+        for (&instance, _) in stored.iter().filter(|(_, outcome)| **outcome == InstanceState::Finished) {
             ensure!(self.has_finished(instance), "{instance:?} is stored as finished, and never did");
         }
         self.outcomes = stored;
@@ -186,7 +203,7 @@ impl Judge {
         ensure!(outcomes == scenario.workload(run).instances(), "not every instance has one outcome: {counts:?}");
         self.check_gangs(store, scenario, run)?;
         for (instance, outcome) in &self.outcomes {
-            if instance.run == run && matches!(outcome, Standing::Failed(_)) {
+            if instance.run == run && matches!(outcome, InstanceState::Failed(_)) {
                 check_failure_is_deserved(store, scenario, *instance)?;
             }
         }
@@ -197,7 +214,7 @@ impl Judge {
     fn check_gangs(&self, store: &Store, scenario: &Scenario, run: RunId) -> Verdict {
         for gang in scenario.workload(run).tasks.iter().filter_map(|task| task.gang.as_ref()) {
             let mut rounds: BTreeMap<u32, Vec<Attempt>> = BTreeMap::new();
-            for attempt in gang.tasks.iter().flat_map(|&task| store.attempts_of(run, task).unwrap()) {
+            for attempt in gang.tasks.iter().flat_map(|&task| store.attempts_of(run, task, u32::MAX).unwrap()) {
                 rounds.entry(attempt.number).or_default().push(attempt);
             }
             for round in rounds.values() {
@@ -206,9 +223,10 @@ impl Judge {
             }
 
             let members = self.outcomes.iter().filter(|(key, _)| key.run == run && gang.tasks.contains(&key.task));
-            let finished = members.filter(|(_, outcome)| **outcome == Standing::Finished).count();
+            let finished = members.filter(|(_, outcome)| **outcome == InstanceState::Finished).count();
             let last_round = rounds.values().last();
-            let ran_well = last_round.is_some_and(|round| round.iter().all(|member| member.state == State::Finished));
+            let ran_well =
+                last_round.is_some_and(|round| round.iter().all(|member| member.state == AttemptState::Finished));
             let is_whole = finished == gang.size as usize && ran_well;
             ensure!(finished == 0 || is_whole, "gang {} has finished in part", gang.name);
         }
@@ -235,14 +253,16 @@ impl Judge {
 fn check_failure_is_deserved(store: &Store, scenario: &Scenario, instance: InstanceKey) -> Verdict {
     let task = scenario.task(instance.run, instance.task);
     let peers = task.gang.as_ref().map_or(vec![instance.task], |gang| gang.tasks.clone());
-    let mut attempts: Vec<_> = peers.iter().flat_map(|&peer| store.attempts_of(instance.run, peer).unwrap()).collect();
+    let mut attempts: Vec<_> =
+        peers.iter().flat_map(|&peer| store.attempts_of(instance.run, peer, u32::MAX).unwrap()).collect();
     attempts.retain(|attempt| attempt.instance == instance.index || task.gang.is_some());
     let tries_ending = |state| {
         let ended_so = attempts.iter().filter(|attempt| attempt.state == state);
         ended_so.map(|attempt| attempt.number).collect::<BTreeSet<_>>().len() as u32
     };
-    let is_deserved =
-        tries_ending(State::Failed) > task.retries || tries_ending(State::LaunchFailed) >= 3 || task.at_most_once;
+    let is_deserved = tries_ending(AttemptState::Failed) > task.retries
+        || tries_ending(AttemptState::LaunchFailed) >= 3
+        || task.at_most_once;
     ensure!(is_deserved, "{instance:?} has failed with tries left");
     Ok(())
 }

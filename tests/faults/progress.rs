@@ -35,7 +35,8 @@ impl ProgressJudge {
             return Ok(());
         }
         self.next_check = now + CHECK_INTERVAL;
-        let tasks = engine.runs().flat_map(|(run, _)| engine.tasks(run, |_, counts| counts.open() > 0));
+        let tasks =
+            engine.status().runs().flat_map(|(run, _)| engine.status().tasks(run, |_, counts| counts.open() > 0));
         let open: Vec<_> = tasks.collect();
 
         let idle_for = elapsed(&mut self.idle_since, is_idle && !open.is_empty(), now);
@@ -46,7 +47,7 @@ impl ProgressJudge {
         ensure!(waiting_for <= MAX_IDLE, "every task waits, and the run never ends: {open:?}");
 
         let mut reasons = open.iter().flat_map(|task| &task.reasons);
-        let any_could_start = reasons.any(|waiting| waiting.reason.contains("offer"));
+        let any_could_start = reasons.any(|waiting| waiting.to_string().contains("offer"));
         let startable_for = elapsed(&mut self.startable_since, any_could_start, now);
         ensure!(startable_for <= MAX_WAIT_FOR_OFFER, "a task could start, and none does: {open:?}");
         Ok(())

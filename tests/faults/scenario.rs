@@ -3,14 +3,15 @@
 use fastrand::Rng;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
-use wattpack::cluster::model::{Fate, Master, MeterModel};
+use strum::VariantArray;
+use wattpack::cluster::model::{Behavior, Master, MeterModel};
 use wattpack::engine::{Ending, Launch, Settings};
-use wattpack::host::{Host, Limit};
+use wattpack::host::{Host, LimitSource};
 use wattpack::input::Source;
-use wattpack::placement::RunId;
 use wattpack::placement::policies::{Goal, PolicyName};
-use wattpack::power::{Powercap, Schedule, Strategy, Trust};
+use wattpack::power::{GroupLimits, Powercap, Schedule, Strategy, Trust};
 use wattpack::units::{Span, Time, Watts};
+use wattpack::workload::RunId;
 use wattpack::workload::{Task, Workload};
 
 use crate::support;
@@ -79,6 +80,7 @@ pub fn generate(rng: &mut Rng) -> (Scenario, Master) {
     let settings = Settings {
         budget: Some(Watts::whole(idle + rng.i64(90..250))),
         schedule: low_budget.map(schedule),
+        group_limits: if rng.u8(..3) == 0 { group_limits(rng) } else { GroupLimits::default() },
         trust: rng.choice([Trust::Higher, Trust::Higher, Trust::Measured, Trust::Declared]).unwrap(),
         powercap: strategy.flatten().map(thresholds),
         unreachable_grace: Span::whole(rng.i64(20..90)),
@@ -89,7 +91,7 @@ pub fn generate(rng: &mut Rng) -> (Scenario, Master) {
     let scenario = Scenario {
         submissions,
         settings,
-        policy: *rng.choice(<PolicyName as clap::ValueEnum>::value_variants()).unwrap(),
+        policy: *rng.choice(PolicyName::VARIANTS).unwrap(),
         goal: rng.choice([Goal::Makespan, Goal::Energy, Goal::Turnaround]).unwrap(),
         calm_from: if has_faults { Time(300_000) } else { Time(0) },
         low_budget,
@@ -97,7 +99,7 @@ pub fn generate(rng: &mut Rng) -> (Scenario, Master) {
 
     // Long tasks let projects fall behind and tasks starve. With meters they would take too many steps.
     let longest = if has_faults || is_metered { 40_000 } else { 4_000_000 };
-    let mut master = Master::new(hosts, fates(rng.fork(), longest));
+    let mut master = Master::new(hosts, behaviors(rng.fork(), longest));
     if is_metered {
         master.add_meters(meters(rng));
     }
@@ -106,16 +108,26 @@ pub fn generate(rng: &mut Rng) -> (Scenario, Master) {
 
 fn hosts(rng: &mut Rng) -> Vec<Host> {
     let count = rng.usize(2..=4);
-    let host = |number| {
-        json!({"name": format!("n{number}"), "cpu": rng.u8(2..=4), "watts": rng.u8(80..160), "idle_watts": IDLE_WATTS})
-    };
+    let host = |number| json!({"name": format!("n{number}"), "cpu": rng.u8(2..=4), "watts": rng.u8(80..160), "idle_watts": IDLE_WATTS, "attributes": {"rack": number / 2, "feed": number % 2}});
     let mut hosts = support::hosts((0..count).map(host).collect());
     for host in &mut hosts {
         if rng.bool() {
-            host.limit = Limit::Advertised;
+            host.limit = LimitSource::Advertised;
         }
     }
     hosts
+}
+
+/// Each rack and each feed has up to two hosts, and the two kinds of group overlap.
+fn group_limits(rng: &mut Rng) -> GroupLimits {
+    let mut limits = GroupLimits::default();
+    for attribute in ["rack", "feed"] {
+        for value in ["0", "1"] {
+            let limit = Watts::whole(2 * IDLE_WATTS + rng.i64(50..200));
+            limits.0.entry(attribute.into()).or_default().insert(value.into(), limit);
+        }
+    }
+    limits
 }
 
 fn schedule(low: Watts) -> Schedule {
@@ -134,9 +146,9 @@ fn meters(rng: &mut Rng) -> MeterModel {
 }
 
 /// No launch works on one host in some clusters.
-fn fates(mut rng: Rng, longest_ms: i64) -> impl FnMut(&Launch) -> Fate {
+fn behaviors(mut rng: Rng, longest_ms: i64) -> impl FnMut(&Launch) -> Behavior {
     let broken_host = format!("n{}", rng.usize(..12));
-    move |launch| Fate {
+    move |launch| Behavior {
         watts: launch.task.need.watts,
         runtime: Span::from_thousandths(rng.i64(100..longest_ms)),
         ending: match rng.u8(..20) {

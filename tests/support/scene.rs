@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use wattpack::cluster::model::{Fate, Master};
+use wattpack::cluster::model::{Behavior, Master};
 use wattpack::engine::{Attempt, Call, Counts, Ending, Engine, Event, Launch, Record, Run, Saved, Settings};
 use wattpack::host::Host;
 use wattpack::placement::policies::PolicyName;
@@ -21,18 +21,14 @@ pub struct Scene {
 }
 
 /// A task takes its `runtime`, or 10 s. Its `cmd` says how it ends, and nothing launches on a host called "broken".
-fn fate(launch: &Launch) -> Fate {
+fn behavior(launch: &Launch) -> Behavior {
     let ending = match launch.task.program.cmd.as_deref() {
         _ if &*launch.attempt.host == "broken" => Ending::LaunchFailed,
         Some("false") => Ending::Failed,
         Some("unlaunchable") => Ending::LaunchFailed,
         _ => Ending::Finished,
     };
-    Fate {
-        runtime: launch.task.runtime.unwrap_or(Span::whole(10)),
-        ending,
-        watts: launch.task.actual.watts.unwrap_or(launch.attempt.need.watts),
-    }
+    Behavior { runtime: launch.task.runtime.unwrap_or(Span::whole(10)), ending, watts: launch.attempt.need.watts }
 }
 
 pub fn budget(watts: i64) -> Settings {
@@ -45,8 +41,8 @@ impl Scene {
     }
 
     pub fn on(tasks: Value, hosts: Vec<Host>, settings: Settings) -> Self {
-        let (workload, mut master) = (super::workload(tasks), Master::new(hosts, fate));
-        let saved = Saved { runs: vec![Run::new(1, &workload, Time(0))], ..Saved::default() };
+        let (workload, mut master) = (super::workload(tasks), Master::new(hosts, behavior));
+        let saved = Saved::with_run(Run::new(1, workload.declared(), Time(0)));
         let engine = Engine::new(settings, PolicyName::BinPacking.build(Default::default()), saved, Time(0));
         master.subscribe();
         Self {
@@ -64,8 +60,11 @@ impl Scene {
         let end = Time(seconds * 1000);
         loop {
             self.master.advance(self.now);
-            self.master.take_events().into_iter().for_each(|event| self.handle(event));
+            for event in self.master.take_events() {
+                self.handle(event);
+            }
             let output = self.engine.poll(self.now);
+            self.engine.check_invariants();
             self.notices.extend(output.notices.iter().map(|notice| format!("{notice}\n")));
             self.attempts.extend(output.records.into_iter().filter_map(|record| match record {
                 Record::Attempt(attempt) => Some((attempt.id, attempt)),
@@ -82,7 +81,9 @@ impl Scene {
                     .fold(end, Time::min)
                     .max(self.now);
             }
-            output.calls.into_iter().for_each(|call| self.master.call(call));
+            for call in output.calls {
+                self.master.call(call);
+            }
         }
     }
 
@@ -104,12 +105,12 @@ impl Scene {
     }
 
     pub fn outcomes(&self) -> [u32; 3] {
-        let Counts { finished, failed, not_run, .. } = self.engine.status(1).unwrap().counts;
+        let Counts { finished, failed, not_run, .. } = self.engine.status().counts(1).unwrap();
         [finished, failed, not_run]
     }
 
     pub fn why(&self, task: &str) -> String {
-        self.engine.tasks(1, |_, _| true).find(|status| status.task == task).unwrap().reasons[0].reason.clone()
+        self.engine.status().tasks(1, |_, _| true).find(|status| status.task == task).unwrap().reasons[0].to_string()
     }
 
     pub fn count(&self, chosen: impl Fn(&Call) -> bool) -> usize {

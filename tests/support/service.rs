@@ -18,7 +18,12 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 /// The status and the body. `line` is such as "GET http://…".
 pub fn http(line: &str, headers: &[(&str, &str)], body: impl Into<reqwest::Body>) -> (u16, String) {
     let (method, url) = line.split_once(' ').unwrap();
-    let request = wattpack::web::plain_client().build().unwrap().request(method.parse::<Method>().unwrap(), url);
+    let request = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .build()
+        .unwrap()
+        .request(method.parse::<Method>().unwrap(), url);
     let request = headers.iter().fold(request.body(body), |request, (name, value)| request.header(*name, *value));
     block_on(async {
         let response = request.send().await.unwrap();

@@ -3,8 +3,8 @@
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use super::keeper::Job;
-use super::machine::Lease;
+use super::job::Job;
+use super::machine::Allocation;
 use crate::text::abridged;
 use crate::workload::Program;
 
@@ -12,30 +12,30 @@ use crate::workload::Program;
 pub(super) const OWN_FAILURE: i32 = 125;
 
 /// Why Docker cannot be used here, if it cannot.
-pub(super) fn trouble() -> Option<&'static str> {
-    static TROUBLE: LazyLock<Option<String>> = LazyLock::new(|| match Command::new("docker").arg("version").output() {
+pub(super) fn problem() -> Option<&'static str> {
+    static PROBLEM: LazyLock<Option<String>> = LazyLock::new(|| match Command::new("docker").arg("version").output() {
         Ok(output) if output.status.success() => None,
         Ok(output) => {
             Some(format!("it does not answer: {}", abridged(String::from_utf8_lossy(&output.stderr).trim(), 300)))
         }
         Err(error) => Some(format!("`docker` cannot be run: {error}")),
     });
-    TROUBLE.as_deref()
+    PROBLEM.as_deref()
 }
 
 /// Makes `job` run in a container called `name`.
-pub(super) fn wrap(job: &mut Job, image: &str, program: &Program, lease: &Lease, name: String) {
+pub(super) fn wrap(job: &mut Job, image: &str, program: &Program, allocation: &Allocation, name: String) {
     let network = program.network.as_deref().unwrap_or("bridge");
     let mut argv: Vec<String> = ["docker", "run"].map(Into::into).into();
     argv.push(format!("--name={name}"));
     argv.push(format!("--network={network}"));
     // Docker takes no less than these.
-    argv.push(format!("--cpus={}", lease.claim.cpu.as_f64().max(0.01)));
-    argv.push(format!("--memory={}m", lease.claim.ram.as_f64().ceil().max(6.0)));
+    argv.push(format!("--cpus={}", allocation.claim.cpu.as_f64().max(0.01)));
+    argv.push(format!("--memory={}m", allocation.claim.ram.as_f64().ceil().max(6.0)));
     argv.extend(program.force_pull.then(|| "--pull=always".into()));
-    argv.extend((!lease.gpus.is_empty()).then(|| format!("--gpus=\"device={}\"", lease.gpus.join(","))));
+    argv.extend((!allocation.gpus.is_empty()).then(|| format!("--gpus=\"device={}\"", allocation.gpus.join(","))));
     if !["host", "none"].contains(&network) {
-        argv.extend(lease.ports.iter().map(|port| format!("--publish={port}:{port}")));
+        argv.extend(allocation.ports.iter().map(|port| format!("--publish={port}:{port}")));
     }
     argv.extend(program.volumes.iter().map(|volume| {
         let (source, mode) = (job.directory.join(&volume.host_path), if volume.read_only { "ro" } else { "rw" });

@@ -19,24 +19,24 @@ const PORTS: RangeInclusive<u32> = 31_000..=32_000;
 pub(super) struct Machine {
     pub host: Host,
     in_use: Resources,
-    /// Neither leased nor, when last tried, in use by another program.
+    /// Neither allocated nor, when last tried, in use by another program.
     free_ports: BTreeSet<u32>,
-    leased_ports: BTreeSet<u32>,
-    /// Where offers start to list ports. It is drawn by lot, so that two wattpacks seldom reach for the same.
+    allocated_ports: BTreeSet<u32>,
+    /// Where offers start to list ports. It is random, so that two wattpacks seldom reach for the same.
     first_port: u32,
     pub access: Arc<Access>,
     free_gpus: BTreeSet<String>,
 }
 
 /// What one attempt holds.
-pub(super) struct Lease {
+pub(super) struct Allocation {
     pub claim: Resources,
     pub ports: Vec<u32>,
     pub gpus: Vec<String>,
 }
 
 impl Machine {
-    pub fn inspect(directory: &Path) -> Self {
+    pub(super) fn inspect(directory: &Path) -> Self {
         let mib = |bytes: u64| Mib::whole((bytes >> 20) as i64);
         let system =
             System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
@@ -52,9 +52,9 @@ impl Machine {
             ..Resources::default()
         };
         let host = Host::new(&System::host_name().unwrap_or_else(|_| "localhost".into()), total);
-        let (leased_ports, first_port, access) = (BTreeSet::new(), fastrand::u32(PORTS), Arc::default());
+        let (allocated_ports, first_port, access) = (BTreeSet::new(), fastrand::u32(PORTS), Arc::default());
         let mut machine =
-            Self { host, in_use: Resources::default(), free_ports, leased_ports, first_port, access, free_gpus };
+            Self { host, in_use: Resources::default(), free_ports, allocated_ports, first_port, access, free_gpus };
         machine.list_ports();
         machine
     }
@@ -66,39 +66,41 @@ impl Machine {
     }
 
     /// Finds out which ports other programs are using.
-    pub fn try_ports(&mut self) {
-        self.free_ports = PORTS.filter(|port| !self.leased_ports.contains(port) && is_unused(port)).collect();
+    pub(super) fn try_ports(&mut self) {
+        self.free_ports = PORTS.filter(|port| !self.allocated_ports.contains(port) && is_unused(port)).collect();
         self.list_ports();
     }
 
-    pub fn free(&self) -> Resources {
+    pub(super) fn free(&self) -> Resources {
         Resources { ports: self.free_ports.len() as u32, ..self.host.total - self.in_use }
     }
 
     /// `None` if another program has taken one of the ports since they were offered.
-    pub fn lease(&mut self, claim: Resources, ports: Vec<u32>) -> Option<Lease> {
+    pub(super) fn allocate(&mut self, claim: Resources, ports: Vec<u32>) -> Option<Allocation> {
         if !ports.iter().all(is_unused) {
             self.try_ports();
             return None;
         }
         if !ports.is_empty() {
-            self.leased_ports.extend(&ports);
-            self.free_ports.retain(|port| !self.leased_ports.contains(port));
+            self.allocated_ports.extend(&ports);
+            self.free_ports.retain(|port| !self.allocated_ports.contains(port));
             self.list_ports();
         }
         let gpus = std::iter::from_fn(|| self.free_gpus.pop_first()).take(claim.gpus as usize).collect();
         self.in_use += claim;
-        Some(Lease { claim, ports, gpus })
+        Some(Allocation { claim, ports, gpus })
     }
 
-    pub fn release(&mut self, lease: Lease) {
-        self.in_use -= lease.claim;
-        if !lease.ports.is_empty() {
-            lease.ports.iter().for_each(|port| _ = self.leased_ports.remove(port));
-            self.free_ports.extend(lease.ports);
+    pub(super) fn release(&mut self, allocation: Allocation) {
+        self.in_use -= allocation.claim;
+        if !allocation.ports.is_empty() {
+            for port in &allocation.ports {
+                self.allocated_ports.remove(port);
+            }
+            self.free_ports.extend(allocation.ports);
             self.list_ports();
         }
-        self.free_gpus.extend(lease.gpus);
+        self.free_gpus.extend(allocation.gpus);
     }
 }
 

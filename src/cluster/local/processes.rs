@@ -1,4 +1,4 @@
-//! A keeper's descendants. A keeper adopts orphans, so not even a daemon that a task starts is out of its reach.
+//! A supervisor's descendants. A supervisor adopts orphans, so not even a daemon that a task starts is out of its reach.
 
 use std::collections::HashMap;
 use std::time::Duration;

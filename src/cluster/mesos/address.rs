@@ -1,19 +1,21 @@
 //! The forms of `--master`.
 
+use anyhow::anyhow;
 use std::fmt;
 
 use reqwest::Url;
 
 use crate::cluster::ClusterError;
 
+/// Where the leading master is found.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Address {
     pub(super) scheme: &'static str,
-    pub(super) source: Source,
+    pub(super) source: MasterSource,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum MasterSource {
     /// Each ends in a slash.
     Masters(Vec<Url>),
     ZooKeeper {
@@ -27,7 +29,7 @@ impl Address {
     /// With `tls`, an address that names no scheme is reached over HTTPS.
     pub fn parse(text: &str, tls: bool) -> Result<Self, ClusterError> {
         // The text may hold a password, so no message repeats it.
-        let refuse = |cause: &str| ClusterError::Usage(format!("--master {cause}"));
+        let refuse = |cause: &str| ClusterError::Usage(anyhow!("--master {cause}"));
         let text = text.trim();
         let parts = || text.split(',').map(str::trim).filter(|part| !part.is_empty());
         let names = |scheme: &str| parts().any(|part| part.to_lowercase().starts_with(scheme));
@@ -42,14 +44,15 @@ impl Address {
             if servers.is_empty() {
                 return Err(refuse("must have the form zk://host:2181,host:2181/path"));
             }
-            let source = Source::ZooKeeper { servers: servers.replace(' ', ""), path: format!("/{path}"), digest };
+            let source =
+                MasterSource::ZooKeeper { servers: servers.replace(' ', ""), path: format!("/{path}"), digest };
             return Ok(Self { scheme, source });
         }
         if text.contains('@') {
             return Err(refuse("must not hold credentials: use --principal and --secret-file"));
         }
         match parts().map(|part| master_url(part, scheme)).collect::<Option<Vec<_>>>() {
-            Some(masters) if !masters.is_empty() => Ok(Self { scheme, source: Source::Masters(masters) }),
+            Some(masters) if !masters.is_empty() => Ok(Self { scheme, source: MasterSource::Masters(masters) }),
             _ => Err(refuse("must be host:port, a URL, a list of those with commas, or zk://host:2181/path")),
         }
     }
@@ -78,10 +81,10 @@ pub(super) fn server_url(scheme: &str, host: &str, port: impl fmt::Display) -> O
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.source {
-            Source::Masters(masters) => {
+            MasterSource::Masters(masters) => {
                 f.write_str(&masters.iter().map(|url| url.as_str().trim_end_matches('/')).collect::<Vec<_>>().join(","))
             }
-            Source::ZooKeeper { servers, path, .. } => write!(f, "zk://{servers}{path}"),
+            MasterSource::ZooKeeper { servers, path, .. } => write!(f, "zk://{servers}{path}"),
         }
     }
 }

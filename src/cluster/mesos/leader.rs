@@ -1,5 +1,6 @@
 //! Finding the leading master.
 
+use anyhow::anyhow;
 use std::time::Duration;
 
 use reqwest::Url;
@@ -7,40 +8,40 @@ use serde::Deserialize;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::address::{Address, Source, server_url};
-use super::http::{self, Failure, Http, Server};
-use super::{Config, wire};
+use super::address::{Address, MasterSource, server_url};
+use super::http::{self, MesosClient, MesosError, Peer};
+use super::{MesosSettings, wire};
 use crate::cluster::ClusterError;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Asks all candidates at once, so that a silent one costs no time.
-pub(super) async fn find(http: &Http, address: &Address) -> Result<Server, Failure> {
+pub(super) async fn find(http: &MesosClient, address: &Address) -> Result<Peer, MesosError> {
     let candidates = match &address.source {
-        Source::Masters(masters) => masters.clone(),
-        Source::ZooKeeper { servers, path, digest } => {
-            let silent = |_| Failure::Passing(format!("ZooKeeper at {servers} did not answer in time"));
+        MasterSource::Masters(masters) => masters.clone(),
+        MasterSource::ZooKeeper { servers, path, digest } => {
+            let silent = |_| MesosError::Transient(anyhow!("ZooKeeper at {servers} did not answer in time"));
             timeout(PROBE_TIMEOUT, elected(servers, path, digest.as_deref(), address.scheme))
                 .await
                 .map_err(silent)??
         }
     };
     let mut probes: JoinSet<_> = candidates.into_iter().map(|root| probe(http.master(root))).collect();
-    let mut failure = Failure::Passing("no master is known".into());
+    let mut failure = MesosError::Transient(anyhow!("no master is known"));
     while let Some(Ok(probed)) = probes.join_next().await {
         match probed {
             Ok(leader) => return Ok(leader),
-            Err(next) if matches!(failure, Failure::Passing(_)) => failure = next,
+            Err(next) if matches!(failure, MesosError::Transient(_)) => failure = next,
             Err(_) => {}
         }
     }
     Err(failure)
 }
 
-async fn probe(mut master: Server) -> Result<Server, Failure> {
+async fn probe(mut master: Peer) -> Result<Peer, MesosError> {
     let (asked, query) = (master.root.clone(), http::query(wire::query::Kind::GetVersion));
     let probed = timeout(PROBE_TIMEOUT, master.post_to_leader("api/v1", &query)).await;
-    let response = probed.map_err(|_| Failure::silence(&asked))??;
+    let response = probed.map_err(|_| MesosError::timed_out(&asked))??;
     // A master that keeps its operator API from us may still take a scheduler.
     if !http::is_denial(&response) {
         master.answer(response).await?;
@@ -49,7 +50,7 @@ async fn probe(mut master: Server) -> Result<Server, Failure> {
 }
 
 /// The name and the IP address of the master that ZooKeeper has elected.
-async fn elected(servers: &str, path: &str, digest: Option<&str>, scheme: &str) -> Result<Vec<Url>, Failure> {
+async fn elected(servers: &str, path: &str, digest: Option<&str>, scheme: &str) -> Result<Vec<Url>, MesosError> {
     #[derive(Deserialize)]
     struct MasterInfo {
         address: MasterAddress,
@@ -63,9 +64,9 @@ async fn elected(servers: &str, path: &str, digest: Option<&str>, scheme: &str) 
 
     let failed = |error| match error {
         zookeeper_client::Error::NoAuth | zookeeper_client::Error::AuthFailed => {
-            Failure::fatal(format!("ZooKeeper at {servers} refused us: check the credentials in the zk:// address"))
+            MesosError::fatal(format!("ZooKeeper at {servers} refused us: check the credentials in the zk:// address"))
         }
-        _ => Failure::Passing(format!("ZooKeeper at {servers}, path {path}: {error}")),
+        _ => MesosError::Transient(anyhow!("ZooKeeper at {servers}, path {path}: {error}")),
     };
     let mut connector = zookeeper_client::Client::connector();
     if let Some(digest) = digest {
@@ -76,27 +77,28 @@ async fn elected(servers: &str, path: &str, digest: Option<&str>, scheme: &str) 
     // The suffix has ten digits, so text order is number order.
     let leader = children.iter().filter(|child| child.starts_with("json.info_")).min();
     let leader =
-        leader.ok_or_else(|| Failure::Passing(format!("no master has registered under {path} in ZooKeeper")))?;
+        leader.ok_or_else(|| MesosError::Transient(anyhow!("no master has registered under {path} in ZooKeeper")))?;
     let (data, _) = client.get_data(&format!("{path}/{leader}")).await.map_err(failed)?;
-    let MasterInfo { address } = serde_json::from_slice(&data)
-        .map_err(|error| Failure::Passing(format!("{path}/{leader} in ZooKeeper is not a master's entry: {error}")))?;
+    let MasterInfo { address } = serde_json::from_slice(&data).map_err(|error| {
+        MesosError::Transient(anyhow!("{path}/{leader} in ZooKeeper is not a master's entry: {error}"))
+    })?;
     Ok(address.hostname.iter().chain(&address.ip).filter_map(|host| server_url(scheme, host, address.port)).collect())
 }
 
 /// Repeats `attempt` for a short while. A master that has never answered is more likely mistyped than away.
-pub(super) async fn first_contact<T, F: Future<Output = Result<T, Failure>>>(
-    config: &Config,
+pub(super) async fn first_contact<T, F: Future<Output = Result<T, MesosError>>>(
+    settings: &MesosSettings,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T, ClusterError> {
-    let deadline = Instant::now() + config.patience;
+    let deadline = Instant::now() + settings.connect_timeout;
     loop {
         match attempt().await {
-            Err(Failure::Passing(cause)) => {
+            Err(MesosError::Transient(cause)) => {
                 sleep(Duration::from_millis(250)).await;
                 if Instant::now() >= deadline {
-                    let (address, waited) = (&config.address, config.patience.as_secs());
-                    return Err(ClusterError::Unusable(format!(
-                        "no Mesos master at {address} after {waited} s: {cause}"
+                    let (address, waited) = (&settings.address, settings.connect_timeout.as_secs());
+                    return Err(ClusterError::Unusable(anyhow!(
+                        "no Mesos master at {address} after {waited} s: {cause:#}"
                     )));
                 }
             }

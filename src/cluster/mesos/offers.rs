@@ -1,37 +1,35 @@
 //! The offers that we hold, as Mesos wrote them, so that a launch can hand back their very entries.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use super::resources::Pool;
+use parking_lot::Mutex;
+
+use super::resources::OfferedResources;
 use super::{sandbox, wire};
 use crate::engine::{Access, Offer, OfferId};
 use crate::units::Watts;
 
 #[derive(Default)]
-pub(super) struct Book(Mutex<Pages>);
+pub(super) struct OfferBook(Mutex<Contents>);
 
 #[derive(Default)]
-struct Pages {
+struct Contents {
     held: HashMap<OfferId, Vec<wire::Resource>>,
-    seen: BTreeMap<String, Sighting>,
+    seen: BTreeMap<String, SeenAgent>,
 }
 
 /// What offers have shown of an agent, for when the master will not list its agents.
 #[derive(Clone, Default)]
-pub(super) struct Sighting {
+pub(super) struct SeenAgent {
     pub hostname: String,
     pub attributes: Vec<wire::Attribute>,
-    pub most_watts: Watts,
+    pub max_watts: Watts,
 }
 
-impl Book {
-    fn pages(&self) -> MutexGuard<'_, Pages> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn enter(&self, offer: wire::Offer, framework: &str) -> Offer {
-        let pool = Pool::new(offer.resources.iter().cloned());
+impl OfferBook {
+    pub(super) fn enter(&self, offer: wire::Offer, framework: &str) -> Offer {
+        let pool = OfferedResources::new(offer.resources.iter().cloned());
         let address = offer.url.as_ref().map(|url| url.address.ip().into()).unwrap_or_default();
         let access = Access { locator: sandbox::locator(&offer, framework).into(), address, ports: pool.ports() };
         let entered = Offer {
@@ -41,31 +39,31 @@ impl Book {
             maintenance: offer.downtime.as_ref().map(Into::into),
             access: Arc::new(access),
         };
-        let mut pages = self.pages();
-        pages.held.insert(entered.id.clone(), offer.resources);
-        let seen = pages.seen.entry(offer.agent.value).or_default();
-        let most_watts = seen.most_watts.max(entered.resources.watts);
-        *seen = Sighting { hostname: offer.hostname, attributes: offer.attributes, most_watts };
+        let mut contents = self.0.lock();
+        contents.held.insert(entered.id.clone(), offer.resources);
+        let seen = contents.seen.entry(offer.agent.value).or_default();
+        let max_watts = seen.max_watts.max(entered.resources.watts);
+        *seen = SeenAgent { hostname: offer.hostname, attributes: offer.attributes, max_watts };
         entered
     }
 
-    /// Strikes offers out. Gives what they held, unless any of them was already gone.
-    pub fn remove(&self, offers: &[OfferId]) -> Option<Pool> {
-        let mut pages = self.pages();
-        let removed: Vec<_> = offers.iter().map(|id| pages.held.remove(id)).collect();
-        Some(Pool::new(removed.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten()))
+    /// Takes offers out of the book. Gives what they held, unless any of them was already gone.
+    pub(super) fn remove(&self, offers: &[OfferId]) -> Option<OfferedResources> {
+        let mut contents = self.0.lock();
+        let removed: Vec<_> = offers.iter().map(|id| contents.held.remove(id)).collect();
+        Some(OfferedResources::new(removed.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten()))
     }
 
-    pub fn void_offers(&self) {
-        self.pages().held.clear();
+    pub(super) fn void_offers(&self) {
+        self.0.lock().held.clear();
     }
 
-    pub fn lose_agent(&self, agent: &str) {
-        self.pages().seen.remove(agent);
+    pub(super) fn lose_agent(&self, agent: &str) {
+        self.0.lock().seen.remove(agent);
     }
 
     /// By agent id.
-    pub fn sightings(&self) -> BTreeMap<String, Sighting> {
-        self.pages().seen.clone()
+    pub(super) fn seen_agents(&self) -> BTreeMap<String, SeenAgent> {
+        self.0.lock().seen.clone()
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::wire::{self, Resource};
-use crate::host::Window;
+use crate::host::MaintenanceWindow;
 use crate::resources::Resources;
 use crate::units::{Cores, Mib, Time, Watts};
 
@@ -47,26 +47,26 @@ pub(super) fn add_up<'a>(entries: impl IntoIterator<Item = &'a Resource>) -> Res
 }
 
 /// The entries of an agent's offers that tasks can draw on.
-pub(super) struct Pool(Vec<Resource>);
+pub(super) struct OfferedResources(Vec<Resource>);
 
-impl Pool {
+impl OfferedResources {
     /// Reserved entries go first, which leaves the unreserved ones to other frameworks.
-    pub fn new(entries: impl IntoIterator<Item = Resource>) -> Self {
+    pub(super) fn new(entries: impl IntoIterator<Item = Resource>) -> Self {
         let mut entries: Vec<_> = entries.into_iter().filter(is_plain).collect();
         entries.sort_by_key(|entry| entry.reservations.is_empty());
         Self(entries)
     }
 
-    pub fn total(&self) -> Resources {
+    pub(super) fn total(&self) -> Resources {
         add_up(&self.0)
     }
 
-    pub fn ports(&self) -> Vec<RangeInclusive<u32>> {
+    pub(super) fn ports(&self) -> Vec<RangeInclusive<u32>> {
         self.0.iter().flat_map(port_ranges).collect()
     }
 
     /// Copies of the entries that `claim` is taken from. The engine has chosen the `ports`, and gives none out twice.
-    pub fn take(&mut self, claim: Resources, ports: &[u32]) -> Option<Vec<Resource>> {
+    pub(super) fn take(&mut self, claim: Resources, ports: &[u32]) -> Option<Vec<Resource>> {
         if !claim.fits_in(&self.total()) {
             return None;
         }
@@ -103,7 +103,7 @@ impl Pool {
     }
 }
 
-impl From<&wire::Downtime> for Window {
+impl From<&wire::Downtime> for MaintenanceWindow {
     fn from(downtime: &wire::Downtime) -> Self {
         let start = downtime.start.count / 1_000_000;
         Self { start: Time(start), end: downtime.length.map(|length| Time(start + length.count / 1_000_000)) }
@@ -128,7 +128,7 @@ mod tests {
     #[test]
     fn a_need_is_split_over_entries_with_reserved_ones_first() {
         let revocable = Resource { revocable: Some(Vec::new()), ..cpus(9.0, None) };
-        let mut pool = Pool::new([cpus(1.0, None), revocable, cpus(0.3, Some("ops"))]);
+        let mut pool = OfferedResources::new([cpus(1.0, None), revocable, cpus(0.3, Some("ops"))]);
         let claim = Resources { cpu: Cores::nearest(0.5), ..Default::default() };
         assert_eq!(pool.take(claim, &[]).unwrap(), [cpus(0.3, Some("ops")), cpus(0.2, None)]);
         assert_eq!(pool.take(claim, &[]).unwrap(), [cpus(0.5, None)]);
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn ports_come_from_the_entries_that_have_them() {
-        let mut pool = Pool::new([ports(&[(10, 10), (20, 22)]), ports(&[(30, 39)])]);
+        let mut pool = OfferedResources::new([ports(&[(10, 10), (20, 22)]), ports(&[(30, 39)])]);
         assert_eq!((pool.ports(), pool.total().ports), (vec![10..=10, 20..=22, 30..=39], 14));
         let claim = Resources { ports: 4, ..Default::default() };
         assert_eq!(pool.take(claim, &[10, 20, 21, 30]).unwrap(), [ports(&[(10, 10), (20, 21)]), ports(&[(30, 30)])]);

@@ -1,72 +1,80 @@
 //! Staying subscribed for a whole run. Whenever a call or the stream is in doubt, the session subscribes anew, which
 //! voids all offers. So no ACCEPT is ever repeated, and none that was lost can take effect later.
 
+use anyhow::anyhow;
 use std::time::{Duration, Instant};
 
 use prost::Message;
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
-use super::http::{Failure, Http};
-use super::offers::Book;
-use super::subscription::{Break, Caller, EventStream, Namesakes, Subscription};
-use super::survey::Surveyor;
+use super::http::{MesosClient, MesosError};
+use super::offers::OfferBook;
+use super::snapshot::AgentPoller;
+use super::subscription::{CallOutcome, CallSender, EventStream, KnownFrameworks, Subscription, SubscriptionEnd};
 use super::wire::call::{self, Body, Kind};
-use super::{Config, leader, status, task_info, wire};
+use super::{MesosSettings, leader, status, task_info, wire};
+use crate::backoff::Backoff;
 use crate::cluster::{ClusterError, Identity};
-use crate::engine::{Call, Ending, Event, Launch, OfferId, Report, Update};
+use crate::engine::{Call, Ending, Event, Launch, OfferId, ReportedState, Update};
 use crate::units::Span;
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+const RECONNECT_BACKOFF: Backoff = Backoff { first: Span::from_thousandths(100), max: Span::whole(15) };
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Acknowledgements have a lane of their own, so that a burst of them delays no launch.
-pub(super) struct Lanes<T> {
+/// Acknowledgements have a queue of their own, so that a burst of them delays no launch.
+pub(super) struct CallQueues<T> {
     pub ordered: T,
     pub acknowledgements: T,
 }
 
-type Lane = UnboundedReceiver<(u64, Call)>;
+type CallReceiver = UnboundedReceiver<(u64, Call)>;
 
 pub(super) struct Session {
-    config: Config,
-    http: Http,
+    settings: MesosSettings,
+    http: MesosClient,
     identity: Mutex<Identity>,
-    surveyor: Mutex<Surveyor>,
-    book: Book,
-    outbox: UnboundedSender<Event>,
+    poller: Mutex<AgentPoller>,
+    book: OfferBook,
+    events: UnboundedSender<Event>,
 }
 
 impl Session {
-    pub fn new(config: Config, http: Http, identity: Identity, outbox: UnboundedSender<Event>) -> Self {
-        let (identity, surveyor) = (Mutex::new(identity), Mutex::new(Surveyor::new(&config)));
-        Self { config, http, identity, surveyor, book: Book::default(), outbox }
+    pub(super) fn new(
+        settings: MesosSettings,
+        http: MesosClient,
+        identity: Identity,
+        events: UnboundedSender<Event>,
+    ) -> Self {
+        let (identity, poller) = (Mutex::new(identity), Mutex::new(AgentPoller::new(&settings)));
+        Self { settings, http, identity, poller, book: OfferBook::default(), events }
     }
 
     /// The first subscription.
-    pub async fn join(&self) -> Result<Subscription, ClusterError> {
-        leader::first_contact(&self.config, || self.subscribe(true)).await
+    pub(super) async fn join(&self) -> Result<Subscription, ClusterError> {
+        leader::first_contact(&self.settings, || self.subscribe(true)).await
     }
 
-    /// Ends once the lanes are closed and empty, and gives back the subscription for a last call.
-    pub async fn run(
+    /// Ends once the queues are closed and empty, and gives back the subscription for a last call.
+    pub(super) async fn run(
         self,
         mut subscription: Subscription,
-        mut lanes: Lanes<Lane>,
+        mut queues: CallQueues<CallReceiver>,
     ) -> Result<Subscription, ClusterError> {
-        let (mut number, mut backoff) = (0, FIRST_BACKOFF);
+        let mut number = 0;
+        let mut failures = 0;
         loop {
             number += 1;
-            let (Subscription { caller, stream }, began) = (&mut subscription, Instant::now());
+            let (Subscription { sender, stream }, began) = (&mut subscription, Instant::now());
             self.book.void_offers();
-            self.emit(Event::Connected { framework: Some(caller.framework.clone()) });
+            self.emit(Event::Connected { framework: Some(sender.framework.clone()) });
             let calls = async {
-                let ordered = self.send_all(caller, number, &mut lanes.ordered);
-                tokio::try_join!(ordered, self.send_all(caller, number, &mut lanes.acknowledgements))
+                let ordered = self.send_all(sender, number, &mut queues.ordered);
+                tokio::try_join!(ordered, self.send_all(sender, number, &mut queues.acknowledgements))
             };
-            let broken = tokio::select! {
+            let end = tokio::select! {
                 biased;
-                broken = self.receive_all(stream, &caller.framework) => broken,
+                end = self.receive_all(stream, &sender.framework) => end,
                 sent = calls => match sent {
                     Ok(_) => return Ok(subscription),
                     Err(failure) => failure.into(),
@@ -75,58 +83,58 @@ impl Session {
             // While our old stream is open, a new subscription would evict it as if it were a rival's.
             drop(subscription);
             self.emit(Event::Disconnected);
-            let mut failure = self.absorb(broken).await;
-            if began.elapsed() > LONGEST_BACKOFF {
-                backoff = FIRST_BACKOFF;
+            let mut failure = self.handle_end(end).await;
+            if began.elapsed() > RECONNECT_BACKOFF.max.into() {
+                failures = 0;
             }
             let mut warned: Option<Instant> = None;
             subscription = loop {
-                if let Failure::Fatal(error) = failure {
+                if let MesosError::Fatal(error) = failure {
                     return Err(error);
                 }
-                if warned.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
-                    tracing::warn!("not subscribed ({failure}); tasks run on while wattpack reconnects");
+                if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+                    tracing::warn!("not subscribed ({failure:#}); tasks run on while wattpack reconnects");
                     warned = Some(Instant::now());
                 }
-                tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                backoff = backoff.mul_f64(1.5).min(LONGEST_BACKOFF);
+                failures += 1;
+                tokio::time::sleep(RECONNECT_BACKOFF.jittered(failures, 0.5 + fastrand::f64() / 2.0).into()).await;
                 match self.subscribe(false).await {
                     Ok(subscription) => break subscription,
                     Err(next) => failure = next,
                 }
             };
-            tracing::info!("subscribed again at {}", subscription.caller.master.root.authority());
+            tracing::info!("subscribed again at {}", subscription.sender.master.root.authority());
         }
     }
 
-    async fn subscribe(&self, first: bool) -> Result<Subscription, Failure> {
-        let master = leader::find(&self.http, &self.config.address).await?;
+    async fn subscribe(&self, first: bool) -> Result<Subscription, MesosError> {
+        let master = leader::find(&self.http, &self.settings.address).await?;
         let mut identity = self.identity.lock().await.clone();
         if first || identity.framework.is_none() {
-            let namesakes = Namesakes::find(&master, &self.config, &identity).await?;
-            if identity.must_be_known && namesakes.ours.is_none() {
-                return Err(Failure::Fatal(ClusterError::Usage(format!(
+            let known = KnownFrameworks::find(&master, &self.settings, &identity).await?;
+            if identity.must_be_known && known.ours.is_none() {
+                return Err(MesosError::Fatal(ClusterError::Usage(anyhow!(
                     "the unfinished run was not started on {}: leave out --master to resume it where it was",
-                    self.config.address
+                    self.settings.address
                 ))));
             }
-            if let Some(twin) = namesakes.twin {
-                return Err(twin.refusal(&master, &self.config));
+            if let Some(rival) = known.rival {
+                return Err(rival.refusal(&master, &self.settings));
             }
-            identity.framework = identity.framework.or(namesakes.ours);
+            identity.framework = identity.framework.or(known.ours);
         }
-        let subscription = match Subscription::open(master, &self.config, &identity).await {
+        let subscription = match Subscription::open(master, &self.settings, &identity).await {
             Ok(subscription) => subscription,
-            Err(broken) => return Err(self.absorb(broken).await),
+            Err(end) => return Err(self.handle_end(end).await),
         };
-        let Caller { master, framework, .. } = &subscription.caller;
+        let CallSender { master, framework, .. } = &subscription.sender;
         let is_new = identity.framework.replace(framework.clone()).is_none();
         *self.identity.lock().await = Identity { must_be_known: false, ..identity.clone() };
         if is_new {
             // Two schedulers that start together each pass the first look. The later one gives way.
-            let namesakes = Namesakes::find(master, &self.config, &identity).await?;
-            if let Some(twin) = namesakes.twin.filter(|twin| twin.id < *framework) {
-                let refusal = twin.refusal(master, &self.config);
+            let known = KnownFrameworks::find(master, &self.settings, &identity).await?;
+            if let Some(rival) = known.rival.filter(|rival| rival.id < *framework) {
+                let refusal = rival.refusal(master, &self.settings);
                 subscription.tear_down().await?;
                 return Err(refusal);
             }
@@ -134,29 +142,29 @@ impl Session {
         Ok(subscription)
     }
 
-    /// Drops a retired id, so that the next subscription gets a new one.
-    async fn absorb(&self, broken: Break) -> Failure {
-        match broken {
-            Break::Failed(failure) => failure,
-            Break::Retired => {
+    /// Drops the id of a framework that was removed, so that the next subscription gets a new one.
+    async fn handle_end(&self, end: SubscriptionEnd) -> MesosError {
+        match end {
+            SubscriptionEnd::Failed(failure) => failure,
+            SubscriptionEnd::FrameworkRemoved => {
                 tracing::warn!("the master has removed our framework and killed its tasks: registering a new one");
                 self.identity.lock().await.framework = None;
-                self.emit(Event::Retired);
-                Failure::Passing("the framework was removed".into())
+                self.emit(Event::FrameworkRemoved);
+                MesosError::Transient(anyhow!("the framework was removed"))
             }
         }
     }
 
     fn emit(&self, event: Event) {
         // Nobody listens once the run is closing.
-        let _ = self.outbox.send(event);
+        let _ = self.events.send(event);
     }
 
-    async fn receive_all(&self, stream: &mut EventStream, framework: &str) -> Break {
+    async fn receive_all(&self, stream: &mut EventStream, framework: &str) -> SubscriptionEnd {
         use wire::event::Body::{Failure, Offers, Rescind, Update};
         loop {
             match stream.next().await {
-                Err(broken) => return broken,
+                Err(end) => return end,
                 Ok(Offers(batch)) => {
                     self.emit(Event::Offers(
                         batch.offers.into_iter().map(|offer| self.book.enter(offer, framework)).collect(),
@@ -177,22 +185,22 @@ impl Session {
         }
     }
 
-    async fn send_all(&self, caller: &Caller, number: u64, lane: &mut Lane) -> Result<(), Failure> {
-        while let Some((meant_for, call)) = lane.recv().await {
+    async fn send_all(&self, sender: &CallSender, number: u64, queue: &mut CallReceiver) -> Result<(), MesosError> {
+        while let Some((meant_for, call)) = queue.recv().await {
             if meant_for == number {
-                self.send(caller, call).await?;
+                self.send(sender, call).await?;
             }
         }
         Ok(())
     }
 
-    async fn send(&self, caller: &Caller, call: Call) -> Result<(), Failure> {
+    async fn send(&self, sender: &CallSender, call: Call) -> Result<(), MesosError> {
         let on_agent = |attempt, host: Option<_>| call::TaskOnAgent {
             task: task_info::task_id(attempt),
             agent: host.map(wire::Text::of),
         };
         let (kind, body) = match call {
-            Call::Accept { offers, launches, refuse } => match self.accept(caller, &offers, &launches, refuse).await? {
+            Call::Accept { offers, launches, refuse } => match self.accept(sender, &offers, &launches, refuse).await? {
                 true => return Ok(()),
                 false => (Kind::Decline, decline(&offers, Span::ZERO)),
             },
@@ -210,17 +218,17 @@ impl Session {
                 let tasks = attempts.into_iter().map(|(attempt, host)| on_agent(attempt, Some(host))).collect();
                 (Kind::Reconcile, Some(Body::Reconcile(call::Reconcile { tasks })))
             }
-            Call::Survey => {
-                let survey =
-                    self.surveyor.lock().await.survey(&caller.master, Some(&caller.framework), &self.book).await?;
-                self.emit(Event::Surveyed(survey));
+            Call::ListHosts => {
+                let snapshot =
+                    self.poller.lock().await.snapshot(&sender.master, Some(&sender.framework), &self.book).await?;
+                self.emit(Event::Snapshot(snapshot));
                 return Ok(());
             }
             Call::Cap { .. } => return Ok(()),
-            Call::Resubscribe => return Err(Failure::Passing("a launch is in doubt".into())),
+            Call::Resubscribe => return Err(MesosError::Transient(anyhow!("a launch is in doubt"))),
         };
-        if let Err(complaint) = caller.call(kind, body).await? {
-            tracing::warn!("{} was refused: {complaint}", kind.as_str_name());
+        if let CallOutcome::Refused(error_text) = sender.call(kind, body).await? {
+            tracing::warn!("{} was refused: {error_text}", kind.as_str_name());
         }
         Ok(())
     }
@@ -228,13 +236,13 @@ impl Session {
     /// Says whether the master took the launches. If it did not, the engine has been told.
     async fn accept(
         &self,
-        caller: &Caller,
+        sender: &CallSender,
         offers: &[OfferId],
         launches: &[Launch],
         refuse: Span,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, MesosError> {
         let tasks = self.book.remove(offers).and_then(|mut pool| {
-            launches.iter().map(|launch| task_info::build(launch, &mut pool, self.config.containerizer)).collect()
+            launches.iter().map(|launch| task_info::build(launch, &mut pool, self.settings.containerizer)).collect()
         });
         let (ending, message) = match tasks {
             None => (Ending::Dropped, "the offer was rescinded".into()),
@@ -244,14 +252,14 @@ impl Session {
                 let offers = offers.iter().map(wire::Text::of).collect();
                 let accept =
                     call::Accept { offers, operations: vec![call::Operation { kind, launch }], filter: filter(refuse) };
-                match caller.call(Kind::Accept, Some(Body::Accept(accept))).await? {
-                    Ok(()) => return Ok(true),
-                    Err(complaint) => (Ending::Invalid, complaint),
+                match sender.call(Kind::Accept, Some(Body::Accept(accept))).await? {
+                    CallOutcome::Accepted => return Ok(true),
+                    CallOutcome::Refused(error_text) => (Ending::Invalid, error_text),
                 }
             }
         };
         for launch in launches {
-            self.emit(Event::Update(Update::new(launch.attempt.id, Report::Ended(ending), &message)));
+            self.emit(Event::Update(Update::new(launch.attempt.id, ReportedState::Ended(ending), &message)));
         }
         Ok(false)
     }

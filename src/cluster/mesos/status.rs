@@ -5,7 +5,7 @@ use prost::Message;
 use super::task_info::attempt_id;
 use super::wire::status::{Reason, Source};
 use super::wire::{self, TaskState};
-use crate::engine::{Ending, NO_ATTEMPT, Report, Update};
+use crate::engine::{Ending, NO_ATTEMPT, ReportedState, Update};
 use crate::text::abridged;
 use crate::units::Time;
 
@@ -13,7 +13,8 @@ pub(super) fn update(status: wire::Status) -> Update {
     let receipt = status.uuid.clone().zip(status.agent.clone());
     let receipt = receipt.map(|(uuid, agent)| wire::call::Acknowledge { agent, task: status.task.clone(), uuid });
     // A task that is not ours is acknowledged, and otherwise left alone.
-    let (attempt, report) = attempt_id(&status.task).map_or((NO_ATTEMPT, Report::Pending), |id| (id, report(&status)));
+    let (attempt, report) =
+        attempt_id(&status.task).map_or((NO_ATTEMPT, ReportedState::Pending), |id| (id, report(&status)));
     Update {
         attempt,
         report,
@@ -24,7 +25,7 @@ pub(super) fn update(status: wire::Status) -> Update {
     }
 }
 
-fn report(status: &wire::Status) -> Report {
+fn report(status: &wire::Status) -> ReportedState {
     // Zero is a real value of each of these, so the accessors, which default to it, will not do.
     let state = status.state.and_then(|state| TaskState::try_from(state).ok());
     let source = status.source.and_then(|source| Source::try_from(source).ok());
@@ -32,14 +33,16 @@ fn report(status: &wire::Status) -> Report {
     let reconciled = reason == Some(Reason::Reconciliation) && status.uuid.is_none();
     let over_limit = matches!(reason, Some(Reason::MemoryLimit | Reason::DiskLimit | Reason::OtherLimit));
     let by_agent = source == Some(Source::Agent);
-    Report::Ended(match state {
-        None | Some(TaskState::Staging | TaskState::Starting | TaskState::Killing) => return Report::Pending,
-        Some(TaskState::Running) => return Report::Running,
-        Some(TaskState::Unreachable) => return Report::Unreachable,
-        Some(TaskState::Unknown) => return Report::HostUnknown,
-        Some(TaskState::Gone) if reconciled => return Report::Absent,
+    ReportedState::Ended(match state {
+        None | Some(TaskState::Staging | TaskState::Starting | TaskState::Killing) => return ReportedState::Pending,
+        Some(TaskState::Running) => return ReportedState::Running,
+        Some(TaskState::Unreachable) => return ReportedState::Unreachable,
+        Some(TaskState::Unknown) => return ReportedState::HostUnknown,
+        Some(TaskState::Gone) if reconciled => return ReportedState::Absent,
         // This answer lacks the cause. The agent's own update has it, and is still to come.
-        Some(TaskState::Failed | TaskState::Killed | TaskState::Dropped) if reconciled => return Report::Pending,
+        Some(TaskState::Failed | TaskState::Killed | TaskState::Dropped) if reconciled => {
+            return ReportedState::Pending;
+        }
         Some(TaskState::Finished) => Ending::Finished,
         Some(TaskState::Failed) if by_agent && !over_limit => Ending::LaunchFailed,
         Some(TaskState::Failed) => Ending::Failed,
@@ -55,7 +58,7 @@ fn report(status: &wire::Status) -> Report {
 mod tests {
     use super::*;
 
-    fn meaning(state: TaskState, source: Source, reason: Option<Reason>) -> Report {
+    fn meaning(state: TaskState, source: Source, reason: Option<Reason>) -> ReportedState {
         let (state, source, reason) = (Some(state.into()), Some(source.into()), reason.map(Into::into));
         update(wire::Status { task: wire::Text::of("wattpack-7"), state, source, reason, ..Default::default() }).report
     }
@@ -63,17 +66,23 @@ mod tests {
     #[test]
     fn a_failure_is_the_tasks_own_unless_the_agent_could_not_run_it() {
         let failure = |source, reason| meaning(TaskState::Failed, source, reason);
-        assert_eq!(failure(Source::Executor, None), Report::Ended(Ending::Failed));
-        assert_eq!(failure(Source::Agent, Some(Reason::MemoryLimit)), Report::Ended(Ending::Failed));
-        assert_eq!(failure(Source::Agent, Some(Reason::ContainerLaunchFailed)), Report::Ended(Ending::LaunchFailed));
-        assert_eq!(failure(Source::Master, Some(Reason::Reconciliation)), Report::Pending);
+        assert_eq!(failure(Source::Executor, None), ReportedState::Ended(Ending::Failed));
+        assert_eq!(failure(Source::Agent, Some(Reason::MemoryLimit)), ReportedState::Ended(Ending::Failed));
+        assert_eq!(
+            failure(Source::Agent, Some(Reason::ContainerLaunchFailed)),
+            ReportedState::Ended(Ending::LaunchFailed)
+        );
+        assert_eq!(failure(Source::Master, Some(Reason::Reconciliation)), ReportedState::Pending);
     }
 
     #[test]
     fn a_task_that_may_still_run_has_not_ended() {
-        assert_eq!(meaning(TaskState::Unknown, Source::Master, Some(Reason::Reconciliation)), Report::HostUnknown);
-        assert_eq!(meaning(TaskState::Gone, Source::Master, Some(Reason::Reconciliation)), Report::Absent);
+        assert_eq!(
+            meaning(TaskState::Unknown, Source::Master, Some(Reason::Reconciliation)),
+            ReportedState::HostUnknown
+        );
+        assert_eq!(meaning(TaskState::Gone, Source::Master, Some(Reason::Reconciliation)), ReportedState::Absent);
         let future_state = wire::Status { task: wire::Text::of("wattpack-7"), state: Some(99), ..Default::default() };
-        assert_eq!(update(future_state).report, Report::Pending);
+        assert_eq!(update(future_state).report, ReportedState::Pending);
     }
 }

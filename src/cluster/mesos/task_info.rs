@@ -1,6 +1,6 @@
 //! A launch, in Mesos's terms.
 
-use super::resources::Pool;
+use super::resources::OfferedResources;
 use super::wire::container::{self, PortMapping, docker::Network};
 use super::{Containerizer, wire};
 use crate::engine::{AttemptId, Launch};
@@ -30,7 +30,11 @@ pub(super) fn objection(task: &Task, containerizer: Containerizer) -> Option<&'s
     }
 }
 
-pub(super) fn build(launch: &Launch, pool: &mut Pool, containerizer: Containerizer) -> Option<wire::TaskInfo> {
+pub(super) fn build(
+    launch: &Launch,
+    pool: &mut OfferedResources,
+    containerizer: Containerizer,
+) -> Option<wire::TaskInfo> {
     let resources = pool.take(launch.claim, &launch.ports)?;
     let program = &launch.task.program;
     let pairs = launch.variables().into_iter().map(|(key, value)| wire::Pair { key, value: Some(value) });

@@ -8,18 +8,18 @@ use std::collections::BTreeMap;
 use super::problem::{Problem, Roles, Seat};
 use crate::resources::Resources;
 
-const MOST_STATES: usize = 4096;
+const MAX_STATES: usize = 4096;
 /// States times hosts, which is what the tables take.
-const MOST_CELLS: usize = 200_000;
-const MOST_STEPS: usize = 4_000_000;
+const MAX_CELLS: usize = 200_000;
+const MAX_STEPS: usize = 4_000_000;
 
-pub(super) enum Outcome {
+pub(super) enum ExactResult {
     Best(Vec<Seat>),
     Impossible,
     TooLarge,
 }
 
-struct Table {
+struct ScoreTable {
     /// Of the states that can be seated.
     scores: Vec<(usize, i64)>,
     origin: Origin,
@@ -40,21 +40,21 @@ struct Solver<'p> {
     steps: usize,
 }
 
-pub(super) fn solve(problem: &Problem<'_>) -> Outcome {
+pub(super) fn solve(problem: &Problem<'_>) -> ExactResult {
     let states = problem.kinds.iter().try_fold(1usize, |states, kind| states.checked_mul(kind.members.len() + 1));
-    if states.is_none_or(|states| states > MOST_STATES || states * problem.spots.len() > MOST_CELLS) {
-        return Outcome::TooLarge;
+    if states.is_none_or(|states| states > MAX_STATES || states * problem.spots.len() > MAX_CELLS) {
+        return ExactResult::TooLarge;
     }
     let mut solver = Solver::new(problem);
-    let Some(Table { scores, origin }) = solver.table(3, (0..problem.spots.len()).collect()) else {
-        return Outcome::TooLarge;
+    let Some(ScoreTable { scores, origin }) = solver.table(3, (0..problem.spots.len()).collect()) else {
+        return ExactResult::TooLarge;
     };
     let (whole, mut seats) = (solver.packed.len() - 1, Vec::new());
     if scores.iter().all(|(state, _)| *state != whole) {
-        return Outcome::Impossible;
+        return ExactResult::Impossible;
     }
     solver.trace(&origin, whole, &mut seats);
-    Outcome::Best(seats)
+    ExactResult::Best(seats)
 }
 
 impl<'p> Solver<'p> {
@@ -75,7 +75,7 @@ impl<'p> Solver<'p> {
     }
 
     /// For the spots of one host, rack, domain or cluster (`level` 0 to 3). `None` once the steps have run out.
-    fn table(&mut self, level: usize, spots: Vec<usize>) -> Option<Table> {
+    fn table(&mut self, level: usize, spots: Vec<usize>) -> Option<ScoreTable> {
         let mut table = if level == 0 { self.of_host(spots[0]) } else { self.of_parts(level, spots)? };
         for (state, score) in table.scores.iter_mut().filter(|_| level < 3) {
             *score += self.problem.score_of_group(level, self.roles[*state]);
@@ -83,7 +83,7 @@ impl<'p> Solver<'p> {
         Some(table)
     }
 
-    fn of_host(&self, spot: usize) -> Table {
+    fn of_host(&self, spot: usize) -> ScoreTable {
         let mut seated: Vec<(usize, i64, Resources)> = vec![(0, 0, self.problem.spots[spot].site.room)];
         let mut stride = 1;
         for (kind, members) in self.problem.kinds.iter().map(|kind| kind.members.len()).enumerate() {
@@ -99,13 +99,13 @@ impl<'p> Solver<'p> {
             }
             stride *= members + 1;
         }
-        Table {
+        ScoreTable {
             scores: seated.into_iter().map(|(state, score, _)| (state, score)).collect(),
             origin: Origin::Host(spot),
         }
     }
 
-    fn of_parts(&mut self, level: usize, spots: Vec<usize>) -> Option<Table> {
+    fn of_parts(&mut self, level: usize, spots: Vec<usize>) -> Option<ScoreTable> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         spots
             .into_iter()
@@ -114,7 +114,7 @@ impl<'p> Solver<'p> {
         for spots in groups.into_values() {
             let part = self.table(level - 1, spots)?;
             self.steps += scores.len() * part.scores.len();
-            if self.steps > MOST_STEPS {
+            if self.steps > MAX_STEPS {
                 return None;
             }
             let (mut best, mut taken) = (vec![i64::MAX; whole + 1], vec![0; whole + 1]);
@@ -131,7 +131,7 @@ impl<'p> Solver<'p> {
             scores = best.into_iter().enumerate().filter(|(_, score)| *score < i64::MAX).collect();
             parts.push((part.origin, taken));
         }
-        Some(Table { scores, origin: Origin::Parts(parts) })
+        Some(ScoreTable { scores, origin: Origin::Parts(parts) })
     }
 
     fn trace(&self, origin: &Origin, mut state: usize, seats: &mut Vec<Seat>) {

@@ -3,12 +3,13 @@
 //! The cost is 40 for every pair, less 36 for each in one domain, 3 more in one rack and 1 more on one host. So it
 //! follows from the count of each role in each of those groups.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Arrangement;
-use crate::placement::{Entry, Site, SiteIndex};
+use crate::placement::{Admission, Entry, Site, SiteIndex};
+use crate::power::Allowance;
 use crate::resources::{Resource, Resources};
 use crate::units::Watts;
 use crate::workload::Role;
@@ -24,8 +25,17 @@ pub(super) type Seat = (usize, usize);
 /// Servers, and workers.
 pub(super) type Roles = [i64; 2];
 
+#[derive(Debug, Clone, PartialEq)]
+pub(in crate::placement) struct Arrangement {
+    /// One for each instance: its task's place among the members, and its site.
+    pub seats: Vec<(usize, SiteIndex)>,
+    pub network_cost: i64,
+    /// Breaks ties: the hosts used, less how full each member's host is, over the number of members.
+    pub crowding: f64,
+}
+
 /// Members that placement cannot tell apart.
-pub(super) struct Kind<'a> {
+pub(super) struct MemberKind<'a> {
     pub entry: &'a Entry,
     /// An index of [`Roles`].
     pub role: usize,
@@ -41,64 +51,73 @@ pub(super) struct Spot<'a> {
 }
 
 pub(super) struct Problem<'a> {
-    pub kinds: Vec<Kind<'a>>,
+    pub kinds: Vec<MemberKind<'a>>,
     pub spots: Vec<Spot<'a>>,
-    /// Less the members' margins.
-    pub headroom: Watts,
+    /// What the shared limits leave for as long as the gang may run.
+    pub allowance: Allowance,
+    admission: Admission<'a>,
     has_both_roles: bool,
 }
 
 impl<'a> Problem<'a> {
     /// `None` if it is plain that the gang does not fit.
-    pub fn new(members: &[&'a Entry], sites: &[Site<'a>], headroom: Watts) -> Option<Self> {
+    pub(super) fn new(members: &[&'a Entry], sites: &[Site<'a>], admission: Admission<'a>) -> Option<Self> {
+        let duration = members.iter().map(|member| member.time_needed()).max()?;
         let kinds = kinds(members);
-        let (mut racks, mut domains, mut spots) = (HashMap::default(), HashMap::default(), Vec::new());
-        let mut margins = vec![Watts::ZERO; kinds.len()];
+        let mut racks = HashMap::default();
+        let mut domains = HashMap::default();
+        let mut spots = Vec::new();
         for (number, site) in sites.iter().enumerate() {
-            let plain = Site { margin: None, ..*site };
-            if kinds.iter().any(|kind| plain.admits(kind.entry, headroom).is_some()) {
-                // One rack's name may be used in two domains.
-                let (domain, next) = (site.host.attribute("domain"), (racks.len(), domains.len()));
-                let rack = *racks.entry((domain, site.host.attribute("rack"))).or_insert(next.0);
-                spots.push(Spot {
-                    site: plain,
-                    number,
-                    groups: [spots.len(), rack, *domains.entry(domain).or_insert(next.1)],
-                });
-                for (margin, kind) in margins.iter_mut().zip(&kinds).filter(|_| site.margin.is_some()) {
-                    *margin = site.margin_for(kind.entry).times(kind.members.len() as i64).max(*margin);
-                }
+            if !kinds.iter().any(|kind| admission.admit(kind.entry, site).is_some()) {
+                continue;
             }
+            // One rack's name may be used in two domains.
+            let domain = site.host.attribute("domain");
+            let rack = number_of((domain, site.host.attribute("rack")), &mut racks);
+            let groups = [spots.len(), rack, number_of(domain, &mut domains)];
+            spots.push(Spot { site: Site { room: admission.room_on(site, duration), ..*site }, number, groups });
         }
-        // A gang that has all of the budget to itself needs no margin, as a task does not.
-        let has_it_all = sites.iter().filter_map(|site| site.margin).all(|margin| headroom >= margin.ceiling);
-        let headroom = if has_it_all { headroom } else { headroom - margins.into_iter().sum() };
         let has_both_roles = kinds.iter().any(|kind| kind.role != kinds[0].role);
-        let problem = Self { kinds, spots, headroom, has_both_roles };
+        let problem = Self { kinds, spots, allowance: admission.allowance(duration), admission, has_both_roles };
 
-        let least: Watts =
-            problem.kinds.iter().map(|kind| kind.entry.task.least_need().watts.times(kind.members.len() as i64)).sum();
-        let has_room = |(kind, Kind { members, .. }): (usize, &Kind<'_>)| {
-            let left = |left: usize, spot| left.checked_sub(problem.capacity(kind, spot)).filter(|&left| left > 0);
-            (0..problem.spots.len()).try_fold(members.len(), left).is_none()
-        };
-        (least <= headroom && problem.kinds.iter().enumerate().all(has_room)).then_some(problem)
+        let least_watts =
+            members.iter().map(|member| member.task.least_need().watts.times(member.task.instances.into()));
+        let is_affordable = least_watts.sum::<Watts>() <= problem.allowance.total();
+        (is_affordable && (0..problem.kinds.len()).all(|kind| problem.has_room_for(kind))).then_some(problem)
+    }
+
+    /// Whether all members of a kind would fit, if there were no others.
+    fn has_room_for(&self, kind: usize) -> bool {
+        let mut seats = 0;
+        (0..self.spots.len()).any(|spot| {
+            seats += self.capacity(kind, spot);
+            seats >= self.kinds[kind].members.len()
+        })
     }
 
     /// What a member takes there, if it may run there at all.
-    pub fn need(&self, (kind, spot): Seat) -> Option<Resources> {
-        let (entry, site) = (self.kinds[kind].entry, &self.spots[spot].site);
+    pub(super) fn need(&self, (kind, spot): Seat) -> Option<Resources> {
+        let entry = self.kinds[kind].entry;
+        let site = &self.spots[spot].site;
         site.suits(entry).then(|| entry.task.need_on(site.host))
     }
 
+    /// What a member that needs this much there counts against the shared limits.
+    pub(super) fn charge(&self, (kind, spot): Seat, need: &Resources) -> Watts {
+        need.watts + self.admission.margin(self.kinds[kind].entry, &self.spots[spot].site)
+    }
+
     /// How many of a kind a spot could take, if it took no other.
-    pub fn capacity(&self, kind: usize, spot: usize) -> usize {
+    pub(super) fn capacity(&self, kind: usize, spot: usize) -> usize {
         let count = self.need((kind, spot)).map_or(0, |need| need.count_in(&self.spots[spot].site.room));
         self.kinds[kind].members.len().min(count as usize)
     }
 
-    pub fn draw(&self, seats: &[Seat]) -> Watts {
-        seats.iter().filter_map(|&seat| self.need(seat)).map(|need| need.watts).sum()
+    pub(super) fn is_affordable(&self, seats: &[Seat]) -> bool {
+        let mut allowance = self.allowance.clone();
+        seats.iter().all(|&seat| {
+            self.need(seat).is_some_and(|need| allowance.take(self.spots[seat.1].site.power, self.charge(seat, &need)))
+        })
     }
 
     fn pairs(&self, [servers, workers]: Roles) -> i64 {
@@ -106,57 +125,66 @@ impl<'a> Problem<'a> {
     }
 
     /// What the members in one host, rack or domain (`level` 0, 1 or 2) add to the score.
-    pub fn score_of_group(&self, level: usize, roles: Roles) -> i64 {
+    pub(super) fn score_of_group(&self, level: usize, roles: Roles) -> i64 {
         let used = if level == 0 && roles != [0, 0] { HOST_USED } else { 0 };
         used - NETWORK_UNIT * SAVINGS[level] * self.pairs(roles)
     }
 
     /// Fuller hosts score lower: by their GPUs for a member that asks for any, and otherwise by their cores.
-    pub fn score_of_seat(&self, (kind, spot): Seat) -> i64 {
-        let (need, Site { host, room, .. }) = (self.kinds[kind].entry.task.need, self.spots[spot].site);
+    pub(super) fn score_of_seat(&self, (kind, spot): Seat) -> i64 {
+        let need = self.kinds[kind].entry.task.need;
+        let Site { host, room, .. } = self.spots[spot].site;
         let resource = if need.gpus > 0 { Resource::Gpus } else { Resource::Cpu };
         let total = host.total.thousandths(resource).max(1);
         let taken = (total - room.thousandths(resource) + need.thousandths(resource)).clamp(0, total);
         -((HOST_USED as f64 * taken as f64 / total as f64) as i64)
     }
 
-    pub fn arrangement(&self, mut seats: Vec<Seat>) -> Arrangement {
+    pub(super) fn arrangement(&self, mut seats: Vec<Seat>) -> Arrangement {
         seats.sort_unstable();
-        let (mut groups, mut all) = (HashMap::<_, Roles>::default(), Roles::default());
+        let mut all = Roles::default();
+        let mut groups = HashMap::<_, Roles>::default();
         for &(kind, spot) in &seats {
             let role = self.kinds[kind].role;
             all[role] += 1;
-            self.spots[spot]
-                .groups
-                .into_iter()
-                .enumerate()
-                .for_each(|group| groups.entry(group).or_default()[role] += 1);
+            for (level, group) in self.spots[spot].groups.into_iter().enumerate() {
+                groups.entry((level, group)).or_default()[role] += 1;
+            }
         }
         let saved: i64 = groups.iter().map(|(&(level, _), &roles)| SAVINGS[level] * self.pairs(roles)).sum();
         let hosts = groups.keys().filter(|(level, _)| *level == 0).count() as i64;
         let crowding = hosts * HOST_USED + seats.iter().map(|&seat| self.score_of_seat(seat)).sum::<i64>();
+
         let members = self.kinds.iter().flat_map(|kind| &kind.members);
         let mut placed: Vec<_> =
             members.zip(&seats).map(|(&member, &(_, spot))| (member, self.spots[spot].number)).collect();
         placed.sort_unstable();
         Arrangement {
+            seats: placed,
             network_cost: SAVINGS.iter().sum::<i64>() * self.pairs(all) - saved,
             crowding: crowding as f64 / HOST_USED as f64 / seats.len() as f64,
-            seats: placed,
         }
     }
 }
 
-fn kinds<'a>(members: &[&'a Entry]) -> Vec<Kind<'a>> {
-    let (mut kinds, mut numbers) = (Vec::new(), HashMap::default());
+/// Numbers things from 0, in the order that they are first seen.
+fn number_of<T: Hash + Eq>(thing: T, numbers: &mut HashMap<T, usize>) -> usize {
+    let next = numbers.len();
+    *numbers.entry(thing).or_insert(next)
+}
+
+fn kinds<'a>(members: &[&'a Entry]) -> Vec<MemberKind<'a>> {
+    let mut kinds = Vec::new();
+    let mut numbers = HashMap::default();
     for (member, &entry) in members.iter().enumerate() {
-        let (task, role) = (&entry.task, usize::from(entry.task.role == Role::Worker));
-        let likeness =
-            (role, task.need, &task.class_watts, Arc::as_ptr(&task.selector), entry.time_needed(), &entry.shunned);
-        let number = *numbers.entry(likeness).or_insert_with(|| {
-            kinds.push(Kind { entry, role, members: Vec::new() });
-            kinds.len() - 1
-        });
+        let task = &entry.task;
+        let role = usize::from(task.role == Role::Worker);
+        let power = (&task.class_watts, &task.measured, entry.repeats);
+        let hosts = (Arc::as_ptr(&task.selector), &entry.excluded_hosts, entry.time_needed());
+        let number = number_of((role, task.need, power, hosts), &mut numbers);
+        if number == kinds.len() {
+            kinds.push(MemberKind { entry, role, members: Vec::new() });
+        }
         kinds[number].members.extend(std::iter::repeat_n(member, task.instances as usize));
     }
     kinds

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::problem::{Problem, Roles, Seat};
+use crate::power::Allowance;
 use crate::resources::Resources;
-use crate::units::Watts;
 
 /// Tries at seating one member, for all the fills and for improving each of the best.
 const FILL_STEPS: usize = 150_000;
@@ -12,7 +12,7 @@ const IMPROVING_STEPS: usize = 150_000;
 const IMPROVED: usize = 3;
 
 pub(super) fn solve(problem: &Problem<'_>) -> Option<Vec<Seat>> {
-    let (map, mut layout, mut starts) = (Map::new(problem), Layout::new(problem), Vec::new());
+    let (map, mut layout, mut starts) = (Topology::new(problem), Layout::new(problem), Vec::new());
     for &rack in &map.racks_by_room {
         starts.extend([true, false].into_iter().filter_map(|mixed| layout.fill(map.outward_from(rack), mixed)));
         if layout.steps > FILL_STEPS {
@@ -34,7 +34,7 @@ pub(super) fn any(problem: &Problem<'_>) -> Option<Vec<Seat>> {
 }
 
 /// Hosts, racks and domains, each with the roomiest first.
-struct Map {
+struct Topology {
     spots_of_rack: Vec<Vec<usize>>,
     racks_by_room: Vec<usize>,
     racks_of_domain: Vec<Vec<usize>>,
@@ -42,7 +42,7 @@ struct Map {
     domain_of_rack: Vec<usize>,
 }
 
-impl Map {
+impl Topology {
     fn new(problem: &Problem<'_>) -> Self {
         let commonest = (0..problem.kinds.len()).max_by_key(|&kind| problem.kinds[kind].members.len()).unwrap_or(0);
         let count = |level: usize| problem.spots.iter().map(|spot| spot.groups[level] + 1).max().unwrap_or(0);
@@ -86,7 +86,7 @@ impl Map {
 struct Layout<'p> {
     problem: &'p Problem<'p>,
     rooms: Vec<Resources>,
-    headroom: Watts,
+    allowance: Allowance,
     /// By level and group.
     roles: [Vec<Roles>; 3],
     score: i64,
@@ -97,7 +97,7 @@ impl<'p> Layout<'p> {
     fn new(problem: &'p Problem<'p>) -> Self {
         let rooms: Vec<_> = problem.spots.iter().map(|spot| spot.site.room).collect();
         let roles = std::array::from_fn(|_| vec![Roles::default(); rooms.len()]);
-        Self { problem, rooms, headroom: problem.headroom, roles, score: 0, steps: 0 }
+        Self { problem, rooms, allowance: problem.allowance.clone(), roles, score: 0, steps: 0 }
     }
 
     fn count(&mut self, (kind, spot): Seat, change: i64) {
@@ -113,10 +113,12 @@ impl<'p> Layout<'p> {
     /// Says whether the member fits.
     fn add(&mut self, seat: Seat) -> bool {
         self.steps += 1;
-        let fits = |need: &Resources| need.fits_in(&self.rooms[seat.1]) && need.watts <= self.headroom;
-        let Some(need) = self.problem.need(seat).filter(fits) else { return false };
-        self.rooms[seat.1] -= need;
-        self.headroom -= need.watts;
+        let (_, spot) = seat;
+        let Some(need) = self.problem.need(seat).filter(|need| need.fits_in(&self.rooms[spot])) else { return false };
+        if !self.allowance.take(self.problem.spots[spot].site.power, self.problem.charge(seat, &need)) {
+            return false;
+        }
+        self.rooms[spot] -= need;
         self.count(seat, 1);
         true
     }
@@ -124,7 +126,7 @@ impl<'p> Layout<'p> {
     fn remove(&mut self, seat: Seat) {
         let need = self.problem.need(seat).unwrap_or_default();
         self.rooms[seat.1] += need;
-        self.headroom += need.watts;
+        self.allowance.give_back(self.problem.spots[seat.1].site.power, self.problem.charge(seat, &need));
         self.count(seat, -1);
     }
 
@@ -186,7 +188,7 @@ impl<'p> Layout<'p> {
         self.conclude(seats)
     }
 
-    fn improve(&mut self, mut seats: Vec<Seat>, map: &Map) -> (i64, Vec<Seat>) {
+    fn improve(&mut self, mut seats: Vec<Seat>, map: &Topology) -> (i64, Vec<Seat>) {
         seats.iter().for_each(|&seat| _ = self.add(seat));
         let limit = self.steps + IMPROVING_STEPS;
         loop {

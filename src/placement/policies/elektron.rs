@@ -4,7 +4,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::placement::{Entry, Outlook, Policy, Round, SiteIndex};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+/// One of Elektron's four policies.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::EnumMessage,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
     /// Fill each offer, lightest tasks first
@@ -18,28 +35,45 @@ pub enum Rule {
 }
 
 /// What makes a task light or heavy.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::EnumMessage,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Sort {
+    /// Fewer watts are lighter
     #[default]
     Watts,
+    /// Fewer cores are lighter
     Cores,
 }
 
 /// Tasks for a rule to take from. Each method starts one instance on a site, and says whether any fitted.
-pub(super) trait Shelf {
+pub(super) trait TaskSource {
     fn take_lightest(&mut self, round: &mut Round<'_, '_>, site: SiteIndex) -> bool;
     fn take_heaviest(&mut self, round: &mut Round<'_, '_>, site: SiteIndex) -> bool;
 }
 
 impl Rule {
-    pub(super) fn fill(self, shelf: &mut impl Shelf, round: &mut Round<'_, '_>, site: SiteIndex) {
+    pub(super) fn fill(self, tasks: &mut impl TaskSource, round: &mut Round<'_, '_>, site: SiteIndex) {
         match self {
-            Self::FirstFit if shelf.take_lightest(round, site) => round.close(site),
+            Self::FirstFit if tasks.take_lightest(round, site) => round.close(site),
             Self::FirstFit => {}
-            Self::MaxMin => while shelf.take_heaviest(round, site) && shelf.take_lightest(round, site) {},
-            Self::MaxGreedymins if !shelf.take_heaviest(round, site) => {}
-            Self::MaxGreedymins | Self::BinPacking => while shelf.take_lightest(round, site) {},
+            Self::MaxMin => while tasks.take_heaviest(round, site) && tasks.take_lightest(round, site) {},
+            Self::MaxGreedymins if !tasks.take_heaviest(round, site) => {}
+            Self::MaxGreedymins | Self::BinPacking => while tasks.take_lightest(round, site) {},
         }
     }
 
@@ -62,13 +96,15 @@ impl Policy for Elektron {
     }
 
     fn place(&mut self, round: &mut Round<'_, '_>) {
-        round.sites().for_each(|site| self.0.fill(&mut WholeQueue, round, site));
+        for site in round.sites() {
+            self.0.fill(&mut WholeQueue, round, site);
+        }
     }
 }
 
 struct WholeQueue;
 
-impl Shelf for WholeQueue {
+impl TaskSource for WholeQueue {
     fn take_lightest(&mut self, round: &mut Round<'_, '_>, site: SiteIndex) -> bool {
         round.first_fit(site).is_some_and(|position| round.place(position, site))
     }

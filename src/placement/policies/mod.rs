@@ -14,7 +14,23 @@ pub use switching::{Criterion, PolicyTable, Switching, SwitchingPlan};
 
 use super::Policy;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+/// A policy that `--policy` can name.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::EnumMessage,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum PolicyName {
     /// Decide for all offers together, toward --goal
@@ -39,12 +55,16 @@ pub enum PolicyName {
 /// The settings of all policies. Each takes those that concern it.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Tuning {
+    /// For `optimize`.
     pub goal: Goal,
+    /// For Elektron's policies.
     pub sort: Option<Sort>,
+    /// For `switching`.
     pub switching: SwitchingPlan,
 }
 
 impl PolicyName {
+    /// The policy of this name.
     pub fn build(self, tuning: Tuning) -> Box<dyn Policy> {
         let elektron = |rule| Box::new(Elektron(rule, tuning.sort));
         match self {

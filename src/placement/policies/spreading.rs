@@ -15,7 +15,7 @@ impl Policy for LowestUtilization {
 
     fn place(&mut self, round: &mut Round<'_, '_>) {
         spread(round, |site| {
-            let used = Resources { disk: Default::default(), ports: 0, ..site.host.total - site.room };
+            let used = Resources { disk: Default::default(), ports: 0, ..site.host.total.saturating_sub(site.room) };
             (used.dominant_share_of(&site.host.total), &*site.host.name)
         });
     }
@@ -30,7 +30,9 @@ impl Policy for MostCores {
     }
 
     fn place(&mut self, round: &mut Round<'_, '_>) {
-        spread(round, |site| ((site.host.total - site.room).shares_of(&site.host.total)[Resource::Cpu as usize], ""));
+        spread(round, |site| {
+            (site.host.total.saturating_sub(site.room).shares_of(&site.host.total)[Resource::Cpu as usize], "")
+        });
     }
 }
 
@@ -53,7 +55,9 @@ fn spread<'a>(round: &mut Round<'_, 'a>, load: impl Fn(&Site<'a>) -> (f64, &'a s
             // The index skips all the tasks that fit nowhere, and full sites drop out.
             next = None;
             by_load.retain(|&(.., site)| {
-                round.first_fit(site).map(|first| next = next.min(Some(first)).or(Some(first))).is_some()
+                let first = round.first_fit(site);
+                next = next.into_iter().chain(first).min();
+                first.is_some()
             });
         }
     }

@@ -1,6 +1,7 @@
 //! The live page. Its shell holds nothing: a script asks for the body, with the token, again and again.
 
 mod sections;
+mod selection;
 
 use std::sync::Arc;
 
@@ -8,47 +9,17 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, IntoResponse};
-use maud::{DOCTYPE, PreEscaped, html};
-use serde::Deserialize;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::Desk;
-use super::desk::Answer;
-use crate::engine::{Counts, Engine};
-use crate::placement::RunId;
+use self::sections::Overview;
+use self::selection::Selection;
+use super::{ApiResult, ApiState};
+use crate::engine::Counts;
 use crate::report::STYLE;
+use crate::workload::RunId;
 
-const RUNS: u32 = 12;
-const TASKS: usize = 40;
-const HOSTS: usize = 40;
-
-/// What the user has opened. It is the fragment of the page's address.
-#[derive(Debug, Clone, Default, Deserialize)]
-pub(super) struct View {
-    run: Option<RunId>,
-    /// A position in the workload.
-    task: Option<u32>,
-    runs_before: Option<RunId>,
-    tasks_from: Option<u32>,
-    hosts_from: Option<usize>,
-    /// List tasks that are done, too.
-    all: Option<bool>,
-}
-
-impl View {
-    fn link(&self) -> String {
-        let word = |name, value: Option<String>| value.map(|value| format!("{name}={value}"));
-        let number = |name, value: Option<u32>| word(name, value.map(|value| value.to_string()));
-        let words = [
-            number("run", self.run),
-            number("task", self.task),
-            number("runs_before", self.runs_before),
-            number("tasks_from", self.tasks_from),
-            word("hosts_from", self.hosts_from.map(|from| from.to_string())),
-            word("all", self.all.map(|all| all.to_string())),
-        ];
-        format!("#{}", words.into_iter().flatten().collect::<Vec<_>>().join("&"))
-    }
-}
+const RUNS_PER_PAGE: u32 = 12;
+const TASKS_PER_PAGE: usize = 40;
 
 pub(super) fn shell(has_token: bool) -> impl IntoResponse {
     let shell = html! {
@@ -79,49 +50,42 @@ pub(super) async fn script() -> impl IntoResponse {
     ([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"))
 }
 
-pub(super) async fn body(State(desk): State<Arc<Desk>>, Query(view): Query<View>) -> Answer<Html<String>> {
-    let hosts_from = view.hosts_from.unwrap_or(0);
-    let overview = move |engine: &Engine| sections::Overview {
-        power: engine.power(),
-        is_ready: engine.is_ready(),
-        runs: engine.runs().map(|(_, counts)| counts).collect(),
-        oldest_run: engine.runs().next().map(|(run, _)| run),
-        projects: engine.projects(),
-        hosts: engine.hosts().skip(hosts_from).take(HOSTS).collect(),
-        host_count: engine.hosts().len(),
-    };
-    let (overview, runs) = (desk.look(overview).await?, desk.runs(view.runs_before, RUNS, false).await?);
+pub(super) async fn body(
+    State(api): State<Arc<ApiState>>,
+    Query(mut view): Query<Selection>,
+) -> ApiResult<Html<String>> {
+    let overview = api.inspect(move |status| Overview::of(status, view.hosts_from.unwrap_or(0))).await?;
+    let runs = api.runs(view.runs_before, RUNS_PER_PAGE, false).await?;
     // A run that has ended must be read whole, so it is shown only when asked for.
-    let view = View { run: view.run.or(overview.oldest_run), ..view };
-    let mut opened = html! {};
-    if let Some(run) = view.run {
-        opened = opened_run(&desk, run, &view)
-            .await
-            .unwrap_or_else(|refusal| html! { h2 { "Run " (run) } p.note { (refusal) } });
-    }
-    let chart = desk.intake.as_ref().map(|intake| sections::power(&intake.pulse().power));
+    view.run = view.run.or(overview.oldest_run);
+    let opened = match view.run {
+        Some(run) => {
+            opened_run(&api, run, view).await.unwrap_or_else(|error| html! { h2 { "Run " (run) } p.note { (error) } })
+        }
+        None => html! {},
+    };
+    let chart = api.service.as_ref().map(|service| sections::power(&service.latest.lock().power));
     let body = html! {
         (sections::figures(&overview))
         @if let Some(chart) = chart { (chart) }
         (sections::projects(&overview.projects))
-        (sections::runs(&runs, &view))
+        (sections::runs(&runs, view))
         (opened)
-        (sections::hosts(&overview, &view))
+        (sections::hosts(&overview, view))
     };
     Ok(Html(body.into_string()))
 }
 
-async fn opened_run(desk: &Desk, run: RunId, view: &View) -> Answer<maud::Markup> {
-    let shows_all = view.all == Some(true) || desk.info(Some(run)).await?.ended.is_some();
-    let chosen: fn(Counts) -> bool = if shows_all { |_| true } else { |counts| counts.finished < counts.total() };
-    let tasks = desk.tasks(Some(run), view.tasks_from.unwrap_or(0), TASKS, chosen).await?;
+async fn opened_run(api: &ApiState, run: RunId, view: Selection) -> ApiResult<Markup> {
+    let shows_all = view.all == Some(true) || api.info(Some(run)).await?.ended.is_some();
+    let is_shown: fn(Counts) -> bool = if shows_all { |_| true } else { |counts| counts.finished < counts.total() };
+    let tasks = api.tasks(Some(run), view.tasks_from.unwrap_or(0), TASKS_PER_PAGE, is_shown).await?;
     let mut log = html! {};
-    if let Some(task) = match view.task {
-        Some(at) => desk.tasks(Some(run), at, 1, |_| true).await?.tasks.pop(),
-        None => None,
-    } {
-        let why = desk.why(Some(run), task.task, Some(100)).await?;
-        log = sections::log(&why, desk.tails(&why).await, view);
+    if let Some(position) = view.task
+        && let Some(task) = api.tasks(Some(run), position, 1, |_| true).await?.tasks.pop()
+    {
+        let why = api.why(Some(run), task.task, Some(100)).await?;
+        log = sections::log(&why, api.tails(&why).await, view);
     }
     Ok(html! { (sections::queue(run, &tasks, shows_all, view)) (log) })
 }

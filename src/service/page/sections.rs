@@ -4,19 +4,19 @@ use std::collections::VecDeque;
 
 use maud::{Markup, html};
 
-use super::{HOSTS, View};
-use crate::engine::{Counts, HostStatus, PowerStatus, ProjectStatus};
-use crate::history::Draw;
-use crate::placement::RunId;
+use super::selection::Selection;
+use crate::engine::{Counts, PowerStatus, ProjectStatus, Status};
+use crate::history::PowerStep;
 use crate::power::UNCAPPED;
 use crate::report;
-use crate::service::desk::Answer;
-use crate::service::views::{Tail, TaskList};
-use crate::service::{Phase, RunList, Why};
+use crate::service::views::{HostView, Tail, TaskList};
+use crate::service::{ApiResult, Phase, RunList, Why};
 use crate::text::abridged;
 use crate::units::{Time, Watts, energy};
+use crate::workload::RunId;
 
-const MOST_PROJECTS: usize = 100;
+const HOSTS_PER_PAGE: usize = 40;
+const MAX_PROJECTS: usize = 100;
 
 pub(super) struct Overview {
     pub power: PowerStatus,
@@ -24,8 +24,22 @@ pub(super) struct Overview {
     pub runs: Vec<Counts>,
     pub oldest_run: Option<RunId>,
     pub projects: Vec<ProjectStatus>,
-    pub hosts: Vec<HostStatus>,
+    pub hosts: Vec<HostView>,
     pub host_count: usize,
+}
+
+impl Overview {
+    pub(super) fn of(status: Status<'_>, hosts_from: usize) -> Self {
+        Self {
+            power: status.power(),
+            is_ready: status.is_ready(),
+            runs: status.runs().map(|(_, counts)| counts).collect(),
+            oldest_run: status.runs().next().map(|(run, _)| run),
+            projects: status.projects(),
+            hosts: status.hosts().skip(hosts_from).take(HOSTS_PER_PAGE).map(HostView::from).collect(),
+            host_count: status.hosts().len(),
+        }
+    }
 }
 
 fn whole(watts: Watts) -> String {
@@ -60,7 +74,7 @@ pub(super) fn power(moments: &VecDeque<(Time, PowerStatus)>) -> Markup {
     let began = moments.front().map(|(at, _)| *at).unwrap_or_default();
     let draw = |(at, PowerStatus { load, measured, .. }): &(Time, PowerStatus)| {
         (
-            Draw {
+            PowerStep {
                 from: *at - began,
                 tasks: load.ours + load.margin,
                 idle: load.idle,
@@ -81,7 +95,7 @@ pub(super) fn projects(projects: &[ProjectStatus]) -> Markup {
             h2 { "Projects" }
             .scroll { table #projects {
                 tr { th { "Project" } th { "Share" } th { "Recent use" } th { "Running now" } th { @if projects.iter().any(|project| project.fetch.is_some()) { "Work fetch" } } }
-                @for project in projects.iter().take(MOST_PROJECTS) {
+                @for project in projects.iter().take(MAX_PROJECTS) {
                     tr {
                         td { (abridged(&project.project, 60)) @if project.share.is_backup() { small { " backup" } } }
                         (part(project.share_part, "idle")) (part(project.recent_part, "ours")) (part(project.running_part, "ours"))
@@ -97,8 +111,8 @@ fn cancel(run: RunId, task: Option<&str>) -> Markup {
     html! { button data-cancel=(run) data-task=[task] { "Cancel" } }
 }
 
-pub(super) fn runs(list: &RunList, view: &View) -> Markup {
-    let opening = |run| View { run: Some(run), runs_before: view.runs_before, ..View::default() }.link();
+pub(super) fn runs(list: &RunList, view: Selection) -> Markup {
+    let opening = |run| Selection { run: Some(run), runs_before: view.runs_before, ..Selection::default() }.link();
     html! {
         h2 { "Runs" }
         @if list.runs.is_empty() { p.note { "None yet: " code { "wattpack submit FILE" } " sends one." } } @else {
@@ -116,15 +130,15 @@ pub(super) fn runs(list: &RunList, view: &View) -> Markup {
                 }
             } }
             p.links {
-                @if view.runs_before.is_some() { a href=(View { runs_before: None, ..view.clone() }.link()) { "Latest runs" } }
-                @if list.next_before.is_some() { a href=(View { runs_before: list.next_before, ..view.clone() }.link()) { "Earlier runs" } }
+                @if view.runs_before.is_some() { a href=(Selection { runs_before: None, ..view }.link()) { "Latest runs" } }
+                @if list.next_before.is_some() { a href=(Selection { runs_before: list.next_before, ..view }.link()) { "Earlier runs" } }
             }
         }
     }
 }
 
-pub(super) fn queue(run: RunId, list: &TaskList, shows_all: bool, view: &View) -> Markup {
-    let from = |tasks_from, all| View { tasks_from, all, ..view.clone() }.link();
+pub(super) fn queue(run: RunId, list: &TaskList, shows_all: bool, view: Selection) -> Markup {
+    let from = |tasks_from, all| Selection { tasks_from, all, ..view }.link();
     html! {
         h2 { "Tasks of run " (run) @if !shows_all { small { " that have not finished" } } }
         .scroll { table #queue {
@@ -132,7 +146,7 @@ pub(super) fn queue(run: RunId, list: &TaskList, shows_all: bool, view: &View) -
             @for task in &list.tasks {
                 @let Counts { finished, running, waiting, failed, .. } = task.counts;
                 tr.opened[view.task == Some(task.position)] {
-                    td { a href=(View { task: Some(task.position), ..view.clone() }.link()) { (abridged(&task.task, 80)) } }
+                    td { a href=(Selection { task: Some(task.position), ..view }.link()) { (abridged(&task.task, 80)) } }
                     td { (abridged(&task.project, 40)) }
                     @for count in [finished, running, waiting, failed] { td.number { (count) } }
                     td { @for why in &task.reasons { div { (why.reason) } } }
@@ -148,11 +162,11 @@ pub(super) fn queue(run: RunId, list: &TaskList, shows_all: bool, view: &View) -
     }
 }
 
-pub(super) fn log(why: &Why, tails: Answer<Vec<Tail>>, view: &View) -> Markup {
+pub(super) fn log(why: &Why, tails: ApiResult<Vec<Tail>>, view: Selection) -> Markup {
     html! {
-        h2 #log { "Output of " (abridged(&why.status.task, 80)) " " small { a href=(View { task: None, ..view.clone() }.link()) { "close" } } }
+        h2 #log { "Output of " (abridged(&why.task.task, 80)) " " small { a href=(Selection { task: None, ..view }.link()) { "close" } } }
         @match tails {
-            Err(refusal) => p.note { (refusal) },
+            Err(error) => p.note { (error) },
             Ok(tails) => {
                 @if tails.is_empty() { p.note { "It has not started." } }
                 @for Tail { attempt, stdout, stderr } in tails {
@@ -168,8 +182,8 @@ pub(super) fn log(why: &Why, tails: Answer<Vec<Tail>>, view: &View) -> Markup {
     }
 }
 
-pub(super) fn hosts(Overview { hosts, host_count, .. }: &Overview, view: &View) -> Markup {
-    let (first, from) = (view.hosts_from.unwrap_or(0), |hosts_from| View { hosts_from, ..view.clone() }.link());
+pub(super) fn hosts(Overview { hosts, host_count, .. }: &Overview, view: Selection) -> Markup {
+    let (first, from) = (view.hosts_from.unwrap_or(0), |hosts_from| Selection { hosts_from, ..view }.link());
     let of = |used: f64, total: f64| html! { td.part { (bar(used / total, "ours")) (format!("{} of {}", (used * 10.0).round() / 10.0, total.round())) } };
     html! {
         h2 { "Hosts" }
@@ -192,7 +206,7 @@ pub(super) fn hosts(Overview { hosts, host_count, .. }: &Overview, view: &View) 
         } }
         p.links {
             @if first > 0 { a href=(from(None)) { "First hosts" } }
-            @if first.saturating_add(HOSTS) < *host_count { a href=(from(Some(first + HOSTS))) { "Next hosts" } }
+            @if first.saturating_add(HOSTS_PER_PAGE) < *host_count { a href=(from(Some(first + HOSTS_PER_PAGE))) { "Next hosts" } }
         }
     }
 }

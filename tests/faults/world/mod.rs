@@ -3,17 +3,18 @@
 mod faults;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use fastrand::Rng;
 use wattpack::cluster::model::Master;
-use wattpack::engine::{Attempt, Call, Ending, Engine, Event, Report, Run};
+use wattpack::engine::{Attempt, Call, Ending, Engine, Event, Instance, Record, ReportedState, Run};
 use wattpack::host::HostId;
-use wattpack::placement::RunId;
 use wattpack::placement::policies::Tuning;
 use wattpack::power::UNCAPPED;
 use wattpack::scheduler::Scheduler;
-use wattpack::store::{NewRun, Served, Store};
+use wattpack::store::{NewRun, Store};
 use wattpack::units::{Span, Time, Watts};
+use wattpack::workload::{RunId, TaskKey};
 
 use crate::judge::{Judge, Verdict, ensure};
 use crate::network::{Message, Network};
@@ -138,7 +139,7 @@ impl World {
         let store = self.scheduler.take().unwrap().store;
         let mut attempts = Vec::new();
         for run in 1..=self.submitted {
-            let counts = restore(&store, &self.scenario, &[run], self.now).counts(run).unwrap();
+            let counts = restore(&store, &self.scenario, &[run], self.now).status().counts(run).unwrap();
             self.judge.at_end(&store, &self.scenario, run, counts)?;
             store.each_attempt(run, |attempt| attempts.push(attempt)).unwrap();
         }
@@ -148,7 +149,7 @@ impl World {
     fn is_done(&self) -> bool {
         let scheduler = self.scheduler.as_ref().unwrap();
         let is_all_submitted = self.submitted as usize == self.scenario.submissions.len();
-        self.is_up() && is_all_submitted && scheduler.is_saved() && scheduler.engine.runs().next().is_none()
+        self.is_up() && is_all_submitted && scheduler.is_saved() && scheduler.engine.status().runs().next().is_none()
     }
 
     fn next_moment(&mut self) -> Time {
@@ -185,7 +186,7 @@ impl World {
             }
         }
         self.forward_events();
-        self.judge.on_happenings(&mut self.master, &self.scenario, now)?;
+        self.judge.on_process_events(&mut self.master, &self.scenario, now)?;
         if self.is_up() {
             self.submit_and_dismiss();
             self.step_scheduler()?;
@@ -202,7 +203,7 @@ impl World {
             match event {
                 Event::Reading(..) | Event::Capped(..) if !self.is_up() => {}
                 Event::Reading(host, _) if self.lost_meters.contains(&host) => {
-                    self.handle(Event::Reading(host, Err("the meter is lost".into())));
+                    self.handle(Event::Reading(host, Err(error("the meter is lost"))));
                 }
                 Event::Reading(..) | Event::Capped(..) => self.handle(event),
                 _ => _ = self.network.send(self.subscription, Message::Event(event), self.now),
@@ -218,9 +219,11 @@ impl World {
                         self.master.call(Call::Acknowledge(receipt));
                     }
                 }
-                (Some(Planted::BelieveAbsence), Report::Absent) => update.report = Report::Ended(Ending::Dropped),
-                (Some(Planted::WriteOffUnreachable), Report::Unreachable) => {
-                    update.report = Report::Ended(Ending::Lost);
+                (Some(Planted::BelieveAbsence), ReportedState::Absent) => {
+                    update.report = ReportedState::Ended(Ending::Dropped)
+                }
+                (Some(Planted::WriteOffUnreachable), ReportedState::Unreachable) => {
+                    update.report = ReportedState::Ended(Ending::Lost);
                 }
                 _ => {}
             }
@@ -237,7 +240,7 @@ impl World {
 
     /// Does what the service does with runs that come and runs that are complete.
     fn submit_and_dismiss(&mut self) {
-        let completed: Vec<_> = self.scheduler().engine.completed().collect();
+        let completed: Vec<_> = self.scheduler().engine.status().completed().collect();
         for run in completed {
             self.handle(Event::Dismiss(run));
         }
@@ -245,7 +248,7 @@ impl World {
         if submission.at > self.now || self.disk_full {
             return;
         }
-        let new = NewRun { served: Some(Served::default()), ..NewRun::of(&submission.source, CLUSTER, "", self.now) };
+        let new = NewRun::of(&submission.source, CLUSTER, "", self.now);
         let store = &mut self.scheduler.as_mut().unwrap().store;
         self.submitted = store.create_run(new).unwrap();
         let run = store.load_run(self.submitted, &submission.workload).unwrap();
@@ -263,6 +266,7 @@ impl World {
             (true, _) => Vec::new(),
             (false, _) => {
                 let calls = self.scheduler().step(now).unwrap().calls;
+                self.scheduler().engine.check_invariants();
                 if self.scheduler().is_saved() {
                     self.stored_budget = self.budget;
                 }
@@ -290,7 +294,7 @@ impl World {
         if let Call::Cap { host, .. } = &call {
             match self.rng.u8(..20) {
                 0 => {}
-                1 => self.handle(Event::Capped(host.clone(), Err("the host refuses".into()))),
+                1 => self.handle(Event::Capped(host.clone(), Err(error("the host refuses")))),
                 _ => self.master.call(call),
             }
             return Ok(());
@@ -337,10 +341,10 @@ impl World {
         let mut store = self.scheduler.take().unwrap().store;
         self.disk_full = false;
         store.set_writable(true).unwrap();
-        let unfinished: Vec<_> = store.runs(None, u32::MAX, true).unwrap().iter().rev().map(|run| run.id).collect();
+        let unfinished: Vec<_> = store.unfinished_runs().unwrap().iter().rev().map(|run| run.id).collect();
         if self.planted == Some(Planted::ReopenOnRestart) {
             for &run in &unfinished {
-                store.reopen(run).unwrap();
+                forget_outcomes(&mut store, run);
             }
         }
         self.framework = store.identity("tag").unwrap().framework;
@@ -355,7 +359,7 @@ impl World {
 
     fn connect(&mut self) {
         if self.framework.replace(self.master.framework()).is_some_and(|held| held != self.master.framework()) {
-            self.handle(Event::Retired);
+            self.handle(Event::FrameworkRemoved);
         }
         self.subscription += 1;
         self.listening = Some(self.subscription);
@@ -363,8 +367,21 @@ impl World {
     }
 }
 
+fn error(text: &str) -> Arc<std::io::Error> {
+    Arc::new(std::io::Error::other(text))
+}
+
+fn forget_outcomes(store: &mut Store, run: RunId) {
+    let mut records = Vec::new();
+    let reset = |task, index, _| {
+        records.push(Record::Instance { task: TaskKey { run, index: task }, index, instance: Instance::default() })
+    };
+    store.each_instance(run, reset).unwrap();
+    store.commit(&records).unwrap();
+}
+
 fn restore(store: &Store, scenario: &Scenario, runs: &[RunId], now: Time) -> Engine {
     let runs: Vec<Run> = runs.iter().map(|&run| store.load_run(run, scenario.workload(run)).unwrap()).collect();
     let policy = scenario.policy.build(Tuning { goal: scenario.goal, ..Tuning::default() });
-    Engine::new(scenario.settings.clone(), policy, store.load_with(runs, CLUSTER).unwrap(), now)
+    Engine::new(scenario.settings.clone(), policy, store.load(runs, CLUSTER).unwrap(), now)
 }

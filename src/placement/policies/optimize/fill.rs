@@ -8,7 +8,7 @@ use crate::placement::{Position, Round, SiteIndex};
 use crate::units::Watts;
 
 /// Sites of one class that compete for each task. With all of them, a round would cost sites times placements.
-const WINDOW: usize = 32;
+const MAX_CANDIDATES: usize = 32;
 
 /// Within a class, the sites to fill first come first.
 pub(super) fn sites_by_class(round: &Round<'_, '_>, goal: Goal) -> Vec<Vec<SiteIndex>> {
@@ -28,16 +28,21 @@ pub(super) fn sites_by_class(round: &Round<'_, '_>, goal: Goal) -> Vec<Vec<SiteI
 
 pub(super) fn fill(round: &mut Round<'_, '_>, classes: &[Vec<SiteIndex>]) {
     // Where sites share no budget and differ in no draw, filling one after another comes to the same.
-    let offered: Watts = round.sites().map(|site| round.site(site).room.watts).sum();
-    let independent =
-        classes.len() == 1 && (round.headroom() > Watts::nearest(f64::MAX) || round.headroom() >= offered);
-    if independent {
-        return classes[0].iter().for_each(|&site| fill_site(round, site));
+    let mut allowance = round.allowance();
+    let mut sites = round.sites().map(|site| round.site(site));
+    if classes.len() == 1 && sites.all(|site| allowance.take(site.power, site.room.watts)) {
+        for &site in &classes[0] {
+            fill_site(round, site);
+        }
+        return;
     }
-    let mut filler =
-        Filler { round, bids: BinaryHeap::new(), windows: classes.iter().map(|sites| Window::new(sites)).collect() };
+    let mut filler = Filler {
+        round,
+        bids: BinaryHeap::new(),
+        candidates: classes.iter().map(|sites| CandidateSites::new(sites)).collect(),
+    };
     for class in 0..classes.len() {
-        (0..WINDOW / 2).for_each(|_| filler.admit(class));
+        (0..MAX_CANDIDATES / 2).for_each(|_| filler.admit(class));
     }
     while let Some(Reverse(bid)) = filler.bids.pop() {
         filler.settle(bid);
@@ -61,14 +66,14 @@ struct Bid {
     untouched: bool,
 }
 
-struct Window<'s> {
+struct CandidateSites<'s> {
     sites: &'s [SiteIndex],
     admitted: usize,
     /// Sites that have taken a task, oldest first.
     touched: VecDeque<SiteIndex>,
 }
 
-impl<'s> Window<'s> {
+impl<'s> CandidateSites<'s> {
     fn new(sites: &'s [SiteIndex]) -> Self {
         Self { sites, admitted: 0, touched: VecDeque::new() }
     }
@@ -77,13 +82,13 @@ impl<'s> Window<'s> {
 struct Filler<'r, 'q, 'a, 's> {
     round: &'r mut Round<'q, 'a>,
     bids: BinaryHeap<Reverse<Bid>>,
-    windows: Vec<Window<'s>>,
+    candidates: Vec<CandidateSites<'s>>,
 }
 
 impl Filler<'_, '_, '_, '_> {
     /// Says whether any task fits the site.
     fn bid(&mut self, class: usize, turn: usize, untouched: bool) -> bool {
-        let site = self.windows[class].sites[turn];
+        let site = self.candidates[class].sites[turn];
         let Some(position) = self.round.first_fit(site) else { return false };
         let watts = self.round.entry(position).task.need_on(self.round.site(site).host).watts;
         self.bids.push(Reverse(Bid { position, watts, turn, class, untouched }));
@@ -92,9 +97,9 @@ impl Filler<'_, '_, '_, '_> {
 
     /// Brings in the next site of a class that any task fits.
     fn admit(&mut self, class: usize) {
-        while self.windows[class].admitted < self.windows[class].sites.len() {
-            self.windows[class].admitted += 1;
-            if self.bid(class, self.windows[class].admitted - 1, true) {
+        while self.candidates[class].admitted < self.candidates[class].sites.len() {
+            self.candidates[class].admitted += 1;
+            if self.bid(class, self.candidates[class].admitted - 1, true) {
                 return;
             }
         }
@@ -102,15 +107,15 @@ impl Filler<'_, '_, '_, '_> {
 
     /// A bid is stale if another site has taken its task, or the budget for it.
     fn settle(&mut self, Bid { position, turn, class, untouched, .. }: Bid) {
-        let site = self.windows[class].sites[turn];
+        let site = self.candidates[class].sites[turn];
         let won = self.round.place(position, site);
         let goes_on = self.bid(class, turn, untouched && !won);
         if untouched && (won || !goes_on) {
             self.admit(class);
         }
-        let touched = &mut self.windows[class].touched;
+        let touched = &mut self.candidates[class].touched;
         touched.extend((untouched && won).then_some(site));
-        if let Some(oldest) = (touched.len() > WINDOW).then(|| touched.pop_front()).flatten() {
+        if let Some(oldest) = (touched.len() > MAX_CANDIDATES).then(|| touched.pop_front()).flatten() {
             fill_site(self.round, oldest);
         }
     }

@@ -10,7 +10,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::placement::{Outlook, Policy, Round};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+/// What [`Optimize`] aims for.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::EnumMessage,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Goal {
     /// Finish the whole batch soonest
@@ -22,6 +38,7 @@ pub enum Goal {
     Turnaround,
 }
 
+/// wattpack's own policy, which decides for all offers together.
 pub struct Optimize(pub Goal);
 
 impl Policy for Optimize {

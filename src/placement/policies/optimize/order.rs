@@ -9,7 +9,7 @@ use crate::resources::{Resource, Resources};
 /// A task is to start this many times its remaining path before the expected end, in case it is misjudged.
 const SAFETY: f64 = 2.0;
 /// Past this many kinds of constraint, each is not matched against every host.
-const MOST_SELECTORS: usize = 1024;
+const MAX_SELECTORS: usize = 1024;
 
 /// The batch, weighed against the cluster.
 struct Weights {
@@ -115,7 +115,7 @@ fn backlogs(outlook: &Outlook<'_>, runtimes: &[f64]) -> HashMap<usize, f64> {
     let mut groups = HashMap::new();
     for (entry, runtime) in outlook.entries.iter().zip(runtimes).filter(|(entry, _)| !entry.task.selector.admits_all())
     {
-        let (selector, is_full) = (&entry.task.selector, groups.len() == MOST_SELECTORS);
+        let (selector, is_full) = (&entry.task.selector, groups.len() == MAX_SELECTORS);
         if is_full && !groups.contains_key(&Arc::as_ptr(selector).addr()) {
             continue;
         }

@@ -2,7 +2,7 @@
 //!
 //! An item that is left over is put where it pushes out the least weight, in up to two other items. Items gain weight
 //! for as long as they are left over, so the awkward ones come to be placed first and the easy ones fit around them.
-//! The dice are seeded and the effort is counted in steps, so the same input always gives the same packing.
+//! The rng are seeded and the effort is counted in steps, so the same input always gives the same packing.
 
 use fastrand::Rng;
 
@@ -59,7 +59,7 @@ pub(super) struct Packer<F> {
     left_over: Vec<Item>,
     /// By the numbers of an item and a bin.
     allows: F,
-    dice: Rng,
+    rng: Rng,
     turn: u32,
     steps_left: i64,
     /// The bin of each item, in the last packing that had them all.
@@ -68,7 +68,7 @@ pub(super) struct Packer<F> {
 
 impl<F: Fn(usize, usize) -> bool> Packer<F> {
     /// `items` are needs, each with the bin that it starts in, if any. `rooms` are of the bins when empty.
-    pub fn new(items: &[(Resources, Option<usize>)], rooms: &[Resources], allows: F, steps: i64) -> Self {
+    pub(super) fn new(items: &[(Resources, Option<usize>)], rooms: &[Resources], allows: F, steps: i64) -> Self {
         let total: Resources = items.iter().map(|(need, _)| *need).sum();
         // Needs round up and rooms round down, where amounts are too large to be exact.
         let units = Resource::ALL.map(|resource| 1 + (total.thousandths(resource) >> 29));
@@ -103,15 +103,15 @@ impl<F: Fn(usize, usize) -> bool> Packer<F> {
             }
         }
         let best = items.iter().map(|(_, bin)| *bin).collect();
-        Self { bins, left_over, allows, dice: Rng::with_seed(0), turn: 0, steps_left: steps, best }
+        Self { bins, left_over, allows, rng: Rng::with_seed(0), turn: 0, steps_left: steps, best }
     }
 
-    pub fn into_best(self) -> Vec<Option<usize>> {
+    pub(super) fn into_best(self) -> Vec<Option<usize>> {
         self.best
     }
 
     /// Empties the lightest of the bins that are `optional` into the others, and says whether that worked.
-    pub fn close_a_bin(&mut self, optional: impl Fn(usize) -> bool) -> bool {
+    pub(super) fn close_a_bin(&mut self, optional: impl Fn(usize) -> bool) -> bool {
         let load = |bin: &Bin| bin.items.iter().map(|item| item.size).sum::<f32>();
         let candidates = self.bins.iter().enumerate().filter(|(_, bin)| optional(bin.number)).rev();
         let Some((lightest, _)) = candidates.min_by(|(_, a), (_, b)| load(a).total_cmp(&load(b))) else { return false };
@@ -120,7 +120,7 @@ impl<F: Fn(usize, usize) -> bool> Packer<F> {
     }
 
     /// Says whether every item has found a bin before the steps ran out.
-    pub fn place_all(&mut self) -> bool {
+    pub(super) fn place_all(&mut self) -> bool {
         let spare = |lane: usize| {
             let free = self.bins.iter().map(|bin| i64::from(bin.free.0[lane]));
             free.sum::<i64>() - self.left_over.iter().map(|item| i64::from(item.need.0[lane])).sum::<i64>()
@@ -142,11 +142,11 @@ impl<F: Fn(usize, usize) -> bool> Packer<F> {
 
     fn take_turn(&mut self) {
         self.turn += 1;
-        let chosen = self.dice.usize(..self.left_over.len());
+        let chosen = self.rng.usize(..self.left_over.len());
         if let Some(Move { bin, out, .. }) = self.cheapest_move(self.left_over[chosen]) {
             let (item, bin) = (self.left_over.swap_remove(chosen), &mut self.bins[bin]);
             self.left_over.extend(out.into_iter().flatten().map(|position| bin.take(position)));
-            bin.put(Item { settled_until: self.turn + self.dice.u32(2..4), ..item });
+            bin.put(Item { settled_until: self.turn + self.rng.u32(2..4), ..item });
         }
         self.left_over.iter_mut().for_each(|item| item.weight += 0.1 * item.size);
         self.steps_left -= self.left_over.len() as i64;
@@ -154,7 +154,7 @@ impl<F: Fn(usize, usize) -> bool> Packer<F> {
 
     fn cheapest_move(&mut self, item: Item) -> Option<Move> {
         let mut best = Move { cost: f32::INFINITY, bin: 0, out: [None; 2] };
-        let (first, mut steps) = (self.dice.usize(..self.bins.len()), 0);
+        let (first, mut steps) = (self.rng.usize(..self.bins.len()), 0);
         let can_go = |other: &Item| other.settled_until <= self.turn && other.need != item.need;
         for bin in (first..self.bins.len()).chain(0..first) {
             let Bin { free, items, number } = &self.bins[bin];

@@ -26,7 +26,9 @@ fn reassign(round: &mut Round<'_, '_>, new: &Assignment) {
     let old = assignment(round);
     if *new != old {
         round.take_back(old.len());
-        _ = round.place_together(new) || round.place_together(&old);
+        if !round.place_together(new) {
+            round.place_together(&old);
+        }
     }
 }
 
@@ -102,14 +104,13 @@ pub(super) fn fit_in_the_rest(round: &mut Round<'_, '_>, sites: &[SiteIndex]) {
     {
         return;
     }
-    let (mut part, mut headroom) = (Part::new(round, sites, &placements_by_site(round)), round.headroom());
+    let mut part = Part::new(round, sites, &placements_by_site(round));
+    let mut allowance = round.allowance();
     for position in rest {
         let entry = round.entry(position);
         let need = entry.task.need_on(round.site(sites[0]).host);
-        let has_a_chance =
-            sites.iter().zip(&part.rooms).any(|(&site, room)| need.fits_in(room) && round.site(site).suits(entry));
-        if has_a_chance && need.watts <= headroom {
-            headroom -= need.watts;
+        let mut sites = sites.iter().map(|&site| round.site(site)).zip(&part.rooms);
+        if sites.any(|(site, room)| need.fits_in(room) && site.suits(entry) && allowance.take(site.power, need.watts)) {
             part.positions.push(position);
             part.items.push((need, None));
         }
@@ -153,25 +154,34 @@ pub(super) fn trade_classes(round: &mut Round<'_, '_>) {
         let seconds = round.entry(position).runtime.map_or(1.0, |runtime| runtime.as_f64());
         need(position, site).watts.as_f64() * seconds
     };
-    let mut headroom = round.headroom();
+    let power = |site| round.site(site).power;
+    let fits = |position, site, room: &Resources| {
+        need(position, site).fits_in(room) && round.site(site).suits(round.entry(position))
+    };
+    let mut allowance = round.allowance();
     // In a large round each task is tried against a sample of the others.
     let stride = traders.len().pow(2).div_ceil(500_000).max(1);
     for (turn, &one) in traders.iter().enumerate() {
         for &other in traders.iter().skip(turn % stride).step_by(stride) {
-            let ((a, here), (b, there)) = (new[one], new[other]);
+            let (a, here) = new[one];
+            let (b, there) = new[other];
             if here == there || energy(a, there) + energy(b, here) >= energy(a, here) + energy(b, there) {
                 continue;
             }
-            let (room_here, room_there) = (rooms[here] + need(a, here), rooms[there] + need(b, there));
-            let (freed, taken) =
-                (headroom + need(a, here).watts + need(b, there).watts, need(a, there).watts + need(b, here).watts);
-            let fits = |position, site, room| {
-                need(position, site).fits_in(room) && round.site(site).suits(round.entry(position))
-            };
-            if fits(b, here, &room_here) && fits(a, there, &room_there) && taken <= freed {
-                (rooms[here], rooms[there], headroom) =
-                    (room_here - need(b, here), room_there - need(a, there), freed - taken);
-                (new[one].1, new[other].1) = (there, here);
+            let room_here = rooms[here] + need(a, here);
+            let room_there = rooms[there] + need(b, there);
+            if !fits(b, here, &room_here) || !fits(a, there, &room_there) {
+                continue;
+            }
+            let mut swapped = allowance.clone();
+            swapped.give_back(power(here), need(a, here).watts);
+            swapped.give_back(power(there), need(b, there).watts);
+            if swapped.take(power(here), need(b, here).watts) && swapped.take(power(there), need(a, there).watts) {
+                allowance = swapped;
+                rooms[here] = room_here - need(b, here);
+                rooms[there] = room_there - need(a, there);
+                new[one].1 = there;
+                new[other].1 = here;
             }
         }
     }

@@ -6,16 +6,32 @@ use serde::{Deserialize, Serialize};
 
 pub use table::PolicyTable;
 
-use super::elektron::{Rule, Shelf, Sort};
+use super::elektron::{Rule, Sort, TaskSource};
 use crate::placement::{Outlook, Policy, Position, Round, SiteIndex};
 use crate::resources::Resources;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+/// How [`Switching`] chooses its next rule.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::EnumMessage,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Criterion {
     /// The policy whose `taskDist` is nearest to the window's light instances for each heavy one
     #[default]
-    #[value(alias = "taskDist")]
+    #[strum(to_string = "task-dist", serialize = "taskDist")]
     #[serde(alias = "taskDist")]
     TaskDist,
     /// Each in turn, by rising `taskDist`
@@ -24,9 +40,12 @@ pub enum Criterion {
     RevRoundRobin,
 }
 
+/// The settings of [`Switching`].
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct SwitchingPlan {
+    /// The rules to choose from.
     pub table: PolicyTable,
+    /// How to choose.
     pub criterion: Criterion,
     /// For the first window.
     pub first: Option<Rule>,
@@ -34,6 +53,7 @@ pub struct SwitchingPlan {
     pub window: Option<u32>,
 }
 
+/// Chooses among Elektron's four rules, anew for each window of the queue.
 pub struct Switching {
     plan: SwitchingPlan,
     sort: Option<Sort>,
@@ -43,11 +63,12 @@ pub struct Switching {
 }
 
 impl Switching {
+    /// Each rule orders its window by `sort`.
     pub fn new(plan: SwitchingPlan, sort: Option<Sort>) -> Self {
         Self { plan, sort, rule: None, left: 0 }
     }
 
-    fn choose(&self, round: &Round<'_, '_>, window: &Window) -> Rule {
+    fn choose(&self, round: &Round<'_, '_>, window: &QueueWindow) -> Rule {
         let table = &self.plan.table;
         match (self.plan.first.filter(|_| self.rule.is_none()), self.plan.criterion) {
             (Some(first), _) => first,
@@ -69,7 +90,7 @@ impl Policy for Switching {
         // A window starts at a task that fits, so that one that does not cannot block the queue.
         let Some(start) = round.sites().filter_map(|site| round.first_fit(site)).min() else { return };
         let size = Some(self.left).filter(|&left| left > 0).or(self.plan.window);
-        let mut window = Window::open(round, start, size);
+        let mut window = QueueWindow::open(round, start, size);
         let rule = self.rule.filter(|_| self.left > 0).unwrap_or_else(|| {
             let rule = self.choose(round, &window);
             self.left = window.entries.iter().map(|(_, count)| count).sum();
@@ -88,14 +109,14 @@ impl Policy for Switching {
     }
 }
 
-struct Window {
+struct QueueWindow {
     /// With the instances of each that are inside it.
     entries: Vec<(Position, u32)>,
     /// Those that may yet fit the site at hand.
     untried: std::ops::Range<usize>,
 }
 
-impl Window {
+impl QueueWindow {
     /// The next `size` instances or, given none, as many as stay within the cores and RAM on offer.
     fn open(round: &Round<'_, '_>, start: Position, size: Option<u32>) -> Self {
         let offered: Resources = round.sites().map(|site| round.site(site).room).sum();
@@ -108,7 +129,8 @@ impl Window {
             if count < entry.waiting {
                 break;
             }
-            (left, free) = (left.map(|left| left - count), free - entry.task.need.times(count));
+            left = left.map(|left| left - count);
+            free = free.saturating_sub(entry.task.need.times(count));
         }
         Self { entries, untried: 0..0 }
     }
@@ -121,7 +143,7 @@ impl Window {
     }
 }
 
-impl Shelf for Window {
+impl TaskSource for QueueWindow {
     fn take_lightest(&mut self, round: &mut Round<'_, '_>, site: SiteIndex) -> bool {
         let taken = self.untried.clone().find(|&at| self.take(at, round, site));
         self.untried.start = taken.unwrap_or(self.untried.end);

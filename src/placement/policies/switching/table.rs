@@ -1,6 +1,6 @@
 //! Which rule suits which mix of light and heavy tasks.
 
-use clap::ValueEnum;
+use strum::VariantArray;
 
 use crate::input::{Document, InputError, Source};
 use crate::placement::policies::Rule;
@@ -33,11 +33,10 @@ impl PolicyTable {
                 })?;
                 Ok((figure, row))
             })?;
-            let names: Vec<_> = Rule::value_variants().iter().filter_map(Rule::to_possible_value).collect();
-            let unlisted = || names.iter().map(|name| name.get_name()).filter(|name| !rows.contains_key(*name));
+            let unlisted = || Rule::VARIANTS.iter().map(<&str>::from).filter(|name| !rows.contains_key(*name));
             let mut ring = Vec::new();
             for (name, &(figure, row)) in &rows {
-                match (Rule::from_str(name.trim(), true), suggestion(name, unlisted())) {
+                match (name.trim().to_lowercase().parse::<Rule>(), suggestion(name, unlisted())) {
                     (Ok(rule), _) => ring.extend((figure > 0.0).then_some((figure, rule))),
                     (Err(_), advice) if advice.is_empty() => {}
                     (Err(_), advice) => return Err(row.fault(format!("no policy is named {}{advice}", quoted(name)))),

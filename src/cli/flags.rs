@@ -1,0 +1,159 @@
+//! A flag and a variable for each setting.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use strum::{EnumMessage, VariantArray};
+
+use crate::cluster::mesos::Containerizer;
+use crate::config::{Options, Strings, with_settings};
+use crate::placement::policies::{Criterion, Goal, PolicyName, Rule, Sort};
+use crate::power::{Strategy, Trust};
+use crate::units::{Span, Watts};
+
+/// These may hold a password, so the help does not show their variables' values.
+const MAY_HOLD_SECRETS: [&str; 3] = ["master", "meter", "cap_command"];
+
+/// The settings that stand under one heading of the help.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Section {
+    General,
+    Scheduling,
+    Switching,
+    Power,
+    Meters,
+    Service,
+    Client,
+    Mesos,
+    Security,
+}
+
+impl Section {
+    fn heading(self) -> Option<&'static str> {
+        Some(match self {
+            Self::General => return None,
+            Self::Scheduling => "Scheduling",
+            Self::Switching => "Switching, which any of these selects",
+            Self::Power => "Measured power",
+            Self::Meters => "Meters",
+            Self::Service => "Service",
+            Self::Client => "A service elsewhere",
+            Self::Mesos => "Mesos",
+            Self::Security => "Security on Mesos",
+        })
+    }
+}
+
+/// Every command takes every setting, since they may come from one file. Its help shows only these sections.
+pub(super) fn showing(sections: &'static [Section]) -> impl FnMut(Arg) -> Arg {
+    move |arg| {
+        let heading = arg.get_help_heading();
+        let is_shown = heading.is_none() || sections.iter().any(|section| section.heading() == heading);
+        arg.hide(!is_shown)
+    }
+}
+
+/// Reads the name of an enum's variant, in any case. The variants' comments are their help.
+pub(super) fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantArray + EnumMessage + ToString + Copy + Send + Sync + 'static,
+{
+    let values = T::VARIANTS.iter().map(|variant| {
+        let aliases = variant.get_serializations().iter().copied();
+        let value = PossibleValue::new(variant.to_string()).aliases(aliases);
+        variant.get_documentation().into_iter().fold(value, PossibleValue::help)
+    });
+    PossibleValuesParser::new(values).try_map(|word| {
+        let is_named = |variant: &&T| variant.get_serializations().iter().any(|name| name.eq_ignore_ascii_case(&word));
+        T::VARIANTS.iter().find(is_named).copied().ok_or("it is not one of the possible values")
+    })
+}
+
+/// The type of a setting, as the command line reads it.
+trait FlagValue: Clone + Send + Sync + 'static {
+    fn set_parser(arg: Arg) -> Arg;
+
+    fn get(matches: &ArgMatches, key: &str) -> Option<Self> {
+        matches.get_one(key).cloned()
+    }
+}
+
+macro_rules! flag_values {
+    (parsed: $($parsed:ty),*; named: $($named:ty),*) => {
+        $(impl FlagValue for $parsed {
+            fn set_parser(arg: Arg) -> Arg {
+                arg.value_parser(value_parser!($parsed))
+            }
+        })*
+        $(impl FlagValue for $named {
+            fn set_parser(arg: Arg) -> Arg {
+                arg.value_parser(one_of::<$named>()).ignore_case(true)
+            }
+        })*
+    };
+}
+
+flag_values! {
+    parsed: String, PathBuf, NonZeroU32, Span, Watts;
+    named: Containerizer, Criterion, Goal, PolicyName, Rule, Sort, Strategy, Trust
+}
+
+impl FlagValue for Strings {
+    fn set_parser(arg: Arg) -> Arg {
+        arg.action(ArgAction::Append)
+    }
+
+    fn get(matches: &ArgMatches, key: &str) -> Option<Self> {
+        matches.get_many(key).map(|values| Self(values.cloned().collect()))
+    }
+}
+
+fn flag<T: FlagValue>(key: &'static str, value_name: &'static str, help: &'static str, section: Section) -> Arg {
+    T::set_parser(Arg::new(key))
+        .long(key.replace('_', "-"))
+        .env(format!("WATTPACK_{}", key.to_uppercase()))
+        .hide_env_values(MAY_HOLD_SECRETS.contains(&key))
+        .value_name(value_name)
+        .help(help.trim())
+        .help_heading(section.heading())
+}
+
+/// The settings that were given by flag or variable.
+pub(super) struct SettingFlags(pub Box<Options>);
+
+macro_rules! define_flags {
+    ($($section:ident { $(#[doc = $help:literal] $key:ident: $kind:ty = $value_name:literal,)* })*) => {
+        fn all_flags() -> Vec<Arg> {
+            vec![$($(flag::<$kind>(stringify!($key), $value_name, $help, Section::$section),)*)*]
+        }
+
+        fn read_flags(matches: &ArgMatches) -> Options {
+            let mut options = Options::default();
+            $($(options.$key = FlagValue::get(matches, stringify!($key));)*)*
+            options
+        }
+    };
+}
+with_settings!(define_flags);
+
+impl Args for SettingFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(all_flags())
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for SettingFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(Box::new(read_flags(matches))))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}

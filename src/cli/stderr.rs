@@ -1,0 +1,73 @@
+//! Lines and logs on stderr, above any progress bar.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use indicatif::MultiProgress;
+use tracing_subscriber::EnvFilter;
+
+use crate::engine::{Message, Notice};
+
+/// Of the messages about single tasks and meters.
+const MESSAGES_A_MINUTE: u32 = 50;
+
+pub(super) static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Writes above the bar. A terminal that has gone away is no reason to stop.
+struct AboveBar;
+
+impl Write for AboveBar {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let _ = SCREEN.suspend(|| io::stderr().write_all(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) fn say(line: impl Display) {
+    let _ = AboveBar.write_all(format!("{line}\n").as_bytes());
+}
+
+/// Only our own logs are shown, because a library's could hold a secret.
+pub(super) fn start_logging() {
+    let level = std::env::var("WATTPACK_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(format!("wattpack={level}")));
+    logger.with_writer(|| AboveBar).with_ansi(false).without_time().with_target(false).init();
+}
+
+/// Shows the engine's messages, but only so many a minute of those about single tasks and meters.
+#[derive(Default)]
+pub(super) struct RateLimitedLog {
+    minute_began: Option<Instant>,
+    count: u32,
+}
+
+impl RateLimitedLog {
+    pub(super) fn show(&mut self, messages: &[Message]) {
+        for message in messages {
+            if self.minute_began.is_none_or(|began| began.elapsed() >= Duration::from_secs(60)) {
+                *self = Self { minute_began: Some(Instant::now()), count: 0 };
+            }
+            let is_always_shown = matches!(
+                message.0,
+                Notice::OverLimit(..)
+                    | Notice::CannotStore(_)
+                    | Notice::Unreachable { .. }
+                    | Notice::Avoiding { .. }
+                    | Notice::Stopping
+                    | Notice::NotTornDown(_)
+            );
+            self.count += u32::from(!is_always_shown);
+            if is_always_shown || self.count <= MESSAGES_A_MINUTE {
+                say(message);
+            } else if self.count == MESSAGES_A_MINUTE + 1 {
+                say("more tasks or meters are in trouble than are shown here: see `wattpack status`");
+            }
+        }
+    }
+}

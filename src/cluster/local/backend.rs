@@ -1,0 +1,271 @@
+//! Offers and launches on this machine, by Mesos's rules.
+
+use std::collections::HashMap;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use async_trait::async_trait;
+use tokio::time::{Instant, sleep_until};
+
+use super::docker;
+use super::job::{Job, JobEvent};
+use super::machine::{Allocation, Machine};
+use super::pool::SupervisorPool;
+use crate::cluster::{Chunk, CloseMode, Cluster, ClusterError, Identity, Stream};
+use crate::engine::{Attempt, AttemptId, Call, ClusterSnapshot, Ending, Event, Launch, Offer, ReportedState, Update};
+use crate::resources::Resources;
+use crate::units::{Span, Time};
+use crate::workload::RunId;
+use crate::workload::Task;
+
+const LOGS: &str = "logs";
+const CHUNK_BYTES: u64 = 1 << 20;
+
+/// Where a run's output is kept, in a state folder.
+pub(crate) fn output_folder(state: &Path, run: RunId) -> PathBuf {
+    state.join(format!("{LOGS}/run-{run}"))
+}
+
+/// This machine, as a cluster of one host.
+pub struct Local {
+    /// Where tasks run.
+    directory: PathBuf,
+    state: PathBuf,
+    machine: Machine,
+    pool: SupervisorPool,
+    tag: String,
+    allocations: HashMap<AttemptId, Allocation>,
+    /// When the attempts of an earlier process were stopped.
+    last_stop: Option<Time>,
+    ready: Vec<Event>,
+    offered: bool,
+    suppressed: bool,
+    refused: Option<(Resources, Instant)>,
+}
+
+impl Local {
+    /// Tasks run in `directory`, and their output is kept in the `state` folder.
+    ///
+    /// The program that calls this must first call [`supervise_if_asked`](super::supervise_if_asked).
+    pub fn new(directory: PathBuf, state: PathBuf) -> Self {
+        Self {
+            machine: Machine::inspect(&directory),
+            pool: SupervisorPool::new(state.join(LOGS).join(".keepers")),
+            directory,
+            state,
+            tag: String::new(),
+            allocations: HashMap::new(),
+            last_stop: None,
+            ready: Vec::new(),
+            offered: false,
+            suppressed: false,
+            refused: None,
+        }
+    }
+
+    fn output_path(&self, attempt: &Attempt, stream: Stream) -> PathBuf {
+        let Attempt { task, instance, number, .. } = attempt;
+        output_folder(&self.state, task.run).join(format!(
+            "task-{}/{instance}.{number}.{}",
+            task.index + 1,
+            stream.name()
+        ))
+    }
+
+    fn start(&mut self, launch: &Launch) {
+        let id = launch.attempt.id;
+        let Some(allocation) = self.machine.allocate(launch.claim, launch.ports.clone()) else {
+            return self.end(id, Ending::Dropped, "another program has taken its port".into());
+        };
+        let program = &launch.task.program;
+        let mut job = Job {
+            argv: Vec::new(),
+            env: launch.variables(),
+            directory: self.directory.clone(),
+            output: Stream::BOTH.map(|stream| self.output_path(&launch.attempt, stream)),
+            kill_grace: program.kill_grace,
+            container: None,
+        };
+        if let Some(image) = &program.image {
+            docker::wrap(&mut job, image, program, &allocation, format!("wattpack-{}-{id}", self.tag));
+        } else {
+            job.argv = vec!["/bin/sh".into(), "-c".into(), program.shell_line().unwrap_or_default()];
+            job.env.extend(
+                (!allocation.gpus.is_empty()).then(|| ("CUDA_VISIBLE_DEVICES".into(), allocation.gpus.join(","))),
+            );
+        }
+        self.allocations.insert(id, allocation);
+        if let Err(error) = self.pool.start(id, job) {
+            // If files or processes have run out, the end of another attempt will free some.
+            self.end(
+                id,
+                if self.allocations.len() > 1 { Ending::Dropped } else { Ending::LaunchFailed },
+                error.to_string(),
+            );
+        }
+    }
+
+    fn end(&mut self, attempt: AttemptId, ending: Ending, message: String) {
+        if let Some(allocation) = self.allocations.remove(&attempt) {
+            self.machine.release(allocation);
+        }
+        self.ready.push(Event::Update(Update::new(attempt, ReportedState::Ended(ending), message)));
+    }
+
+    /// An attempt that we do not have was an earlier process's, and died with it.
+    fn report_if_lost(&mut self, attempt: AttemptId) {
+        if !self.allocations.contains_key(&attempt) {
+            let update = Update::new(attempt, ReportedState::Ended(Ending::Lost), "wattpack was stopped");
+            self.ready.push(Event::Update(Update { at: self.last_stop, ..update }));
+        }
+    }
+
+    fn refuse(&mut self, span: Span) {
+        self.offered = false;
+        self.refused = (span > Span::ZERO).then(|| (self.machine.free(), Instant::now() + span.into()));
+    }
+
+    fn offer(&mut self) -> Option<Event> {
+        if self.refused.take_if(|(_, until)| Instant::now() >= *until).is_some() {
+            self.machine.try_ports();
+        }
+        let resources = self.machine.free();
+        self.refused.take_if(|(refused, _)| !resources.fits_in(refused));
+        if self.offered || self.suppressed || self.refused.is_some() {
+            return None;
+        }
+        self.offered = true;
+        let host = self.machine.host.id.clone();
+        Some(Event::Offers(vec![Offer {
+            id: host.clone(),
+            host,
+            resources,
+            maintenance: None,
+            access: self.machine.access.clone(),
+        }]))
+    }
+
+    fn on_event(&mut self, attempt: AttemptId, event: JobEvent) {
+        match event {
+            JobEvent::Started { .. } => {
+                self.ready.push(Event::Update(Update::new(attempt, ReportedState::Running, "")))
+            }
+            JobEvent::Ended(ending, message) => self.end(attempt, ending, message),
+        }
+    }
+
+    fn hosts(&self) -> ClusterSnapshot {
+        ClusterSnapshot { hosts: vec![self.machine.host.clone()], ..ClusterSnapshot::default() }
+    }
+}
+
+#[async_trait]
+impl Cluster for Local {
+    fn objection(&self, task: &Task) -> Option<String> {
+        let program = &task.program;
+        if !program.uris.is_empty() {
+            Some("`uris` are fetched by Mesos agents: on this machine, fetch them in `cmd`".into())
+        } else if program.image.is_some() {
+            docker::problem().map(|problem| format!("`image` needs Docker on this machine, and {problem}"))
+        } else {
+            (!program.volumes.is_empty()).then(|| "`volumes` need an `image` on this machine".into())
+        }
+    }
+
+    async fn snapshot(&mut self) -> Result<ClusterSnapshot, ClusterError> {
+        Ok(self.hosts())
+    }
+
+    async fn open(&mut self, identity: Identity) -> Result<(), ClusterError> {
+        let logs = self.state.join(LOGS);
+        DirBuilder::new().recursive(true).mode(0o700).create(&logs).map_err(unusable(&logs))?;
+        let stopped = self.pool.wait_for_earlier_supervisors().await.map_err(unusable(&logs))?;
+        self.last_stop = stopped.duration_since(UNIX_EPOCH).ok().map(|since| Time::default() + since.into());
+        self.tag = identity.tag;
+        self.ready.push(Event::Connected { framework: None });
+        Ok(())
+    }
+
+    fn send(&mut self, call: Call) {
+        match call {
+            Call::Accept { launches, refuse, .. } => {
+                for launch in &launches {
+                    self.start(launch);
+                }
+                self.refuse(refuse);
+            }
+            Call::Decline { refuse, .. } => self.refuse(refuse),
+            Call::Suppress => self.suppressed = true,
+            Call::Revive => {
+                self.suppressed = false;
+                self.refused = None;
+            }
+            Call::Kill { attempt, .. } => {
+                self.pool.stop(attempt);
+                self.report_if_lost(attempt);
+            }
+            Call::Reconcile(attempts) => {
+                for (attempt, _) in attempts {
+                    self.report_if_lost(attempt);
+                    let alive = self
+                        .allocations
+                        .contains_key(&attempt)
+                        .then(|| Update::new(attempt, ReportedState::Pending, ""));
+                    self.ready.extend(alive.map(Event::Update));
+                }
+            }
+            Call::ListHosts => self.ready.push(Event::Snapshot(self.hosts())),
+            Call::Resubscribe => {
+                self.offered = false;
+                self.ready.push(Event::Connected { framework: None });
+            }
+            Call::Acknowledge(_) | Call::Cap { .. } => {}
+        }
+    }
+
+    async fn events(&mut self) -> Result<Vec<Event>, ClusterError> {
+        loop {
+            while let Some((attempt, event)) = self.pool.try_next_event() {
+                self.on_event(attempt, event);
+            }
+            let offer = self.offer();
+            self.ready.extend(offer);
+            if !self.ready.is_empty() {
+                return Ok(std::mem::take(&mut self.ready));
+            }
+            let filter_ends =
+                self.refused.map_or_else(|| Instant::now() + Duration::from_secs(3600), |(_, until)| until);
+            tokio::select! {
+                (attempt, event) = self.pool.next_event() => self.on_event(attempt, event),
+                () = sleep_until(filter_ends) => {}
+            }
+        }
+    }
+
+    async fn close(&mut self, _: CloseMode) -> Result<(), ClusterError> {
+        self.pool.shut_down().await;
+        Ok(())
+    }
+
+    /// A file is made only once there is output, so a missing one is an empty stream.
+    async fn output(&self, attempt: &Attempt, stream: Stream, offset: u64) -> Result<Option<Chunk>, ClusterError> {
+        let path = self.output_path(attempt, stream);
+        let read = |mut file: File| {
+            let (mut data, size) = (Vec::new(), file.metadata()?.len());
+            file.seek(SeekFrom::Start(offset.min(size)))?;
+            file.take(CHUNK_BYTES).read_to_end(&mut data)?;
+            Ok(Chunk { data, size })
+        };
+        match File::open(&path).and_then(read) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Some(Chunk::default())),
+            read => read.map(Some).map_err(unusable(&path)),
+        }
+    }
+}
+
+fn unusable(path: &Path) -> impl Fn(io::Error) -> ClusterError {
+    move |error| ClusterError::Unusable(anyhow::Error::from(error).context(path.display().to_string()))
+}

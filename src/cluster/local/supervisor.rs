@@ -1,0 +1,208 @@
+//! A small helper process that runs one attempt at a time and keeps its output.
+//!
+//! It takes instructions on a pipe from wattpack. However wattpack ends, even by SIGKILL, that pipe closes, and the supervisor
+//! kills all that the attempt started.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, SystemTime};
+
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitStatus};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
+use tokio::net::unix::pipe::Receiver;
+use tokio::signal::unix::{self, SignalKind};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::job::{Instruction, Job, JobEvent};
+use super::{docker, processes};
+use crate::engine::Ending;
+
+/// Without "wattpack" in it, so that `pkill wattpack` leaves the supervisors to clean up.
+pub(super) const PROGRAM_NAME: &str = "task-supervisor";
+
+/// Set to 0, this keeps the allocator off huge pages, which would triple a supervisor's memory.
+pub(super) const ARENA_VARIABLE: &str = "MIMALLOC_ARENA_RESERVE";
+
+/// If this process was started as a supervisor, acts as one and exits. Call it first in `main`.
+pub fn supervise_if_asked() {
+    if std::env::args_os().next().is_some_and(|name| name == PROGRAM_NAME) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        std::process::exit(i32::from(runtime.and_then(|runtime| runtime.block_on(serve())).is_err()));
+    }
+}
+
+/// Its arguments are the lock file of the pool, and the limit on open files for tasks.
+async fn serve() -> io::Result<()> {
+    // Out of the terminal's reach: Ctrl-C is for wattpack to handle.
+    rustix::process::setsid()?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let lock = File::options().write(true).open(std::env::args_os().nth(1).unwrap_or_default())?;
+    lock.lock_shared()?;
+    let current = std::env::args_os().nth(2).and_then(|files| files.to_str()?.parse().ok());
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current, ..rustix::process::getrlimit(Resource::Nofile) })?;
+    let mut instructions = Instructions {
+        lines: BufReader::new(Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?).lines(),
+        terminate: unix::signal(SignalKind::terminate())?,
+    };
+    let mut child_ended = unix::signal(SignalKind::child())?;
+    while let Some(instruction) = instructions.next().await {
+        let Instruction::Start(job) = instruction else { continue };
+        let ended = match spawn(&job) {
+            Ok(child) => supervise(&job, child, &mut instructions, &mut child_ended).await,
+            Err(error) => {
+                Some(JobEvent::Ended(Ending::LaunchFailed, format!("{} cannot be started: {error}", job.argv[0])))
+            }
+        };
+        let Some(ended) = ended else { break };
+        send(&ended);
+    }
+    lock.set_modified(SystemTime::now())
+}
+
+struct Instructions {
+    lines: Lines<BufReader<Receiver>>,
+    terminate: unix::Signal,
+}
+
+impl Instructions {
+    /// `None` once the supervisor is to clean up and go.
+    async fn next(&mut self) -> Option<Instruction> {
+        tokio::select! {
+            line = self.lines.next_line() => serde_json::from_str(&line.ok()??).ok(),
+            _ = self.terminate.recv() => None,
+        }
+    }
+}
+
+fn send(event: &JobEvent) {
+    // If wattpack is gone, the end of its instructions says so.
+    let _ = serde_json::to_string(event).map(|line| writeln!(io::stdout(), "{line}"));
+}
+
+fn spawn(job: &Job) -> io::Result<Child> {
+    let mut command = Command::new(&job.argv[0]);
+    command.args(&job.argv[1..]).env_remove(ARENA_VARIABLE).envs(&job.env).current_dir(&job.directory).process_group(0);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    command.spawn()
+}
+
+/// `None` if the supervisor is to go.
+async fn supervise(
+    job: &Job,
+    mut child: Child,
+    instructions: &mut Instructions,
+    child_ended: &mut unix::Signal,
+) -> Option<JobEvent> {
+    let leader = Pid::from_child(&child);
+    send(&JobEvent::Started { group: leader.as_raw_pid() });
+    let (all_dead, dead) = watch::channel(false);
+    let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
+    let copy =
+        |(pipe, path): (Option<OwnedFd>, &PathBuf)| Some(tokio::spawn(keep_output(pipe?, path.clone(), dead.clone())));
+    let copies: Vec<_> = pipes.into_iter().zip(&job.output).filter_map(copy).collect();
+
+    let (mut status, mut kill_at, mut is_leaving) = (None, None, false);
+    loop {
+        let any_left = processes::reap(|pid, ended| status = status.or((pid == leader).then_some(ended)));
+        // After SIGTERM, the shell's children get the rest of the grace period too.
+        if status.is_some() && (kill_at.is_none() || !any_left) {
+            break;
+        }
+        tokio::select! {
+            biased;
+            _ = child_ended.recv() => {}
+            instruction = instructions.next() => {
+                is_leaving = instruction.is_none();
+                if is_leaving {
+                    break;
+                }
+                if kill_at.is_none() {
+                    processes::signal_all(Signal::TERM);
+                    kill_at = Some(Instant::now() + job.kill_grace.into());
+                }
+            }
+            () = sleep_until(kill_at.unwrap_or_else(Instant::now)), if kill_at.is_some() => break,
+        }
+    }
+    processes::kill_all();
+    let code = status.and_then(WaitStatus::exit_status);
+    let launched =
+        job.container.as_ref().is_none_or(|name| code != Some(docker::OWN_FAILURE) || docker::has_started(name));
+    if let Some(name) = &job.container {
+        docker::remove(name);
+    }
+
+    all_dead.send_replace(true);
+    for mut copy in copies {
+        // On a full disk the copy waits for space, but never past the supervisor's own end.
+        let give_up = async {
+            while !is_leaving && instructions.next().await.is_some() {}
+            is_leaving = true;
+            sleep(Duration::from_millis(200)).await;
+        };
+        tokio::select! {
+            _ = &mut copy => {}
+            () = give_up => {}
+        }
+    }
+    (!is_leaving).then(|| end_event(job, status, launched, kill_at.is_some()))
+}
+
+fn end_event(job: &Job, status: Option<WaitStatus>, launched: bool, stopped: bool) -> JobEvent {
+    let code = status.and_then(WaitStatus::exit_status);
+    let (ending, subject) = match (code, &job.container) {
+        _ if stopped => return JobEvent::Ended(Ending::Killed, "stopped".into()),
+        (Some(0), _) => (Ending::Finished, "Command"),
+        _ if !launched => (Ending::LaunchFailed, "Docker"),
+        (_, Some(_)) => (Ending::Failed, "Container"),
+        (_, None) => (Ending::Failed, "Command"),
+    };
+    let signal = status.and_then(WaitStatus::terminating_signal).unwrap_or_default();
+    let how =
+        code.map_or_else(|| format!("terminated with signal {signal}"), |code| format!("exited with status {code}"));
+    JobEvent::Ended(ending, format!("{subject} {how}"))
+}
+
+/// Output goes through a pipe, so that a full disk makes a task wait and not fail.
+async fn keep_output(pipe: OwnedFd, path: PathBuf, mut all_dead: watch::Receiver<bool>) -> io::Result<()> {
+    let mut pipe = Receiver::from_owned_fd(pipe)?;
+    let (mut file, mut buffer) = (None, vec![0; 64 << 10]);
+    loop {
+        // A process outside the attempt may hold the pipe open, so its end cannot be waited for.
+        let length = tokio::select! {
+            length = pipe.read(&mut buffer) => length?,
+            _ = all_dead.wait_for(|dead| *dead) => rustix::io::read(&pipe, &mut buffer[..]).unwrap_or(0),
+        };
+        if length == 0 {
+            return Ok(());
+        }
+        let mut rest = &buffer[..length];
+        while !rest.is_empty() {
+            match append(&mut file, &path, rest) {
+                Ok(written) => rest = &rest[written..],
+                Err(error) if [io::ErrorKind::StorageFull, io::ErrorKind::QuotaExceeded].contains(&error.kind()) => {
+                    sleep(Duration::from_millis(500)).await;
+                }
+                // Output that cannot be kept is no reason to lose the work.
+                Err(_) => break,
+            }
+        }
+    }
+}
+
+fn append(file: &mut Option<File>, path: &Path, bytes: &[u8]) -> io::Result<usize> {
+    match file {
+        Some(file) => file.write(bytes),
+        None => {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            file.insert(File::create(path)?).write(bytes)
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Our framework, as the driver sees it.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use async_trait::async_trait;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::http::MesosClient;
+use super::session::{CallQueues, Session};
+use super::snapshot::{self, AgentPoller};
+use super::subscription::Subscription;
+use super::{MesosSettings, leader, offers, sandbox, task_info};
+use crate::cluster::{Chunk, CloseMode, Cluster, ClusterError, Identity, Stream};
+use crate::engine::{Attempt, Call, ClusterSnapshot, Event};
+use crate::workload::Task;
+
+/// A Mesos cluster, which we join as a framework.
+pub struct Mesos {
+    settings: MesosSettings,
+    http: MesosClient,
+    joined: Option<Joined>,
+}
+
+struct Joined {
+    queues: CallQueues<mpsc::UnboundedSender<(u64, Call)>>,
+    events: mpsc::UnboundedReceiver<Event>,
+    session: JoinHandle<Result<Subscription, ClusterError>>,
+    /// How many subscriptions the engine has been told of. A call made for an earlier one is not sent.
+    subscription: u64,
+}
+
+impl Mesos {
+    /// Makes no contact yet.
+    pub fn new(settings: MesosSettings) -> Result<Self, ClusterError> {
+        Ok(Self { http: MesosClient::new(&settings.security)?, settings, joined: None })
+    }
+}
+
+#[async_trait]
+impl Cluster for Mesos {
+    fn objection(&self, task: &Task) -> Option<String> {
+        task_info::objection(task, self.settings.containerizer).map(str::to_owned)
+    }
+
+    async fn snapshot(&mut self) -> Result<ClusterSnapshot, ClusterError> {
+        let once = || async {
+            let master = leader::find(&self.http, &self.settings.address).await?;
+            let mut snapshot =
+                AgentPoller::new(&self.settings).snapshot(&master, None, &offers::OfferBook::default()).await?;
+            snapshot::add_maintenance(&master, &mut snapshot.hosts).await?;
+            Ok(snapshot)
+        };
+        leader::first_contact(&self.settings, once).await
+    }
+
+    async fn open(&mut self, identity: Identity) -> Result<(), ClusterError> {
+        let (ordered, ordered_receiver) = mpsc::unbounded_channel();
+        let (acknowledgements, acknowledgement_receiver) = mpsc::unbounded_channel();
+        let (event_sender, events) = mpsc::unbounded_channel();
+        let session = Session::new(self.settings.clone(), self.http.clone(), identity, event_sender);
+        let first = session.join().await?;
+        let receivers = CallQueues { ordered: ordered_receiver, acknowledgements: acknowledgement_receiver };
+        let session = tokio::spawn(session.run(first, receivers));
+        self.joined =
+            Some(Joined { queues: CallQueues { ordered, acknowledgements }, events, session, subscription: 0 });
+        Ok(())
+    }
+
+    fn send(&mut self, call: Call) {
+        if let Some(Joined { queues, subscription, .. }) = &self.joined {
+            let queue = if matches!(call, Call::Acknowledge(_)) { &queues.acknowledgements } else { &queues.ordered };
+            // If the session has ended, `events` is about to say why.
+            let _ = queue.send((*subscription, call));
+        }
+    }
+
+    async fn events(&mut self) -> Result<Vec<Event>, ClusterError> {
+        let ended = || ClusterError::Unusable(anyhow!("the connection to Mesos has ended"));
+        let joined = self.joined.as_mut().ok_or_else(ended)?;
+        let mut events = Vec::new();
+        if joined.events.recv_many(&mut events, 10_000).await == 0 {
+            let result = (&mut joined.session).await;
+            self.joined = None;
+            return Err(result.ok().and_then(Result::err).unwrap_or_else(ended));
+        }
+        joined.subscription += events.iter().filter(|event| matches!(event, Event::Connected { .. })).count() as u64;
+        Ok(events)
+    }
+
+    async fn close(&mut self, mode: CloseMode) -> Result<(), ClusterError> {
+        let Some(Joined { queues, mut session, .. }) = self.joined.take() else { return Ok(()) };
+        drop(queues);
+        let timeout = if mode == CloseMode::Leave { Duration::from_secs(2) } else { self.settings.connect_timeout };
+        let drained = tokio::time::timeout(timeout, &mut session).await;
+        session.abort();
+        match (mode, drained) {
+            (CloseMode::Leave, _) => Ok(()),
+            (CloseMode::TearDown, Ok(Ok(subscription))) => Ok(subscription?.tear_down().await?),
+            (CloseMode::TearDown, _) => Err(ClusterError::Unusable(anyhow!("no master could be reached"))),
+        }
+    }
+
+    async fn output(&self, attempt: &Attempt, stream: Stream, offset: u64) -> Result<Option<Chunk>, ClusterError> {
+        Ok(sandbox::read(&self.http, &self.settings, attempt, stream, offset).await?)
+    }
+}

@@ -1,0 +1,19 @@
+//! An agent, and how the master stands with it.
+
+use crate::host::Host;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Contact {
+    Up,
+    /// Cut off, and the master has yet to notice.
+    Silent,
+    /// Cut off since before this leader took over.
+    Recovering,
+    Unreachable,
+    Removed,
+}
+
+pub(super) struct Agent {
+    pub host: Host,
+    pub contact: Contact,
+}

@@ -1,0 +1,87 @@
+//! A state folder, with the settings that it is used under.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::values::pem;
+use super::{Layers, Options};
+use crate::engine::Learned;
+use crate::error::{Error, Result};
+use crate::input::Source;
+use crate::service::{ApiState, Client, OutputSource, TOKEN_FILE};
+use crate::store::{Store, StoreError};
+use crate::text::{abridged, shell_word};
+use crate::web::Token;
+use crate::workload::Fingerprint;
+
+const CONFIG_FILE: &str = "wattpack.toml";
+const STATE_FOLDER: &str = ".wattpack";
+
+/// A state folder, with the settings that it is used under.
+pub struct Config {
+    pub(crate) state: PathBuf,
+    pub(crate) layers: Layers,
+}
+
+impl Config {
+    /// `options` win over those of the config `file`, which by default is `wattpack.toml` if there is one.
+    pub fn load(options: Options, file: Option<PathBuf>) -> Result<Self> {
+        let directory = std::env::current_dir().map_err(|error| Error::usage(error).context("the current folder"))?;
+        let configured = match file.or_else(|| Path::new(CONFIG_FILE).exists().then(|| CONFIG_FILE.into())) {
+            Some(path) => read_config(&path)?.relative_to(directory.join(&path).parent().unwrap_or(&directory)),
+            None => Options::default(),
+        };
+        let layers = Layers { given: options.relative_to(&directory), configured, directory };
+        let state = layers.merged().state.unwrap_or_else(|| layers.directory.join(STATE_FOLDER));
+        Ok(Self { state, layers })
+    }
+
+    /// What earlier runs in the state folder have learned of these kinds of task.
+    pub(crate) fn learned(&self, kinds: &[Fingerprint]) -> Result<Learned> {
+        match Store::read(&self.state) {
+            Err(StoreError::Missing(_)) => Ok(Learned::default()),
+            store => Ok(store?.learned(kinds)?),
+        }
+    }
+
+    /// For the service that `--server` names, the state folder's live scheduler, or else its store.
+    pub(crate) fn client(&self) -> Result<Client> {
+        let options = self.layers.merged();
+        let Some(server) = options.server.filter(|server| !server.trim().is_empty()) else {
+            return Ok(Client::of_folder(ApiState::new(self.state.clone(), None, None, self.output_source()))?);
+        };
+        let token = Token::read(&options.token_file.unwrap_or_else(|| self.state.join(TOKEN_FILE)));
+        let advice = "--server needs the service's token: pass --token-file";
+        let token = token.map_err(|error| Error::usage(error).with_advice(advice))?;
+        Ok(Client::of_server(&server, token, pem(&options.server_ca_file)?.as_deref())?)
+    }
+
+    /// A run's output is read from where it ran, with any credentials that are given now.
+    pub(crate) fn output_source(&self) -> OutputSource {
+        let mut layers = self.layers.clone();
+        layers.given.master = None;
+        let state = self.state.clone();
+        Box::new(move |run| layers.resuming(run)?.bare_cluster(&state).map(Arc::from))
+    }
+
+    /// The state folder, as the user would type it.
+    pub(crate) fn state_as_typed(&self) -> &Path {
+        self.state.strip_prefix(&self.layers.directory).unwrap_or(&self.state)
+    }
+
+    /// `--state` as it must be added to a command, if it must.
+    pub(crate) fn state_flag(&self) -> String {
+        match &*self.state_as_typed().to_string_lossy() {
+            STATE_FOLDER => String::new(),
+            "" => " --state .".into(),
+            other => format!(" --state {}", shell_word(other)),
+        }
+    }
+}
+
+fn read_config(path: &Path) -> Result<Options> {
+    let source = Source::read(path)?;
+    // The parser's own report quotes the line, which may hold a password.
+    toml::from_str(&source.text)
+        .map_err(|error| source.error_at(error.span().unwrap_or_default().start, abridged(error.message(), 600)).into())
+}

@@ -1,0 +1,91 @@
+//! Settings by where they came from, and which of them win.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Options;
+use crate::cluster::Cluster;
+use crate::cluster::local::Local;
+use crate::cluster::mesos::Mesos;
+use crate::cluster::metered::Metered;
+use crate::engine::Settings;
+use crate::error::{Error, Result};
+use crate::placement::Policy;
+use crate::placement::policies::PolicyName;
+use crate::store::{RunInfo, StoreError};
+
+/// A run stores these, so that it can be resumed as it was.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Layers {
+    /// By flag or variable.
+    pub given: Options,
+    pub(super) configured: Options,
+    /// Where tasks run on this machine.
+    pub(super) directory: PathBuf,
+}
+
+impl Layers {
+    pub(crate) fn of(run: &RunInfo) -> Result<Self> {
+        Ok(serde_json::from_str(&run.settings).map_err(|error| StoreError::Damaged(error.into()))?)
+    }
+
+    pub(crate) fn to_stored(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(Error::usage)
+    }
+
+    /// These settings over those that a run was stored with. A flag of then beats the config file of now, and only a
+    /// flag can change the master or raise the budget.
+    pub(crate) fn resuming(&self, run: &RunInfo) -> Result<Self> {
+        let then = Self::of(run)?;
+        let mut configured = self.configured.clone().or(then.configured.clone());
+        configured.master = then.configured.master;
+        configured.power_budget = self.configured.power_budget.into_iter().chain(then.configured.power_budget).min();
+        Ok(Self { given: self.given.clone().or(then.given), configured, directory: then.directory })
+    }
+
+    pub(crate) fn merged(&self) -> Options {
+        self.given.clone().or(self.configured.clone())
+    }
+
+    /// For the cluster that they name.
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        self.merged().settings(!self.cluster_name()?.is_empty())
+    }
+
+    /// A policy's own flag selects it, whatever policy the config file names. `--sort` selects `bin-packing`.
+    pub(crate) fn policy(&self) -> Result<Box<dyn Policy>> {
+        let by_sort = |layer: &Options| layer.sort.map(|_| PolicyName::BinPacking);
+        let configured = named_policy(&self.configured).or(by_sort(&self.configured));
+        // Another of Elektron's policies, from the config file, takes `--sort` just as well.
+        let takes_sort = configured.filter(|name| name.takes_sort());
+        let name = named_policy(&self.given).or(takes_sort).or(by_sort(&self.given)).or(configured);
+        Ok(name.unwrap_or_default().build(self.merged().tuning()?))
+    }
+
+    /// The cluster as the store names it: the master's address, or nothing for this machine.
+    pub(crate) fn cluster_name(&self) -> Result<String> {
+        Ok(self.merged().address()?.map(|address| address.to_string()).unwrap_or_default())
+    }
+
+    /// With its meters and caps.
+    pub(crate) fn cluster(&self, state: &Path) -> Result<Box<dyn Cluster>> {
+        Ok(Box::new(Metered::new(self.bare_cluster(state)?, self.merged().meters()?, state)))
+    }
+
+    pub(crate) fn bare_cluster(&self, state: &Path) -> Result<Box<dyn Cluster>> {
+        let options = self.merged();
+        Ok(match options.address()? {
+            Some(address) => Box::new(Mesos::new(options.mesos(address)?)?),
+            None => Box::new(Local::new(self.directory.clone(), state.into())),
+        })
+    }
+}
+
+fn named_policy(layer: &Options) -> Option<PolicyName> {
+    let is_switching = layer.switch_by.is_some()
+        || layer.policy_table.is_some()
+        || layer.first_policy.is_some()
+        || layer.window.is_some();
+    layer.policy.or(layer.goal.map(|_| PolicyName::Optimize)).or(is_switching.then_some(PolicyName::Switching))
+}

@@ -1,0 +1,137 @@
+//! What the engine asks of the cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Attempt, AttemptId, OfferId};
+use crate::host::HostId;
+use crate::resources::Resources;
+use crate::units::Span;
+use crate::workload::{Role, Task};
+
+/// A request to the cluster. Calls must reach it in order.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Call {
+    /// Uses offers of one host.
+    Accept {
+        /// The offers.
+        offers: Vec<OfferId>,
+        /// What to start on them.
+        launches: Vec<Launch>,
+        /// What is left is not wanted for this long, unless more comes free.
+        refuse: Span,
+    },
+    /// Gives offers back.
+    Decline {
+        /// The offers.
+        offers: Vec<OfferId>,
+        /// They are not wanted for this long, unless more comes free.
+        refuse: Span,
+    },
+    /// Send no more offers.
+    Suppress,
+    /// Send offers again, also of what was refused.
+    Revive,
+    /// Hands back the receipt of an update that is stored.
+    Acknowledge(Bytes),
+    /// Stops an attempt.
+    Kill {
+        /// The attempt.
+        attempt: AttemptId,
+        /// Its host, if that is known.
+        host: Option<HostId>,
+    },
+    /// Asks for the state of these attempts or, given none, of all that the cluster knows.
+    Reconcile(Vec<(AttemptId, HostId)>),
+    /// Asks for an [`Event::Snapshot`](super::Event::Snapshot).
+    ListHosts,
+    /// Ends the subscription, and makes a new one.
+    Resubscribe,
+    /// Limits a host's processors.
+    Cap {
+        /// The host.
+        host: HostId,
+        /// 100 lifts the cap.
+        percent: f64,
+    },
+}
+
+/// An attempt to start.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Launch {
+    /// The attempt, as it is stored.
+    pub attempt: Attempt,
+    /// Its task, as the workload declares it.
+    pub task: Arc<Task>,
+    /// What to take from the offers. It has watts only where the host advertises them.
+    pub claim: Resources,
+    /// The ports that it is given.
+    pub ports: Vec<u32>,
+    pub(crate) membership: Option<GangMembership>,
+}
+
+/// What a member of a gang is told of it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct GangMembership {
+    /// Its place among the members of its role.
+    rank: usize,
+    /// The `host:port` of each member of a role, with commas between them.
+    servers: Arc<str>,
+    workers: Arc<str>,
+}
+
+impl Launch {
+    /// The task's own environment variables, and ours.
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let mut variables = self.task.program.variables();
+        let mut set = |name: &str, value: String| variables.insert(name.to_owned(), value);
+        set("WATTPACK_TASK", self.task.name.clone());
+        set("WATTPACK_INSTANCE", self.attempt.instance.to_string());
+        set("WATTPACK_ATTEMPT", self.attempt.number.to_string());
+        set("WATTPACK_HOST", self.attempt.host_name.to_string());
+        set("WATTPACK_SLOT", self.attempt.slot.to_string());
+        set("WATTPACK_PORTS", self.ports.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+        if let (Some(gang), Some(membership)) = (&self.task.gang, &self.membership) {
+            set("WATTPACK_GANG", gang.name.clone());
+            set("WATTPACK_GANG_ROLE", self.task.role.name().into());
+            set("WATTPACK_GANG_RANK", membership.rank.to_string());
+            set("WATTPACK_GANG_PS", membership.servers.to_string());
+            set("WATTPACK_GANG_WORKERS", membership.workers.to_string());
+        }
+        variables
+    }
+
+    /// Where its peers reach it, given its host's address.
+    fn endpoint(&self, address: &str) -> String {
+        let host = if address.is_empty() { &self.attempt.host_name } else { address };
+        let port = self.ports.first().unwrap_or(&0);
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
+}
+
+/// Tells the gang members among a round's launches, each with its host's address, where the rest of their gang is.
+pub(super) fn assign_memberships<'l>(launches: impl Iterator<Item = (&'l mut Launch, &'l str)>) {
+    let mut gangs: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (launch, address) in launches {
+        if let Some(gang) = &launch.task.gang {
+            gangs.entry((launch.attempt.task.run, gang.tasks[0])).or_default().push((launch, address));
+        }
+    }
+    for mut members in gangs.into_values() {
+        members.sort_by_key(|(launch, _)| (launch.attempt.task, launch.attempt.instance));
+        let endpoints = |role| -> Arc<str> {
+            let of_role = members.iter().filter(|(launch, _)| launch.task.role == role);
+            of_role.map(|(launch, address)| launch.endpoint(address)).collect::<Vec<_>>().join(",").into()
+        };
+        let servers = endpoints(Role::Server);
+        let workers = endpoints(Role::Worker);
+        for role in [Role::Server, Role::Worker] {
+            let of_role = members.iter_mut().filter(|(launch, _)| launch.task.role == role);
+            for (rank, (launch, _)) in of_role.enumerate() {
+                launch.membership = Some(GangMembership { rank, servers: servers.clone(), workers: workers.clone() });
+            }
+        }
+    }
+}

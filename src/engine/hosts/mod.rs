@@ -1,0 +1,372 @@
+//! The hosts that the engine knows, each as a state machine.
+//!
+//! ```text
+//!   Avoided ◀──▶ Up ◀──▶ Offline
+//!                 ▲
+//!                 │ the master stops listing a host in any state, or lists it again
+//!                 ▼
+//!            Unreachable ──▶ Lost ──▶ forgotten, once nothing can be running or drawing there
+//! ```
+
+use foldhash::{HashMap, HashSet};
+use slotmap::SlotMap;
+
+use super::context::Context;
+use super::timers::Timers;
+use super::{Attempt, AttemptId, Notice, Offer, Record, StoredHost};
+use crate::host::{Host, HostId, HostKey};
+use crate::resources::Resources;
+use crate::units::{Span, Time, Watts};
+use crate::workload::TaskKey;
+
+/// Launch failures in a row after which a host is avoided, and for how long.
+const MAX_LAUNCH_FAILURES: u32 = 3;
+const AVOID_FOR: Span = Span::whole(120);
+
+/// Only a host that is up gets new tasks. In every state its draw counts, until it is known to be off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HostState {
+    Up,
+    /// It keeps failing launches.
+    Avoided,
+    /// The master lists it, and has no connection to it.
+    Offline,
+    /// The master no longer lists it. Tasks that only it can take wait for its return.
+    Unreachable {
+        since: Time,
+    },
+    /// It has been unreachable past the grace period, or is back under a new id. No task waits for it.
+    Lost {
+        since: Time,
+    },
+}
+
+impl HostState {
+    fn listed(host: &Host) -> Self {
+        if host.online { Self::Up } else { Self::Offline }
+    }
+
+    fn missing_since(self) -> Option<Time> {
+        match self {
+            Self::Unreachable { since } | Self::Lost { since } => Some(since),
+            Self::Up | Self::Avoided | Self::Offline => None,
+        }
+    }
+
+    pub(super) fn is_listed(self) -> bool {
+        self.missing_since().is_none()
+    }
+
+    fn is_lost(self) -> bool {
+        matches!(self, Self::Lost { .. })
+    }
+}
+
+/// What other components must hear of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum HostChange {
+    /// Its figures or its maintenance have changed, or what other frameworks hold there.
+    Updated(HostKey),
+    /// It is new or lost, or has changed in what it could ever take.
+    Resized(HostKey),
+    /// It takes tasks again, or no longer does.
+    Availability,
+    /// The master has a connection to it again.
+    Reconnected(HostKey),
+    Unlisted(HostKey),
+    Forgotten(HostKey),
+}
+
+#[derive(Debug)]
+pub(super) struct KnownHost {
+    pub host: Host,
+    pub state: HostState,
+    /// What our live attempts hold.
+    pub used: Resources,
+    /// Those attempts, in order of task and slot.
+    attempts: Vec<(TaskKey, u32, AttemptId)>,
+    consecutive_failures: u32,
+    /// Whether the user has been told that attempts there are unreachable.
+    is_reported: bool,
+}
+
+impl KnownHost {
+    fn stored(&self) -> Record {
+        let stored = StoredHost { host: self.host.clone(), missing_since: self.state.missing_since() };
+        Record::Host(self.host.id.clone(), Some(stored))
+    }
+
+    /// What is free by our own count, whether or not it is on offer. An agent may have shrunk under its tasks.
+    pub(super) fn free(&self) -> Resources {
+        self.host.unused_by_others().saturating_sub(self.used)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.used + self.host.others != Resources::default()
+    }
+
+    /// Whether it is not known to be off.
+    pub(super) fn may_draw(&self) -> bool {
+        self.host.idle.is_some_and(|idle| idle > Watts::ZERO) || self.host.others_draw > Watts::ZERO
+    }
+
+    pub(super) fn attempts(&self) -> impl Iterator<Item = AttemptId> {
+        self.attempts.iter().map(|&(_, _, id)| id)
+    }
+
+    /// The lowest that no live attempt of `task` has here.
+    pub(super) fn free_slot(&self, task: TaskKey) -> u32 {
+        let from_task = &self.attempts[self.attempts.partition_point(|(of, ..)| *of < task)..];
+        (0..).zip(from_task).take_while(|&(slot, &(of, taken, _))| of == task && taken == slot).count() as u32
+    }
+
+    fn count_as_off(&mut self) {
+        self.host.idle = Some(Watts::ZERO);
+        self.host.others_draw = Watts::ZERO;
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Hosts {
+    hosts: SlotMap<HostKey, KnownHost>,
+    keys: HashMap<HostId, HostKey>,
+    avoidances: Timers<HostKey>,
+    changes: Vec<HostChange>,
+}
+
+impl std::ops::Index<HostKey> for Hosts {
+    type Output = KnownHost;
+
+    fn index(&self, key: HostKey) -> &KnownHost {
+        &self.hosts[key]
+    }
+}
+
+impl Hosts {
+    pub(super) fn len(&self) -> usize {
+        self.hosts.len()
+    }
+
+    pub(super) fn get(&self, key: HostKey) -> Option<&KnownHost> {
+        self.hosts.get(key)
+    }
+
+    pub(super) fn key_of(&self, id: &HostId) -> Option<HostKey> {
+        self.keys.get(id).copied()
+    }
+
+    /// The same, if the master lists the host.
+    pub(super) fn listed_key_of(&self, id: &HostId) -> Option<HostKey> {
+        self.key_of(id).filter(|&key| self.hosts[key].state.is_listed())
+    }
+
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (HostKey, &KnownHost)> + Clone {
+        self.hosts.iter()
+    }
+
+    /// Those that take new tasks.
+    pub(super) fn up(&self) -> impl Iterator<Item = (HostKey, &KnownHost)> {
+        self.iter().filter(|(_, known)| known.state == HostState::Up)
+    }
+
+    /// Those that are there, or may yet come back.
+    pub(super) fn expected(&self) -> impl Iterator<Item = (HostKey, &Host)> {
+        self.iter().filter(|(_, known)| !known.state.is_lost()).map(|(key, known)| (key, &known.host))
+    }
+
+    pub(super) fn unlisted(&self) -> impl Iterator<Item = &KnownHost> {
+        self.hosts.values().filter(|known| !known.state.is_listed())
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    pub(super) fn take_changes(&mut self) -> Vec<HostChange> {
+        std::mem::take(&mut self.changes)
+    }
+
+    fn insert(&mut self, host: Host, state: HostState) -> HostKey {
+        let id = host.id.clone();
+        let used = Resources::default();
+        let known = KnownHost { host, state, used, attempts: Vec::new(), consecutive_failures: 0, is_reported: false };
+        let key = self.hosts.insert(known);
+        self.keys.insert(id, key);
+        self.changes.push(HostChange::Resized(key));
+        key
+    }
+
+    pub(super) fn restore(&mut self, StoredHost { host, missing_since }: StoredHost) {
+        let state = missing_since.map_or(HostState::listed(&host), |since| HostState::Unreachable { since });
+        self.insert(host, state);
+    }
+
+    /// The host of a restored attempt. If the store has not kept it, it is taken as lost until the master lists it.
+    pub(super) fn restore_for(&mut self, attempt: &Attempt, now: Time) -> HostKey {
+        self.key_of(&attempt.host).unwrap_or_else(|| {
+            let host = Host { id: attempt.host.clone(), online: false, ..Host::new(&attempt.host_name, attempt.need) };
+            self.insert(host, HostState::Lost { since: now })
+        })
+    }
+
+    /// Every change of state goes through here.
+    fn transition(&mut self, key: HostKey, state: HostState) {
+        let known = &mut self.hosts[key];
+        let before = std::mem::replace(&mut known.state, state);
+        if before == state {
+            return;
+        }
+        tracing::debug!(host = &*known.host.name, from = ?before, to = ?state, "a host changed state");
+        let was_online = matches!(before, HostState::Up | HostState::Avoided);
+        known.host.online = matches!(state, HostState::Up | HostState::Avoided);
+        let consequences = [
+            ((before == HostState::Up) != (state == HostState::Up), HostChange::Availability),
+            (known.host.online && !was_online, HostChange::Reconnected(key)),
+            (before.is_listed() && !state.is_listed(), HostChange::Unlisted(key)),
+            (before.is_lost() != state.is_lost(), HostChange::Resized(key)),
+        ];
+        self.changes.extend(consequences.into_iter().filter_map(|(holds, change)| holds.then_some(change)));
+    }
+
+    /// Takes in the master's list. A host that has not been on it for `grace` is lost.
+    pub(super) fn update(&mut self, listed: Vec<Host>, grace: Span, cx: &mut Context) {
+        let ids: HashSet<_> = listed.iter().map(|host| &host.id).collect();
+        let names: HashSet<_> = listed.iter().map(|host| &host.name).collect();
+        let missing = self.iter().filter(|(_, known)| !ids.contains(&known.host.id));
+        for (key, is_replaced) in
+            missing.map(|(key, known)| (key, names.contains(&known.host.name))).collect::<Vec<_>>()
+        {
+            self.update_missing(key, is_replaced, grace, cx);
+        }
+        for host in listed {
+            match self.key_of(&host.id) {
+                Some(key) => self.update_listed(key, host, cx),
+                None => {
+                    let state = HostState::listed(&host);
+                    let key = self.insert(host, state);
+                    cx.record(self.hosts[key].stored());
+                }
+            }
+        }
+    }
+
+    fn update_listed(&mut self, key: HostKey, mut host: Host, cx: &mut Context) {
+        let known = &mut self.hosts[key];
+        let old = &known.host;
+        host.maintenance = host.maintenance.or(old.maintenance);
+        if !host.online {
+            // A new leader knows nothing yet of what runs there.
+            host.others_draw = host.others_draw.max(old.others_draw);
+        }
+        if host == *old && known.state.is_listed() {
+            return;
+        }
+        let is_resized = (old.total, old.idle, &old.attributes) != (host.total, host.idle, &host.attributes);
+        let state =
+            if known.state == HostState::Avoided && host.online { known.state } else { HostState::listed(&host) };
+        known.host = host;
+        self.changes.push(if is_resized { HostChange::Resized(key) } else { HostChange::Updated(key) });
+        self.transition(key, state);
+        cx.record(self.hosts[key].stored());
+    }
+
+    /// A machine that `is_replaced` is back under a new id, and is counted there.
+    fn update_missing(&mut self, key: HostKey, is_replaced: bool, grace: Span, cx: &mut Context) {
+        let known = &mut self.hosts[key];
+        let before = known.stored();
+        let since = known.state.missing_since().unwrap_or(cx.now);
+        let is_lost = is_replaced || known.state.is_lost() || cx.now - since >= grace;
+        if is_replaced {
+            known.count_as_off();
+            self.changes.push(HostChange::Updated(key));
+        }
+        self.transition(key, if is_lost { HostState::Lost { since } } else { HostState::Unreachable { since } });
+        let known = &self.hosts[key];
+        if is_lost && known.attempts.is_empty() && !known.may_draw() {
+            self.forget(key, cx);
+        } else if known.stored() != before {
+            cx.record(known.stored());
+        }
+    }
+
+    /// The master says that a host which it no longer lists has shut down.
+    pub(super) fn mark_off(&mut self, id: &HostId, cx: &mut Context) {
+        if let Some(key) = self.key_of(id).filter(|&key| !self.hosts[key].state.is_listed()) {
+            self.hosts[key].count_as_off();
+            cx.record(self.hosts[key].stored());
+            self.changes.push(HostChange::Updated(key));
+        }
+    }
+
+    /// No attempt may be left there.
+    pub(super) fn forget(&mut self, key: HostKey, cx: &mut Context) {
+        let Some(KnownHost { host, .. }) = self.hosts.remove(key) else { return };
+        tracing::debug!(host = &*host.name, "forgot a host");
+        self.keys.remove(&host.id);
+        self.avoidances.clear(key);
+        self.changes.push(HostChange::Forgotten(key));
+        cx.record(Record::Host(host.id, None));
+    }
+
+    /// An offer shows that a host is online, and is the only word of its maintenance. Says whether the host is listed.
+    pub(super) fn note_offer(&mut self, offer: &Offer) -> bool {
+        let Some(key) = self.listed_key_of(&offer.host) else { return false };
+        self.hosts[key].host.maintenance = offer.maintenance;
+        if self.hosts[key].state == HostState::Offline {
+            self.transition(key, HostState::Up);
+        }
+        true
+    }
+
+    pub(super) fn add_attempt(&mut self, key: HostKey, attempt: &Attempt) {
+        let known = &mut self.hosts[key];
+        let entry = (attempt.task, attempt.slot, attempt.id);
+        known.used += attempt.need;
+        known.attempts.insert(known.attempts.partition_point(|other| *other < entry), entry);
+    }
+
+    pub(super) fn remove_attempt(&mut self, key: HostKey, attempt: &Attempt) {
+        let known = &mut self.hosts[key];
+        known.used -= attempt.need;
+        known.attempts.retain(|&(_, _, id)| id != attempt.id);
+    }
+
+    /// Notes whether the user knows that attempts there are unreachable, and gives whether they did before.
+    pub(super) fn set_reported(&mut self, key: HostKey, is_reported: bool) -> bool {
+        std::mem::replace(&mut self.hosts[key].is_reported, is_reported)
+    }
+
+    /// The last host that launches well is never avoided.
+    pub(super) fn record_launch_failure(&mut self, key: HostKey, cx: &mut Context) {
+        self.hosts[key].consecutive_failures += 1;
+        let known = &self.hosts[key];
+        let is_failing = known.consecutive_failures >= MAX_LAUNCH_FAILURES && known.state == HostState::Up;
+        if is_failing && self.up().any(|(_, other)| other.consecutive_failures < MAX_LAUNCH_FAILURES) {
+            cx.notify(Notice::Avoiding { host: known.host.name.clone(), span: AVOID_FOR });
+            self.avoidances.set(key, cx.now + AVOID_FOR);
+            self.transition(key, HostState::Avoided);
+        }
+    }
+
+    pub(super) fn clear_launch_failures(&mut self, key: HostKey) {
+        self.hosts[key].consecutive_failures = 0;
+        if self.hosts[key].state == HostState::Avoided {
+            self.avoidances.clear(key);
+            self.transition(key, HostState::Up);
+        }
+    }
+
+    /// Gives hosts that have been avoided for long enough another chance.
+    pub(super) fn end_avoidances(&mut self, now: Time) {
+        while let Some(key) = self.avoidances.pop_due(now) {
+            self.clear_launch_failures(key);
+        }
+    }
+
+    pub(super) fn next_avoidance_end(&self) -> Option<Time> {
+        self.avoidances.earliest()
+    }
+}
+
+#[cfg(test)]
+mod tests;

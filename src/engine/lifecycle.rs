@@ -1,0 +1,278 @@
+//! The life of an attempt, from its launch to its end, as each component must hear of it.
+
+use std::sync::Arc;
+
+use super::attempts::LiveAttempt;
+use super::caps::Caps;
+use super::context::Context;
+use super::failure::AttemptFailure;
+use super::offers::Offers;
+use super::reconcile::Reconciler;
+use super::reservations::ReservationPlanner;
+use super::runtimes::RuntimeEstimates;
+use super::state::State;
+use super::watts::WattsEstimates;
+use super::work_fetch::WorkFetch;
+use super::{Attempt, AttemptId, AttemptOutcome, AttemptState, Ending, Launch, Notice, Record, StopReason};
+use crate::host::HostKey;
+use crate::placement::Placement;
+use crate::power::{AttemptEnergy, MeteredAttempt, Reading};
+use crate::units::{Span, Time, Watts};
+
+/// The components that follow attempts, borrowed from the engine. It keeps no state of its own.
+pub(super) struct Lifecycle<'e> {
+    pub state: &'e mut State,
+    pub reconciler: &'e mut Reconciler,
+    pub offers: &'e mut Offers,
+    pub reservations: &'e mut ReservationPlanner,
+    pub caps: &'e mut Caps,
+    pub runtimes: &'e mut RuntimeEstimates,
+    pub watts: &'e mut WattsEstimates,
+    pub work_fetch: &'e mut WorkFetch,
+    pub cx: &'e mut Context,
+}
+
+impl Lifecycle<'_> {
+    /// Makes the attempt that a round has placed. `locator` is where the cluster will keep its output.
+    pub(super) fn launch(&mut self, placement: &Placement, key: HostKey, locator: Arc<str>) -> Option<Launch> {
+        let State { runs, attempts, hosts, queue, .. } = &mut *self.state;
+        let id = attempts.next_id();
+        let task = runs.task(placement.task)?.clone();
+        let (instance, number) = runs.start(placement.task, id, self.cx)?;
+        let known = &hosts[key];
+        let attempt = Attempt {
+            id,
+            task: placement.task,
+            instance,
+            number,
+            host: known.host.id.clone(),
+            host_name: known.host.name.clone(),
+            locator,
+            slot: known.free_slot(placement.task),
+            need: placement.need,
+            basis: queue[placement.position].task.watts_on(known.host.class()).1,
+            state: AttemptState::Staging,
+            stop: None,
+            orphaned: false,
+            message: String::new(),
+            launched: self.cx.now,
+            started: None,
+            unreachable_since: None,
+            ended: None,
+            metered: AttemptEnergy::default(),
+        };
+        let claim = if known.host.advertises_watts() { attempt.need } else { attempt.need.with_watts(Watts::ZERO) };
+        tracing::debug!(
+            attempt = id, task = task.name, instance, host = &*attempt.host_name,
+            watts = %attempt.need.watts, margin = %placement.margin, "launching"
+        );
+        self.cx.record(Record::Attempt(attempt.clone()));
+        self.reconciler.expect_update(id, self.cx.now);
+        self.track(attempt.clone(), key, placement.margin);
+        Some(Launch { attempt, task, claim, ports: Vec::new(), membership: None })
+    }
+
+    /// Counts an attempt, new or restored, as one that may be running.
+    pub(super) fn track(&mut self, attempt: Attempt, host: HostKey, margin: Watts) {
+        let time_left = self.state.runtime_left(&attempt, self.cx.now);
+        let State { runs, hosts, ledger, fair_share, .. } = &mut *self.state;
+        let task = runs.task(attempt.task);
+        let timeout = task.and_then(|task| task.timeout);
+        hosts.add_attempt(host, &attempt);
+        ledger.charge(host, attempt.need.watts);
+        if let Some(task) = task {
+            fair_share.start(&task.project, &attempt, time_left, self.cx);
+        }
+        let id = attempt.id;
+        self.state.attempts.insert(LiveAttempt { attempt, host, timeout });
+        if self.state.meters.estimator(host).is_some() {
+            self.start_metering(id, margin);
+            self.charge_meter(host);
+            self.caps.note_launch(self.cx);
+        }
+    }
+
+    /// The cluster knows the attempt. See [`Attempts::mark_alive`](super::attempts::Attempts::mark_alive).
+    pub(super) fn mark_alive(&mut self, id: AttemptId, on_host: bool, running_since: Option<Time>) {
+        let State { attempts, hosts, meters, runs, .. } = &mut *self.state;
+        let is_back = attempts.get(id).is_some_and(|live| !live.is_reachable());
+        attempts.mark_alive(id, on_host, running_since, self.cx);
+        let Some(&LiveAttempt { ref attempt, host, .. }) = attempts.get(id) else { return };
+        if is_back {
+            hosts.set_reported(host, false);
+            match attempt.stop {
+                Some(_) => self.reconciler.kill(id, Some(attempt.host.clone()), self.cx),
+                None => runs.readopt(attempt, self.cx),
+            }
+        }
+        if running_since.is_some() {
+            hosts.clear_launch_failures(host);
+            meters.update_attempt(host, id, |metered| metered.started = attempt.started);
+            self.charge_meter(host);
+        }
+    }
+
+    /// Only a fresh report replaces an attempt: its host may have come back while we were away.
+    pub(super) fn mark_unreachable(&mut self, id: AttemptId, grace: Span) {
+        let now = self.cx.now;
+        let State { attempts, hosts, runs, .. } = &mut *self.state;
+        let grace_ends = attempts.mark_unreachable(id, grace, self.cx);
+        let Some(LiveAttempt { attempt, host, .. }) = attempts.get(id) else { return };
+        self.reconciler.cancel_kill(id);
+        if !hosts.set_reported(*host, true) {
+            self.cx.notify(Notice::Unreachable { host: attempt.host_name.clone(), grace: grace_ends - now });
+        }
+        let may_be_replaced = runs.task(attempt.task).is_some_and(|task| !task.at_most_once) && grace_ends <= now;
+        if attempt.stop == Some(StopReason::Cancelled) {
+            self.give_up_on(id, AttemptOutcome::Cancelled);
+        } else if may_be_replaced {
+            self.give_up_on(id, AttemptOutcome::Requeued(now));
+        }
+    }
+
+    /// Moves an instance on from an attempt that is unreachable. That stays counted until it is known to have ended.
+    fn give_up_on(&mut self, id: AttemptId, outcome: AttemptOutcome) {
+        let State { attempts, runs, .. } = &mut *self.state;
+        let Some(LiveAttempt { attempt, .. }) = attempts.get(id) else { return };
+        if let Some(instance) = runs.instance_run_by(attempt).cloned() {
+            runs.conclude_attempt(attempt, instance, outcome, self.cx);
+        }
+    }
+
+    /// An unreachable attempt is killed if it comes back.
+    pub(super) fn stop(&mut self, id: AttemptId, reason: StopReason) {
+        if !self.state.attempts.request_stop(id, reason, self.cx) {
+            return;
+        }
+        match self.state.attempts.get(id).filter(|live| live.is_reachable()) {
+            Some(live) => self.reconciler.kill(id, Some(live.attempt.host.clone()), self.cx),
+            None if reason == StopReason::Cancelled => self.give_up_on(id, AttemptOutcome::Cancelled),
+            None => {}
+        }
+    }
+
+    pub(super) fn end(&mut self, id: AttemptId, ending: Ending, message: String, at: Time) {
+        let State { attempts, hosts, ledger, meters, runs, fair_share, .. } = &mut *self.state;
+        let Some(LiveAttempt { attempt, host, .. }) = attempts.end(id, ending, message, at, self.cx) else { return };
+        hosts.remove_attempt(host, &attempt);
+        ledger.release(host, attempt.need.watts);
+        if let Some(task) = runs.task(attempt.task) {
+            fair_share.end(&task.project, &attempt, self.cx);
+        }
+        meters.update_attempt(host, id, |metered| {
+            metered.ended = Some(at);
+            metered.has_finished = ending == Ending::Finished;
+        });
+        self.charge_meter(host);
+        self.reconciler.cancel_kill(id);
+        self.offers.note_attempt_ended(host, &self.state.hosts);
+        self.reservations.note_attempt_ended(host, self.state);
+
+        if ending == Ending::Finished {
+            self.learn_runtime(&attempt, host);
+            self.state.runs.finish(&attempt, self.cx);
+        } else {
+            self.handle_failure(&attempt, ending, host);
+        }
+    }
+
+    fn learn_runtime(&mut self, attempt: &Attempt, host: HostKey) {
+        let State { runs, hosts, queue, .. } = &mut *self.state;
+        let (Some(task), Some(kind)) = (runs.task(attempt.task), runs.fingerprint(attempt.task)) else { return };
+        let (Some(started), Some(ended)) = (attempt.started, attempt.ended) else { return };
+        self.work_fetch.observe_runtime(task, ended - started);
+        let learned = self.runtimes.observe(kind, hosts[host].host.class().unwrap_or_default(), ended - started);
+        let expected = queue.get(attempt.task).and_then(|entry| entry.runtime);
+        let is_as_expected = expected.is_some_and(|expected| expected.abs_diff(learned.mean).times(10) <= expected);
+        queue.note_finish(!is_as_expected);
+        self.cx.record(Record::Runtime(learned));
+    }
+
+    fn handle_failure(&mut self, attempt: &Attempt, ending: Ending, host: HostKey) {
+        let now = self.cx.now;
+        let Some(mut instance) = self.state.runs.instance_run_by(attempt).cloned() else { return };
+        let Some(task) = self.state.runs.task(attempt.task).cloned() else { return };
+        let failure = AttemptFailure { attempt, ending, task: &task };
+        let mut hosts_tried = 0;
+        if failure.is_launch_failure() {
+            instance.launch_failures.push(attempt.host.clone());
+            hosts_tried = self.state.excluded_hosts(attempt.task, &instance, now).len();
+        }
+        let outcome = failure.outcome(&instance, hosts_tried, now);
+
+        let hosts = &mut self.state.hosts;
+        if failure.is_launch_failure() && outcome != AttemptOutcome::Fatal {
+            hosts.record_launch_failure(host, self.cx);
+        } else if failure.is_launch_failure() {
+            // It has failed everywhere, so the fault is the task's and not the hosts'.
+            for id in &instance.launch_failures {
+                if let Some(key) = hosts.key_of(id) {
+                    hosts.clear_launch_failures(key);
+                }
+            }
+        }
+        let runs_again = self.state.runs.conclude_attempt(attempt, instance, outcome, self.cx);
+        if failure.is_worth_a_notice() {
+            let attempt = Box::new(attempt.clone());
+            self.cx.notify(Notice::AttemptFailed { task: task.name.clone(), attempt, runs_again });
+        }
+    }
+
+    /// Splits a reading over the attempts on its host, and learns from it.
+    pub(super) fn measure(&mut self, key: HostKey, mut reading: Reading, warm_up: Span) {
+        let known = &self.state.hosts[key];
+        if self.state.meters.note_reading(key, &known.host, &reading, self.cx) {
+            for id in known.attempts().collect::<Vec<_>>() {
+                self.start_metering(id, Watts::ZERO);
+            }
+        }
+        let State { meters, hosts, ledger, queue, runs, .. } = &mut *self.state;
+        let Some(estimator) = meters.estimator_mut(key) else { return };
+        reading.capped |= self.caps.affects(key, &reading);
+        let observations = estimator.read(reading, warm_up);
+        self.caps.calibrate(key, estimator);
+        if observations.check.is_some_and(|check| ledger.record_check(check)) {
+            self.offers.reconsider();
+        }
+        let class = hosts[key].host.class().unwrap_or_default();
+        for estimate in &observations.estimates {
+            self.watts.learn(estimate, class, reading.whole);
+            let (Some(entry), Some(declared)) = (queue.get(estimate.task), runs.task(estimate.task)) else { continue };
+            if self.watts.outdates(entry, declared, estimate.kind, class) {
+                queue.invalidate();
+            }
+        }
+        self.charge_meter(key);
+    }
+
+    fn start_metering(&mut self, id: AttemptId, margin: Watts) {
+        let State { attempts, runs, hosts, meters, .. } = &mut *self.state;
+        let Some(LiveAttempt { attempt, host, .. }) = attempts.get(id) else { return };
+        let (Some(task), Some(kind)) = (runs.task(attempt.task), runs.fingerprint(attempt.task)) else { return };
+        let class = hosts[*host].host.class();
+        let metered = MeteredAttempt {
+            id,
+            task: attempt.task,
+            kind,
+            priority: task.priority,
+            declared: task.watts_on(class).0,
+            claimed: attempt.need.watts,
+            margin,
+            started: attempt.started,
+            ended: None,
+            has_finished: false,
+        };
+        let known = self.watts.get(kind, class.unwrap_or_default()).map(|learned| (learned.mean, learned.deviation));
+        if let Some(estimator) = meters.estimator_mut(*host) {
+            estimator.add(metered, known);
+        }
+    }
+
+    /// Brings the ledger up to date with a host's meter.
+    pub(super) fn charge_meter(&mut self, host: HostKey) {
+        let State { meters, ledger, hosts, .. } = &mut *self.state;
+        if meters.charge(host).is_some_and(|charge| ledger.set_metered(host, charge)) {
+            self.offers.note_lower_reading(host, hosts);
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The queue of tasks, kept in step with the runs, and when it is worth sorting again.
+
+use std::ops::Deref;
+
+use super::context::Context;
+use super::runs::{Run, Runs, TaskProgress};
+use crate::host::Host;
+use crate::placement::{
+    self, Entry, FairShareUsage, Outlook, Placement, Policy, Queue, Reservations, Site, mark_urgent,
+};
+use crate::power::Headroom;
+use crate::units::{Span, Time, Watts};
+use crate::workload::{RunId, TaskKey};
+
+/// Entries that may be sorted anew for each attempt that finishes.
+const SORTING_PER_ATTEMPT: usize = 32;
+/// Entries for each millisecond between two sorts. It keeps sorting to a few hundredths of the time.
+const ENTRIES_PER_MILLISECOND: usize = 200;
+
+/// The queue with its policy. It reads as the [`Queue`] that it holds.
+pub(super) struct TaskQueue {
+    queue: Queue,
+    policy: Box<dyn Policy>,
+    is_sorted: bool,
+    /// Since the last sort: how many attempts have finished, and whether any took longer or less than expected.
+    finished: usize,
+    has_new_runtimes: bool,
+    earliest_sort: Time,
+    /// When a task next becomes urgent, or its deadline passes.
+    next_urgency_change: Option<Time>,
+}
+
+impl Deref for TaskQueue {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        &self.queue
+    }
+}
+
+impl TaskQueue {
+    pub(super) fn new(policy: Box<dyn Policy>) -> Self {
+        Self {
+            queue: Queue::default(),
+            policy,
+            is_sorted: false,
+            finished: 0,
+            has_new_runtimes: false,
+            earliest_sort: Time::default(),
+            next_urgency_change: None,
+        }
+    }
+
+    pub(super) fn has_waiting(&self) -> bool {
+        self.first_waiting(self.all()).is_some()
+    }
+
+    pub(super) fn add_run(&mut self, run: &Run, now: Time) {
+        let entries = (0..).zip(&run.tasks).map(|(index, progress)| {
+            let mut entry = Entry::new(TaskKey { run: run.id, index }, progress.task.clone(), now);
+            entry.waiting = progress.next_batch().0;
+            entry.unstarted = progress.counts.waiting;
+            entry
+        });
+        self.queue.add_run(run.id, entries);
+        self.invalidate();
+    }
+
+    pub(super) fn remove_run(&mut self, run: RunId) {
+        self.queue.remove_run(run);
+        if self.queue.is_mostly_removed() {
+            self.invalidate();
+        }
+    }
+
+    /// Makes a task's entry agree with its instances. With no `progress`, the task is kept out of the queue.
+    /// Says whether it now waits for something that it did not before.
+    pub(super) fn sync(&mut self, key: TaskKey, progress: Option<&TaskProgress>, now: Time) -> bool {
+        let Some(position) = self.position(key) else { return false };
+        let (waiting, excluded_hosts) = progress.map_or((0, &[][..]), TaskProgress::next_batch);
+        let before = &self.queue[position];
+        let is_news = waiting > 0 && (before.waiting == 0 || before.excluded_hosts != excluded_hosts);
+        self.queue.update(position, |entry| {
+            if entry.waiting == 0 {
+                entry.since = now;
+            }
+            entry.waiting = waiting;
+            entry.unstarted = progress.map_or(0, |progress| progress.counts.waiting);
+            entry.excluded_hosts = excluded_hosts.to_vec();
+        });
+        is_news
+    }
+
+    /// A task's time towards starvation counts from `now` again.
+    pub(super) fn restart_wait(&mut self, key: TaskKey, now: Time) {
+        if let Some(position) = self.position(key) {
+            self.queue.update(position, |entry| entry.since = now);
+        }
+    }
+
+    /// Has the queue sorted again.
+    pub(super) fn invalidate(&mut self) {
+        self.is_sorted = false;
+    }
+
+    /// A runtime that is a `surprise` has the queue sorted once enough attempts have finished to pay for that.
+    pub(super) fn note_finish(&mut self, surprise: bool) {
+        self.has_new_runtimes |= surprise;
+        self.finished += 1;
+    }
+
+    pub(super) fn is_due_for_sorting(&mut self, cx: &mut Context) -> bool {
+        if self.next_urgency_change.is_some_and(|at| cx.has_reached(at)) {
+            self.invalidate();
+        }
+        let is_worth_it = self.has_new_runtimes && self.finished * SORTING_PER_ATTEMPT >= self.all().len();
+        (!self.is_sorted || is_worth_it) && cx.has_reached(self.earliest_sort)
+    }
+
+    /// The entries in file order, for new estimates. [`sort`](Self::sort) must follow.
+    pub(super) fn entries_mut(&mut self) -> &mut [Entry] {
+        self.queue.entries_mut()
+    }
+
+    /// `power` is the budget less idle draw.
+    pub(super) fn sort(&mut self, runs: &Runs, hosts: &[&Host], power: Watts, cx: &mut Context) {
+        self.next_urgency_change = None;
+        if runs.iter().any(|run| run.has_deadlines) {
+            let started = |run| runs.get(run).map_or(cx.now, |run| run.started);
+            let capacity = placement::capacity(hosts.iter().copied(), power);
+            self.next_urgency_change = mark_urgent(self.queue.entries_mut(), started, capacity, cx.now);
+        }
+        self.queue.reorder(|entries| self.policy.rank(&Outlook { entries, hosts, power }));
+        tracing::debug!(tasks = self.all().len(), "sorted the queue");
+        self.is_sorted = true;
+        self.finished = 0;
+        self.has_new_runtimes = false;
+        self.earliest_sort = cx.now + Span::from_thousandths((self.all().len() / ENTRIES_PER_MILLISECOND) as i64);
+        cx.wake_at(self.next_urgency_change);
+    }
+
+    /// Runs one round of the policy.
+    pub(super) fn decide<'a>(
+        &mut self,
+        sites: &[Site<'a>],
+        headroom: Headroom,
+        reservations: &'a Reservations,
+        usage: &FairShareUsage,
+    ) -> Vec<Placement> {
+        placement::decide(&mut *self.policy, &mut self.queue, sites, headroom, reservations, usage)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::engine::fixtures::Fixture;
+
+    #[test]
+    fn one_surprising_runtime_does_not_have_a_long_queue_sorted() {
+        let Fixture { mut state, mut cx, .. } =
+            Fixture::new((0..100).map(|_| json!({})).collect(), json!([{"cpu": 1}]));
+        let mut is_due = Vec::new();
+        for _ in 0..4 {
+            state.queue.note_finish(true);
+            is_due.push(state.queue.is_due_for_sorting(&mut cx));
+        }
+        assert_eq!(is_due, [false, false, false, true]);
+    }
+
+    #[test]
+    fn a_deadline_has_the_queue_sorted_when_its_task_becomes_urgent() {
+        let Fixture { mut state, mut cx, .. } =
+            Fixture::new(json!([{"runtime": 10, "deadline": 1000}]), json!([{"cpu": 1}]));
+        assert!(!state.queue.is_due_for_sorting(&mut cx));
+        cx.now = cx.wake.unwrap();
+        assert_eq!((cx.now, state.queue.is_due_for_sorting(&mut cx)), (Time(960_000), true));
+    }
+}

@@ -1,0 +1,66 @@
+//! The reservation for a gang that fits now, which lasts while the offers of its hosts come in.
+//!
+//! Offers are held only for that one gang, and only briefly. A gang that does not fit waits until it starves.
+
+use crate::engine::context::Context;
+use crate::engine::offers::Offers;
+use crate::engine::state::State;
+use crate::placement::{Admission, Position, Purpose, Reservation, Reservations, gang};
+use crate::resources::Resources;
+use crate::units::{Span, Time};
+
+const MAX_HOLD: Span = Span::whole(1);
+/// After a reservation that did not start its gang.
+const COOLDOWN: Span = Span::whole(2);
+/// Gangs that are searched for at one time.
+const MAX_CANDIDATES: usize = 16;
+
+#[derive(Debug, Default)]
+pub(super) struct GangPlanner {
+    hold_until: Time,
+    next_try: Time,
+}
+
+impl GangPlanner {
+    /// Makes a reservation if a gang could start, and its offers are held or can be asked for.
+    pub(super) fn plan(
+        &mut self,
+        others: &Reservations,
+        state: &State,
+        offers: &mut Offers,
+        cx: &mut Context,
+    ) -> Option<Reservation> {
+        state.queue.waiting_gangs(0).next().filter(|_| cx.has_reached(self.next_try))?;
+        let reservation = first_that_fits(others, state, cx.now)?;
+        self.hold_until = cx.now + MAX_HOLD;
+        (offers.cover(&reservation.room, state) || offers.ask_for_all(&state.hosts, cx)).then_some(reservation)
+    }
+
+    pub(super) fn has_waited_enough(&self, cx: &mut Context) -> bool {
+        cx.has_reached(self.hold_until)
+    }
+
+    pub(super) fn end(&mut self, still_waits: bool, cx: &mut Context) {
+        self.next_try = cx.now + if still_waits { COOLDOWN } else { Span::ZERO };
+        cx.wake_at(self.next_try);
+    }
+}
+
+/// The owners of other reservations are tried first, in their order, and then the gangs in the queue's.
+fn first_that_fits(others: &Reservations, state: &State, now: Time) -> Option<Reservation> {
+    let queue = &state.queue;
+    let sites = state.free_sites(now);
+    let headroom = state.headroom(now);
+    let admission = Admission::new(&headroom);
+    let free =
+        sites.iter().map(|site| site.room).sum::<Resources>().with_watts(admission.allowance(Span::ZERO).total());
+
+    let owners = others.iter().filter_map(|reservation| queue.position(reservation.owner));
+    let may_fit = |&position: &Position| queue.gang_led_by(position).is_some_and(|need| need.fits_in(&free));
+    owners.chain(queue.waiting_gangs(0)).filter(may_fit).take(MAX_CANDIDATES).find_map(|position| {
+        let leader = &queue[position];
+        let members = queue.ready_gang(position).map(|_| queue.gang_entries(leader.key))?;
+        let room = gang::room_for(&members, &sites, admission.leaving(&others.holding_back(leader, queue)))?;
+        Some(Reservation::new(Purpose::Gang, leader, room, now))
+    })
+}

@@ -1,0 +1,184 @@
+//! Where each instance of one run stands. Only instances that have been tried, and have no outcome yet, take memory.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use foldhash::fast::FixedState;
+
+use super::{Counts, Instance, InstanceState, SkipReason};
+use crate::engine::Learned;
+use crate::host::HostId;
+use crate::resources::Resources;
+use crate::units::Time;
+use crate::workload::{self, Declared, Fingerprint, Project, RunId, Share, Task};
+
+/// One workload's execution.
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub(crate) id: RunId,
+    /// What the store knows of its tasks. The engine takes it out.
+    pub(crate) learned: Learned,
+    pub(crate) started: Time,
+    /// The project whose server sent it, and gets its results.
+    pub(crate) origin: Option<Project>,
+    /// As its file gives them.
+    pub(in crate::engine) shares: BTreeMap<Project, Share>,
+    pub(in crate::engine) has_deadlines: bool,
+    pub(in crate::engine) tasks: Vec<TaskProgress>,
+    pub(in crate::engine) counts: Counts,
+    /// Room for any one of its tasks, if none is constrained or in a gang. A host that has this spares a look at each.
+    pub(in crate::engine) largest: Option<Resources>,
+    /// By task, once any is needed.
+    fingerprints: OnceLock<Vec<Fingerprint>>,
+}
+
+/// The instances of one task.
+#[derive(Debug, Clone)]
+pub(in crate::engine) struct TaskProgress {
+    pub task: Arc<Task>,
+    pub dependents: Vec<u32>,
+    /// Tasks in `after` that have not finished.
+    pub unmet: u32,
+    pub counts: Counts,
+    pub skipped: Option<SkipReason>,
+    /// Instances that have been tried, and have no outcome yet.
+    pub open: HashMap<u32, Instance, FixedState>,
+    untried: VecDeque<Range<u32>>,
+    /// Open instances whose backoff is over, by the hosts that they must avoid.
+    retries: BTreeMap<Vec<HostId>, BTreeSet<u32>>,
+}
+
+impl Run {
+    /// A run of which nothing has started.
+    pub fn new(id: RunId, workload: Declared<'_>, started: Time) -> Self {
+        let progress = |(task, dependents): (&Arc<Task>, _)| TaskProgress {
+            task: task.clone(),
+            dependents,
+            unmet: task.after.len() as u32,
+            counts: Counts { waiting: task.instances, ..Counts::default() },
+            skipped: None,
+            open: HashMap::default(),
+            untried: std::iter::once(0..task.instances).collect(),
+            retries: BTreeMap::new(),
+        };
+        let largest = workload.tasks.iter().try_fold(Resources::default(), |largest, task| {
+            (task.selector.admits_all() && task.gang.is_none()).then(|| largest.each_max(task.greatest_need()))
+        });
+        Self {
+            id,
+            learned: Learned::default(),
+            started,
+            origin: None,
+            shares: workload.shares.clone(),
+            has_deadlines: workload.tasks.iter().any(|task| task.deadline.is_some()),
+            tasks: workload.tasks.iter().zip(workload::dependents(workload.tasks)).map(progress).collect(),
+            counts: Counts { waiting: workload.tasks.iter().map(|task| task.instances).sum(), ..Counts::default() },
+            largest,
+            fingerprints: OnceLock::new(),
+        }
+    }
+
+    /// What each task's runtimes and watts are learned under.
+    pub(crate) fn fingerprints(&self) -> &[Fingerprint] {
+        self.fingerprints.get_or_init(|| Fingerprint::of_each(self.tasks.iter().map(|progress| &*progress.task)))
+    }
+
+    /// Takes in a stored instance. Those of one task must come in rising order; says whether this one did.
+    pub(crate) fn restore_instance(&mut self, task: u32, index: u32, instance: Instance) -> bool {
+        let Some(progress) = self.tasks.get_mut(task as usize) else { return false };
+        let Some(rest) = progress.untried.pop_back_if(|rest| rest.contains(&index)) else { return false };
+        progress.untried.extend([rest.start..index, index + 1..rest.end].into_iter().filter(|part| !part.is_empty()));
+        self.set(task, index, instance);
+        true
+    }
+
+    /// Gives up a task's untried instances. Says whether the run has such a task.
+    pub(crate) fn skip(&mut self, task: u32, reason: SkipReason) -> bool {
+        let Some(progress) = self.tasks.get_mut(task as usize) else { return false };
+        let untried = progress.untried_count();
+        progress.untried.clear();
+        progress.skipped = Some(reason);
+        for counts in [&mut progress.counts, &mut self.counts] {
+            counts.shift(untried, InstanceState::default(), InstanceState::NotRun);
+        }
+        true
+    }
+
+    /// Moves an instance that is open, or was just taken from the untried ones.
+    pub(super) fn set(&mut self, task: u32, index: u32, instance: Instance) {
+        let progress = &mut self.tasks[task as usize];
+        let state = instance.state;
+        let before = if state.is_open() { progress.open.insert(index, instance) } else { progress.open.remove(&index) };
+        let before = before.map(|before| before.state).unwrap_or_default();
+        progress.retries.retain(|_, indexes| {
+            indexes.remove(&index);
+            !indexes.is_empty()
+        });
+        for counts in [&mut progress.counts, &mut self.counts] {
+            counts.shift(1, before, state);
+        }
+        if state == InstanceState::Finished && progress.is_finished() {
+            for dependent in progress.dependents.clone() {
+                self.tasks[dependent as usize].unmet -= 1;
+            }
+        }
+    }
+
+    pub(super) fn check_invariants(&self) {
+        for progress in &self.tasks {
+            let untried: usize = progress.untried.iter().map(ExactSizeIterator::len).sum();
+            let waiting = progress.open.values().filter(|instance| instance.state.is_waiting()).count();
+            let unmet = progress.task.after.iter().filter(|&&earlier| !self.tasks[earlier as usize].is_finished());
+            assert_eq!(progress.counts.total(), progress.task.instances, "every instance is counted once");
+            assert_eq!(progress.counts.waiting as usize, untried + waiting);
+            assert_eq!(progress.counts.running as usize, progress.open.len() - waiting);
+            assert_eq!(progress.unmet as usize, unmet.count());
+            assert!(progress.skipped.is_none() || progress.counts.waiting == 0, "a skipped task has nothing waiting");
+        }
+        assert_eq!(self.counts.open(), self.tasks.iter().map(|progress| progress.counts.open()).sum::<u32>());
+    }
+}
+
+impl TaskProgress {
+    pub(in crate::engine) fn is_finished(&self) -> bool {
+        self.counts.finished == self.task.instances
+    }
+
+    fn untried_count(&self) -> u32 {
+        if self.skipped.is_some() { 0 } else { self.counts.open() - self.open.len() as u32 }
+    }
+
+    /// All instances that are not in a backoff.
+    pub(in crate::engine) fn ready_count(&self) -> u32 {
+        self.untried_count() + self.retries.values().map(|indexes| indexes.len() as u32).sum::<u32>()
+    }
+
+    /// The instances that go next: how many, and the hosts that they must avoid.
+    pub(in crate::engine) fn next_batch(&self) -> (u32, &[HostId]) {
+        match self.retries.last_key_value() {
+            _ if self.unmet > 0 => (0, &[]),
+            Some((excluded, indexes)) if !excluded.is_empty() => (indexes.len() as u32, excluded),
+            _ => (self.ready_count(), &[]),
+        }
+    }
+
+    /// The first instance of the next batch, which the caller must then `set`.
+    pub(super) fn take_next(&mut self) -> Option<(u32, Instance)> {
+        if let Some(&index) = self.retries.last_key_value().and_then(|(_, indexes)| indexes.first()) {
+            return Some((index, self.open[&index].clone()));
+        }
+        let index = self.untried.front_mut()?.next()?;
+        self.untried.pop_front_if(|range| range.start == range.end);
+        Some((index, Instance::default()))
+    }
+
+    pub(super) fn make_ready(&mut self, index: u32, excluded_hosts: Vec<HostId>) {
+        self.retries.entry(excluded_hosts).or_default().insert(index);
+    }
+
+    /// Takes the instances that avoid some host out of the ready ones.
+    pub(super) fn take_excluding(&mut self) -> Vec<u32> {
+        self.retries.extract_if(.., |excluded, _| !excluded.is_empty()).flat_map(|(_, indexes)| indexes).collect()
+    }
+}

@@ -1,0 +1,360 @@
+//! Moving instances between waiting, running and their outcomes, and following each move through.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::{AttemptOutcome, Instance, InstanceState, Run, SkipReason, TaskProgress};
+use crate::engine::context::Context;
+use crate::engine::timers::Timers;
+use crate::engine::{Attempt, AttemptId, Record, StopReason};
+use crate::host::HostId;
+use crate::units::Time;
+use crate::workload::{Fingerprint, RunId, Task, TaskKey};
+
+/// What other components must hear of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::engine) enum RunChange {
+    /// The instances of this task that may start have changed.
+    Waiting(TaskKey),
+    /// Every instance of this task has its outcome.
+    TaskEnded(TaskKey),
+    /// This attempt is no longer wanted.
+    Stop(AttemptId, StopReason),
+}
+
+/// The runs that the engine holds. An attempt may outlast its run, so each lookup can fail.
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Runs {
+    runs: BTreeMap<RunId, Run>,
+    /// Those of which every instance has its outcome.
+    settled: BTreeSet<RunId>,
+    backoffs: Timers<(TaskKey, u32)>,
+    /// Tasks that may have ready instances which avoid a host.
+    excluding: BTreeSet<TaskKey>,
+    changes: VecDeque<RunChange>,
+}
+
+impl Runs {
+    pub(crate) fn insert(&mut self, run: Run) {
+        for (task, progress) in (0..).zip(&run.tasks) {
+            for (&index, instance) in &progress.open {
+                if let InstanceState::Waiting { until } = instance.state {
+                    self.backoffs.set((TaskKey { run: run.id, index: task }, index), until);
+                }
+            }
+        }
+        if run.counts.open() == 0 {
+            self.settled.insert(run.id);
+        }
+        self.runs.insert(run.id, run);
+    }
+
+    pub(crate) fn remove(&mut self, run: RunId) -> Option<Run> {
+        self.settled.remove(&run);
+        self.excluding.retain(|task| task.run != run);
+        self.runs.remove(&run)
+    }
+
+    pub(crate) fn get(&self, run: RunId) -> Option<&Run> {
+        self.runs.get(&run)
+    }
+
+    /// The oldest first.
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &Run> {
+        self.runs.values()
+    }
+
+    /// The runs of which every instance has its outcome.
+    pub(crate) fn settled(&self) -> &BTreeSet<RunId> {
+        &self.settled
+    }
+
+    pub(crate) fn progress(&self, key: TaskKey) -> Option<&TaskProgress> {
+        self.runs.get(&key.run)?.tasks.get(key.index as usize)
+    }
+
+    fn progress_mut(&mut self, key: TaskKey) -> Option<&mut TaskProgress> {
+        self.runs.get_mut(&key.run)?.tasks.get_mut(key.index as usize)
+    }
+
+    /// As its workload declares it.
+    pub(crate) fn task(&self, key: TaskKey) -> Option<&Arc<Task>> {
+        self.progress(key).map(|progress| &progress.task)
+    }
+
+    pub(crate) fn fingerprint(&self, key: TaskKey) -> Option<Fingerprint> {
+        self.runs.get(&key.run)?.fingerprints().get(key.index as usize).copied()
+    }
+
+    pub(crate) fn open_instance(&self, key: TaskKey, index: u32) -> Option<&Instance> {
+        self.progress(key)?.open.get(&index)
+    }
+
+    /// The instance of an attempt, unless another attempt has taken it over or it has its outcome.
+    pub(crate) fn instance_run_by(&self, attempt: &Attempt) -> Option<&Instance> {
+        let instance = self.open_instance(attempt.task, attempt.instance);
+        instance.filter(|instance| instance.state == InstanceState::Running(attempt.id))
+    }
+
+    pub(crate) fn pop_change(&mut self) -> Option<RunChange> {
+        self.changes.pop_front()
+    }
+
+    // Backoffs
+
+    pub(crate) fn next_backoff_end(&self) -> Option<Time> {
+        self.backoffs.earliest()
+    }
+
+    /// An instance whose backoff is over. It waits until it is [made ready](Self::make_ready).
+    pub(crate) fn pop_due_retry(&mut self, now: Time) -> Option<(TaskKey, u32)> {
+        self.backoffs.pop_due(now)
+    }
+
+    pub(crate) fn make_ready(&mut self, key: TaskKey, index: u32, excluded_hosts: Vec<HostId>) {
+        if !excluded_hosts.is_empty() {
+            self.excluding.insert(key);
+        }
+        if let Some(progress) = self.progress_mut(key) {
+            progress.make_ready(index, excluded_hosts);
+            self.changes.push_back(RunChange::Waiting(key));
+        }
+    }
+
+    /// Takes out the ready instances that avoid some host. Each must be made ready again.
+    pub(crate) fn take_excluding(&mut self) -> Vec<(TaskKey, u32)> {
+        let mut taken = Vec::new();
+        for key in std::mem::take(&mut self.excluding) {
+            let indexes = self.progress_mut(key).map(TaskProgress::take_excluding).unwrap_or_default();
+            taken.extend(indexes.into_iter().map(|index| (key, index)));
+        }
+        taken
+    }
+
+    // Attempts
+
+    /// Gives a task's next instance to a new attempt. Returns its index, and the attempt's number in it.
+    pub(crate) fn start(&mut self, key: TaskKey, attempt: AttemptId, cx: &mut Context) -> Option<(u32, u32)> {
+        let (index, mut instance) = self.progress_mut(key)?.take_next()?;
+        instance.attempts += 1;
+        instance.state = InstanceState::Running(attempt);
+        let number = instance.attempts;
+        self.set(key, index, instance, cx);
+        Some((index, number))
+    }
+
+    /// Whichever attempt finishes first finishes the instance, even one that had been replaced. Not so in a gang.
+    pub(crate) fn finish(&mut self, attempt: &Attempt, cx: &mut Context) {
+        let Some(instance) = self.open_instance(attempt.task, attempt.instance).cloned() else { return };
+        let is_current = instance.state == InstanceState::Running(attempt.id);
+        if !is_current && self.is_in_gang(attempt.task) {
+            return;
+        }
+        if let (false, InstanceState::Running(replacement)) = (is_current, instance.state) {
+            self.changes.push_back(RunChange::Stop(replacement, StopReason::Superseded));
+        }
+        self.conclude_attempt(attempt, instance, AttemptOutcome::Finished, cx);
+    }
+
+    /// Moves an instance on from the attempt that ran it, and says whether it may run again.
+    pub(crate) fn conclude_attempt(
+        &mut self,
+        attempt: &Attempt,
+        mut instance: Instance,
+        outcome: AttemptOutcome,
+        cx: &mut Context,
+    ) -> bool {
+        let retries = self.task(attempt.task).map_or(0, |task| task.retries);
+        let may_retry = instance.failures < retries;
+        if self.is_in_gang(attempt.task) {
+            instance.state = InstanceState::AwaitingGang(attempt.id, outcome);
+            self.set(attempt.task, attempt.instance, instance, cx);
+            self.review_gang(attempt.task, outcome, cx);
+        } else {
+            instance.failures += u32::from(outcome == AttemptOutcome::Failed);
+            instance.state = outcome.next_state(attempt.id, instance.failures, retries, cx.now);
+            self.set(attempt.task, attempt.instance, instance, cx);
+        }
+        matches!(outcome, AttemptOutcome::Requeued(_)) || (outcome == AttemptOutcome::Failed && may_retry)
+    }
+
+    /// For an attempt that was unreachable and is back. It keeps its instance unless a replacement has started.
+    pub(crate) fn readopt(&mut self, attempt: &Attempt, cx: &mut Context) {
+        let running = InstanceState::Running(attempt.id);
+        match self.open_instance(attempt.task, attempt.instance).cloned() {
+            Some(instance) if instance.state == running => {}
+            Some(instance) if instance.state.is_waiting() && !self.is_in_gang(attempt.task) => {
+                self.set(attempt.task, attempt.instance, Instance { state: running, ..instance }, cx);
+            }
+            _ => self.changes.push_back(RunChange::Stop(attempt.id, StopReason::Superseded)),
+        }
+    }
+
+    /// Stores an instance's new state, and follows it through.
+    fn set(&mut self, key: TaskKey, index: u32, mut instance: Instance, cx: &mut Context) {
+        let Some(run) = self.runs.get_mut(&key.run) else { return };
+        if instance.state.is_waiting() && run.tasks[key.index as usize].skipped.is_some() {
+            instance.state = InstanceState::NotRun;
+        }
+        let state = instance.state;
+        cx.record(Record::Instance { task: key, index, instance: instance.clone() });
+        run.set(key.index, index, instance);
+
+        let progress = &run.tasks[key.index as usize];
+        let is_first_miss = progress.counts.failed + progress.counts.not_run == 1;
+        if state == InstanceState::Finished && progress.is_finished() {
+            self.changes.extend(progress.dependents.iter().map(|&index| RunChange::Waiting(TaskKey { index, ..key })));
+        }
+        match state {
+            InstanceState::Waiting { until } => self.backoffs.set((key, index), until),
+            _ => self.backoffs.clear((key, index)),
+        }
+        self.note_change(key);
+        if matches!(state, InstanceState::Failed(_) | InstanceState::NotRun) && is_first_miss {
+            self.block_dependents(key, cx);
+        }
+    }
+
+    fn note_change(&mut self, key: TaskKey) {
+        let run = &self.runs[&key.run];
+        self.changes.push_back(RunChange::Waiting(key));
+        if run.tasks[key.index as usize].counts.open() == 0 {
+            self.changes.push_back(RunChange::TaskEnded(key));
+        }
+        if run.counts.open() == 0 {
+            self.settled.insert(key.run);
+        }
+    }
+
+    // Gangs
+
+    fn is_in_gang(&self, key: TaskKey) -> bool {
+        self.task(key).is_some_and(|task| task.gang.is_some())
+    }
+
+    /// Each open member of a task's gang that has been tried, in order.
+    fn members(&self, key: TaskKey) -> impl Iterator<Item = (TaskKey, u32, &Instance)> {
+        let positions = self.task(key).and_then(|task| task.gang.as_ref()).into_iter().flat_map(|gang| &gang.tasks);
+        let tasks = positions.filter_map(move |&index| {
+            let member = TaskKey { index, ..key };
+            Some((member, self.progress(member)?))
+        });
+        tasks.flat_map(|(member, progress)| {
+            (0..progress.task.instances).filter_map(move |index| Some((member, index, progress.open.get(&index)?)))
+        })
+    }
+
+    /// After a member's attempt has ended so. One that fails stops the others, and the last to end decides for all.
+    fn review_gang(&mut self, key: TaskKey, outcome: AttemptOutcome, cx: &mut Context) {
+        let attempt_of = |(_, _, member): (_, _, &Instance)| match member.state {
+            InstanceState::Running(attempt) => Some(attempt),
+            _ => None,
+        };
+        if self.members(key).find_map(attempt_of).is_none() {
+            self.conclude_gang(key, cx);
+        } else if outcome > AttemptOutcome::Stopped {
+            let running: Vec<_> = self.members(key).filter_map(attempt_of).collect();
+            self.changes.extend(running.into_iter().map(|peer| RunChange::Stop(peer, StopReason::GangDown)));
+        }
+    }
+
+    fn conclude_gang(&mut self, key: TaskKey, cx: &mut Context) {
+        let members: Vec<_> = self.members(key).map(|(key, index, member)| (key, index, member.clone())).collect();
+        let outcome_of = |member: &Instance| match member.state {
+            InstanceState::AwaitingGang(attempt, outcome) => Some((outcome, attempt)),
+            _ => None,
+        };
+        let Some((worst, worst_attempt)) = members.iter().filter_map(|(.., member)| outcome_of(member)).max() else {
+            return;
+        };
+        // All members keep one count of failures, and avoid the same hosts.
+        let failures = members[0].2.failures + u32::from(worst == AttemptOutcome::Failed);
+        let failed_hosts = members.iter().map(|(.., member)| &member.launch_failures).max_by_key(|hosts| hosts.len());
+        let failed_hosts = failed_hosts.cloned().unwrap_or_default();
+        let retries = self.task(key).map_or(0, |task| task.retries);
+        for (key, index, member) in members {
+            let deciding_attempt = match outcome_of(&member) {
+                Some((outcome, own)) if outcome != AttemptOutcome::Finished => own,
+                _ => worst_attempt,
+            };
+            let state = worst.next_state(deciding_attempt, failures, retries, cx.now);
+            self.set(key, index, Instance { state, failures, launch_failures: failed_hosts.clone(), ..member }, cx);
+        }
+    }
+
+    // Giving up
+
+    /// Gives up a run, or one task of it with its gang. Returns the positions of those tasks, in rising order.
+    pub(crate) fn cancel(&mut self, run: RunId, task: Option<u32>, cx: &mut Context) -> Vec<u32> {
+        let gang = task.and_then(|index| self.task(TaskKey { run, index })?.gang.clone());
+        let positions = match (gang, task) {
+            (Some(gang), _) => gang.tasks.clone(),
+            (None, Some(task)) => vec![task],
+            (None, None) => (0..self.get(run).map_or(0, |run| run.tasks.len() as u32)).collect(),
+        };
+        // All are marked first, or one would be taken as blocked by another.
+        let mut keys: Vec<_> = positions.iter().map(|&index| TaskKey { run, index }).collect();
+        keys.retain(|&key| self.skip_untried(key, SkipReason::Cancelled, cx));
+        for key in keys {
+            self.skip_retries_and_dependents(key, cx);
+        }
+        positions
+    }
+
+    /// Starts no more instances of a task. Those that run go on.
+    pub(crate) fn skip(&mut self, key: TaskKey, reason: SkipReason, cx: &mut Context) {
+        if self.skip_untried(key, reason, cx) {
+            self.skip_retries_and_dependents(key, cx);
+        }
+    }
+
+    /// Says whether the task was still open.
+    fn skip_untried(&mut self, key: TaskKey, reason: SkipReason, cx: &mut Context) -> bool {
+        let is_open = |progress: &TaskProgress| progress.counts.open() > 0 && progress.skipped.is_none();
+        if !self.progress(key).is_some_and(is_open) {
+            return false;
+        }
+        tracing::debug!(task = ?key, ?reason, "skipped a task");
+        cx.record(Record::Skipped(key, Some(reason.clone())));
+        self.runs.entry(key.run).and_modify(|run| _ = run.skip(key.index, reason));
+        self.note_change(key);
+        true
+    }
+
+    fn skip_retries_and_dependents(&mut self, key: TaskKey, cx: &mut Context) {
+        let open = self.progress(key).map(|progress| progress.open.clone()).unwrap_or_default();
+        for (index, instance) in open.into_iter().filter(|(_, instance)| instance.state.is_waiting()) {
+            self.set(key, index, instance, cx);
+        }
+        if self.progress(key).is_some_and(|progress| progress.counts.not_run > 0) {
+            self.block_dependents(key, cx);
+        }
+    }
+
+    /// A dependent task has started nothing, so it has only untried instances.
+    fn block_dependents(&mut self, key: TaskKey, cx: &mut Context) {
+        let mut unfinished = vec![key];
+        while let Some(cause) = unfinished.pop() {
+            for index in self.progress(cause).map(|progress| progress.dependents.clone()).unwrap_or_default() {
+                let dependent = TaskKey { index, ..cause };
+                if self.skip_untried(dependent, SkipReason::Blocked(cause.index), cx) {
+                    unfinished.push(dependent);
+                }
+            }
+        }
+    }
+
+    /// `is_live` says whether an attempt may be running.
+    pub(crate) fn check_invariants(&self, is_live: impl Fn(AttemptId) -> bool) {
+        assert!(self.changes.is_empty(), "every change has been passed on");
+        for run in self.runs.values() {
+            run.check_invariants();
+            assert_eq!(self.settled.contains(&run.id), run.counts.open() == 0);
+            for instance in run.tasks.iter().flat_map(|progress| progress.open.values()) {
+                if let InstanceState::Running(attempt) = instance.state {
+                    assert!(is_live(attempt), "a running instance has a live attempt");
+                }
+            }
+        }
+    }
+}

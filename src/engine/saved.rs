@@ -1,0 +1,27 @@
+//! What an engine starts from.
+
+use super::{Attempt, AttemptId, RecentUse, Run, StoredHost};
+use crate::fetch::TaskResult;
+use crate::power::BudgetChange;
+use crate::workload::Project;
+
+/// What an earlier process stored. The default is an empty state.
+#[derive(Debug, Clone, Default)]
+pub struct Saved {
+    pub(crate) runs: Vec<Run>,
+    /// Those that have not ended.
+    pub(crate) attempts: Vec<Attempt>,
+    pub(crate) hosts: Vec<StoredHost>,
+    pub(crate) budget: Option<BudgetChange>,
+    pub(crate) uses: Vec<RecentUse>,
+    /// Those that no server has confirmed.
+    pub(crate) results: Vec<(Project, TaskResult)>,
+    pub(crate) last_attempt: AttemptId,
+}
+
+impl Saved {
+    /// Nothing but one run.
+    pub fn with_run(run: Run) -> Self {
+        Self { runs: vec![run], ..Self::default() }
+    }
+}

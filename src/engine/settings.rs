@@ -1,0 +1,75 @@
+//! What an engine is configured with.
+
+use std::collections::BTreeMap;
+
+use crate::fetch::FetchSettings;
+use crate::power::{GroupLimits, HostFigures, Powercap, Schedule, Trust};
+use crate::units::{Span, Watts};
+use crate::workload::{Project, Share};
+
+/// The limits and rules that an engine works under. The defaults are those of a run on Mesos.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    /// The most that the whole cluster may draw.
+    pub budget: Option<Watts>,
+    /// Where both are given, the lower budget holds.
+    pub schedule: Option<Schedule>,
+    /// The most that groups of hosts, such as racks, may draw.
+    pub group_limits: GroupLimits,
+    /// Limits and idle draw for hosts that report none.
+    pub figures: HostFigures,
+    /// How measured watts bear on declared ones.
+    pub trust: Trust,
+    /// How long meters must have watched an attempt for it to count as measured.
+    pub warm_up: Span,
+    /// Without it, no host is capped.
+    pub powercap: Option<Powercap>,
+    /// Whether other frameworks use the cluster, hosts come and go, and messages can be lost, as on Mesos.
+    pub shared: bool,
+    /// How long a task that fits no host waits for one to join.
+    pub unfit_grace: Span,
+    /// How long an attempt may be unreachable before it is replaced.
+    pub unreachable_grace: Span,
+    /// How long a task waits before room is reserved for it.
+    pub starvation: Span,
+    /// Projects' shares. They overrule those of any workload.
+    pub shares: BTreeMap<Project, Share>,
+    /// Of a project's recent use.
+    pub half_life: Span,
+    /// The projects that have a server, and how much work to fetch from them.
+    pub fetch: FetchSettings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            budget: None,
+            schedule: None,
+            group_limits: GroupLimits::default(),
+            figures: HostFigures::default(),
+            trust: Trust::default(),
+            warm_up: Span::whole(10),
+            powercap: None,
+            shared: true,
+            unfit_grace: Span::whole(60),
+            unreachable_grace: Span::whole(15 * 60),
+            starvation: Span::whole(5 * 60),
+            shares: BTreeMap::new(),
+            half_life: Span::whole(24 * 3600),
+            fetch: FetchSettings::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// For a cluster that is ours alone and does not change, where a host that gives no idle draw has none.
+    pub fn for_known_hosts() -> Self {
+        let figures = HostFigures { idle: Some(Watts::ZERO), ..HostFigures::default() };
+        Self { figures, shared: false, unfit_grace: Span::ZERO, ..Self::default() }
+    }
+
+    /// Whether any limit covers several hosts, so that every host's idle draw must be known.
+    pub(crate) fn has_shared_limit(&self) -> bool {
+        self.budget.is_some() || self.schedule.is_some() || !self.group_limits.0.is_empty()
+    }
+}

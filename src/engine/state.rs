@@ -1,0 +1,178 @@
+//! The components that hold facts, and the questions that take more than one of them to answer.
+
+use super::attempts::{Attempts, LiveAttempt};
+use super::fair_share::{Commitment, FairShare};
+use super::hosts::Hosts;
+use super::meters::Meters;
+use super::queue::TaskQueue;
+use super::runs::Runs;
+use super::{Attempt, Instance};
+use crate::host::{Host, HostId, HostKey};
+use crate::placement::{self, Admission, Entry, FairShareUsage, Placement, Reservations, Site, gang};
+use crate::power::{ExpectedCharge, Headroom, Ledger, PowerLevel};
+use crate::resources::Resources;
+use crate::units::{Span, Time, Watts};
+use crate::workload::{Task, TaskKey};
+
+/// What is known. The components that decide, such as offers and reservations, only read it.
+pub(super) struct State {
+    pub runs: Runs,
+    pub queue: TaskQueue,
+    pub attempts: Attempts,
+    pub hosts: Hosts,
+    pub ledger: Ledger,
+    pub meters: Meters,
+    pub fair_share: FairShare,
+}
+
+fn site<'a>(hosts: &'a Hosts, ledger: &'a Ledger, key: HostKey, offered: Resources, now: Time) -> Site<'a> {
+    let known = &hosts[key];
+    Site {
+        host: &known.host,
+        room: ledger.room_on(key, offered),
+        time_left: known.host.time_left(now),
+        busy: known.is_busy(),
+        power: ledger.host_power(key),
+    }
+}
+
+impl State {
+    /// A host as placement sees it when `offered` is on offer.
+    pub(super) fn site(&self, host: HostKey, offered: Resources, now: Time) -> Site<'_> {
+        site(&self.hosts, &self.ledger, host, offered, now)
+    }
+
+    /// The hosts that are up, with all that is free by our own count, whether or not it is on offer.
+    pub(super) fn free_sites(&self, now: Time) -> Vec<Site<'_>> {
+        self.hosts.up().map(|(key, known)| self.site(key, known.free(), now)).collect()
+    }
+
+    /// The hosts that are there or may come back, as if nothing ran on them.
+    pub(super) fn empty_sites(&self) -> impl Iterator<Item = Site<'_>> {
+        self.hosts.expected().map(|(key, host)| Site::empty(host, self.ledger.host_power(key)))
+    }
+
+    /// All hosts' resources, with no more watts than the budget leaves for tasks.
+    pub(super) fn capacity(&self) -> Resources {
+        placement::capacity(self.hosts.expected().map(|(_, host)| host), self.ledger.task_budget())
+    }
+
+    pub(super) fn power_level(&self, now: Time) -> PowerLevel {
+        let capacity: Resources = self.hosts.expected().map(|(_, host)| host.total).sum();
+        PowerLevel { at: now, load: self.ledger.load(), capacity: capacity.each_min(Resources::UNLIMITED) }
+    }
+
+    /// What an attempt counts against the limits.
+    pub(super) fn watts_of(&self, live: &LiveAttempt) -> Watts {
+        self.meters.watts_of(live.host, live.attempt.id).unwrap_or(live.attempt.need.watts)
+    }
+
+    /// What an attempt has left of its estimate, if it has one and has not overrun it.
+    pub(super) fn runtime_left(&self, attempt: &Attempt, now: Time) -> Option<Span> {
+        let end = attempt.launched + self.queue.get(attempt.task)?.runtime?;
+        (end > now).then(|| end - now)
+    }
+
+    /// With no better figure, an attempt is expected to run as long again as it has.
+    pub(super) fn expected_time_left(&self, attempt: &Attempt, now: Time) -> Span {
+        self.runtime_left(attempt, now).unwrap_or(now - attempt.launched)
+    }
+
+    /// An attempt's watts count until the later of its expected end and the end of the time that it was allowed.
+    pub(super) fn expected_charge(&self, live: &LiveAttempt, now: Time) -> ExpectedCharge {
+        let attempt = &live.attempt;
+        let allowed = self.queue.get(attempt.task).map_or(Span::UNLIMITED, Entry::time_needed);
+        let until = (attempt.launched + allowed).max(now + self.expected_time_left(attempt, now));
+        ExpectedCharge { host: live.host, watts: self.watts_of(live), until }
+    }
+
+    pub(super) fn headroom(&self, now: Time) -> Headroom {
+        self.ledger.headroom(now, || self.attempts.iter().map(|live| self.expected_charge(live, now)).collect())
+    }
+
+    /// Each project's recent use, and what its live attempts have still to do.
+    pub(super) fn count_usage(&self, now: Time) -> FairShareUsage {
+        let live = self.attempts.iter().filter_map(|LiveAttempt { attempt, .. }| {
+            let project = &self.runs.task(attempt.task)?.project;
+            Some(Commitment { project, need: attempt.need, time_left: self.runtime_left(attempt, now) })
+        });
+        self.fair_share.count(self.capacity(), live, now)
+    }
+
+    /// Runs one round on what is `offered`. Each placement's site is a position there.
+    pub(super) fn place(
+        &mut self,
+        offered: &[(HostKey, Resources)],
+        reservations: &Reservations,
+        now: Time,
+    ) -> Vec<Placement> {
+        let headroom = self.headroom(now);
+        let sites: Vec<_> =
+            offered.iter().map(|&(key, room)| site(&self.hosts, &self.ledger, key, room, now)).collect();
+        self.queue.decide(&sites, headroom, reservations, self.fair_share.usage())
+    }
+
+    /// The hosts that could take an instance of `task` within `headroom`, if nothing ran on them.
+    pub(super) fn hosts_for<'s>(
+        &'s self,
+        task: &'s Task,
+        headroom: &Headroom,
+    ) -> impl Iterator<Item = &'s Host> + use<'s> {
+        let allowance = Admission::new(headroom).allowance(Span::ZERO);
+        let takes_it = move |site: &Site<'_>| {
+            let need = task.need_on(site.host);
+            task.selector.admits(site.host) && need.fits_in(&site.room) && allowance.allows(site.power, need.watts)
+        };
+        self.empty_sites().filter(takes_it).map(|site| site.host)
+    }
+
+    /// Whether a task's gang would fit an empty cluster without the `excluded` hosts.
+    pub(super) fn gang_could_fit(&self, key: TaskKey, excluded: &[HostId], now: Time) -> bool {
+        let mut members: Vec<Entry> = self.queue.gang_entries(key).into_iter().cloned().collect();
+        for member in &mut members {
+            member.excluded_hosts = excluded.to_vec();
+        }
+        let duration = members.iter().map(Entry::time_needed).max().unwrap_or_default();
+        let headroom = self.ledger.best_headroom(now, duration);
+        let sites: Vec<_> = self.empty_sites().collect();
+        gang::fits(&members.iter().collect::<Vec<_>>(), &sites, Admission::new(&headroom))
+    }
+
+    /// The hosts on which an instance has failed to launch, so long as there is another to try.
+    pub(super) fn excluded_hosts(&self, key: TaskKey, instance: &Instance, now: Time) -> Vec<HostId> {
+        let Some(entry) = self.queue.get(key).filter(|_| !instance.launch_failures.is_empty()) else {
+            return Vec::new();
+        };
+        let mut tried = instance.launch_failures.clone();
+        tried.sort();
+        tried.dedup();
+        let has_another = if entry.task.gang.is_some() {
+            self.gang_could_fit(key, &tried, now)
+        } else {
+            let headroom = self.ledger.best_headroom(now, entry.time_needed());
+            self.hosts_for(&entry.task, &headroom).any(|host| !tried.contains(&host.id))
+        };
+        if has_another { tried } else { Vec::new() }
+    }
+
+    /// Checks that the components agree on the live attempts.
+    pub(super) fn check_invariants(&self) {
+        let on = |host: HostKey| self.attempts.iter().filter(move |live| live.host == host).map(|live| &live.attempt);
+        for live in self.attempts.iter() {
+            let host = self.hosts.get(live.host).map(|known| &known.host.id);
+            assert_eq!(host, Some(&live.attempt.host), "a live attempt is on a known host");
+        }
+        for (key, known) in self.hosts.iter() {
+            assert_eq!(known.used, on(key).map(|attempt| attempt.need).sum(), "a host holds its live attempts");
+            assert_eq!(known.attempts().count(), on(key).count());
+            let load = self.ledger.host_load(key);
+            assert_eq!((load.idle, load.others), (known.host.idle.unwrap_or_default(), known.host.others_draw));
+        }
+        self.ledger.check_invariants(|key| on(key).map(|attempt| attempt.need.watts).sum());
+        self.runs.check_invariants(|id| self.attempts.get(id).is_some());
+        self.fair_share.check_invariants(|project| {
+            let is_its = |attempt: &&Attempt| self.runs.task(attempt.task).is_some_and(|task| task.project == *project);
+            self.attempts.iter().map(|live| &live.attempt).filter(is_its).map(|attempt| attempt.need).sum()
+        });
+    }
+}

@@ -1,0 +1,309 @@
+//! Questions about the runs, the hosts and the power, which change nothing.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::caps::Caps;
+use super::explain::Explainer;
+use super::hosts::HostState;
+use super::reason::{Pause, Reason};
+use super::runs::TaskProgress;
+use super::state::State;
+use super::unschedulable::Unschedulable;
+use super::work_fetch::WorkFetch;
+use super::{AttemptState, Counts, InstanceState, Run, SkipReason};
+use crate::fetch::FetchStatus;
+use crate::host::HostKey;
+use crate::placement::{Reservations, Usage};
+use crate::power::{Load, Sample, UnknownIdle};
+use crate::resources::Resources;
+use crate::text::SharedError;
+use crate::units::{Time, Watts};
+use crate::workload::{Project, RunId, Share, TaskKey};
+
+/// A view of an engine.
+#[derive(Clone, Copy)]
+pub struct Status<'e> {
+    pub(super) now: Time,
+    pub(super) state: &'e State,
+    pub(super) reservations: &'e Reservations,
+    pub(super) unschedulable: &'e Unschedulable,
+    pub(super) caps: &'e Caps,
+    pub(super) work_fetch: &'e WorkFetch,
+    pub(super) pause: Option<Pause>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RunStatus {
+    pub run: RunId,
+    pub counts: Counts,
+    pub power: PowerStatus,
+    /// What the task at the front of the queue waits for.
+    pub held_back_by: Option<Reason>,
+    pub unreachable_hosts: BTreeSet<Arc<str>>,
+}
+
+/// The budget, and what counts against it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = Power)]
+pub(crate) struct PowerStatus {
+    /// As admission counts it, under the budget in force.
+    #[serde(flatten)]
+    pub load: Load,
+    /// As it was set. The daily schedule may hold the budget lower.
+    pub budget_set: Option<Watts>,
+    /// By the meters, with declared figures for hosts that have no reading.
+    pub measured: Option<Watts>,
+    pub hosts_without_reading: u32,
+    pub capped_hosts: u32,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct HostStatus {
+    pub name: Arc<str>,
+    pub state: HostState,
+    pub total: Resources,
+    /// By our attempts.
+    pub used: Resources,
+    /// All that it counts against the budget.
+    pub counted_watts: Watts,
+    pub measured_watts: Option<Watts>,
+    /// Why it has no reading, if it should have one.
+    pub meter_error: Option<SharedError>,
+    pub cap_percent: f64,
+}
+
+/// Where the instances of one task stand.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TaskStatus {
+    /// The task's name.
+    pub task: String,
+    /// In the workload, from 0.
+    pub position: u32,
+    /// Its project.
+    pub project: Project,
+    /// Its instances.
+    pub counts: Counts,
+    /// Why instances wait, or were not run.
+    pub reasons: Vec<Waiting>,
+}
+
+/// Some instances of a task that wait, or were not run, for one reason. It displays as that reason.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Waiting {
+    /// How many they are.
+    pub count: u32,
+    reason: Reason,
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reason.fmt(f)
+    }
+}
+
+/// How a project stands against its share.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = Project)]
+pub(crate) struct ProjectStatus {
+    #[schema(value_type = String)]
+    pub project: Project,
+    pub share: Share,
+    /// Its part, from 0 to 1, of the listed projects' shares.
+    pub share_part: f64,
+    /// Its part of their recent use.
+    pub recent_part: f64,
+    /// Its part of what they run now.
+    pub running_part: f64,
+    /// If it has a server.
+    pub fetch: Option<FetchStatus>,
+}
+
+impl<'e> Status<'e> {
+    /// Each run that the engine holds, the oldest first.
+    pub fn runs(self) -> impl DoubleEndedIterator<Item = (RunId, Counts)> {
+        self.state.runs.iter().map(|run| (run.id, run.counts))
+    }
+
+    /// `None` for a run that the engine does not hold.
+    pub fn counts(self, run: RunId) -> Option<Counts> {
+        self.state.runs.get(run).map(|run| run.counts)
+    }
+
+    /// Whether every instance of a run has its outcome, and nothing of it that we can reach still runs.
+    pub fn is_complete(self, run: RunId) -> bool {
+        let is_running = || self.state.attempts.iter().any(|live| live.is_reachable() && live.attempt.task.run == run);
+        self.state.runs.settled().contains(&run) && !is_running()
+    }
+
+    /// The runs that are complete, and wait to be dismissed.
+    pub fn completed(self) -> impl Iterator<Item = RunId> {
+        self.state.runs.settled().iter().copied().filter(move |&run| self.is_complete(run))
+    }
+
+    /// The budget in force, and all that counts against it.
+    pub fn load(self) -> Load {
+        self.state.ledger.load()
+    }
+
+    /// The tasks of a run that `is_chosen` picks by position and counts, in file order.
+    pub fn tasks(self, run: RunId, is_chosen: impl Fn(u32, Counts) -> bool) -> impl Iterator<Item = TaskStatus> {
+        let mut explainer = self.explainer();
+        let tasks =
+            self.state.runs.get(run).into_iter().flat_map(|run| (0..).zip(&run.tasks).map(move |task| (run, task)));
+        tasks.filter_map(move |(run, (position, progress))| {
+            is_chosen(position, progress.counts).then(|| TaskStatus {
+                task: progress.task.name.clone(),
+                position,
+                project: progress.task.project.clone(),
+                counts: progress.counts,
+                reasons: self.reasons(run, position, progress, &mut explainer),
+            })
+        })
+    }
+
+    fn explainer(self) -> Explainer<'e> {
+        Explainer::new(self.state, self.reservations, self.pause, self.now)
+    }
+
+    fn reasons(self, run: &Run, index: u32, progress: &TaskProgress, explainer: &mut Explainer<'_>) -> Vec<Waiting> {
+        let key = TaskKey { run: run.id, index };
+        let name = |index: u32| run.tasks[index as usize].task.name.clone();
+        let Counts { waiting, not_run, .. } = progress.counts;
+        let unfinished = progress.task.after.iter().find(|&&earlier| !run.tasks[earlier as usize].is_finished());
+        let mut reasons = Vec::new();
+        let mut add = |count, reason| reasons.extend((count > 0).then_some(Waiting { count, reason }));
+        match (&progress.skipped, self.unschedulable.reason(key), unfinished) {
+            (Some(SkipReason::Cancelled), ..) => add(not_run, Reason::Cancelled),
+            (Some(SkipReason::Unschedulable(words)), ..) => add(not_run, Reason::GivenUp(words.clone())),
+            (Some(SkipReason::Blocked(earlier)), ..) => add(not_run, Reason::Blocked(name(*earlier))),
+            (None, Some(reason), _) => add(waiting, reason.clone()),
+            (None, None, Some(&earlier)) => {
+                add(waiting, Reason::After { task: name(earlier), others: progress.unmet as usize - 1 });
+            }
+            (None, None, None) => {
+                if let Some(entry) = self.state.queue.waiting(key) {
+                    add(progress.ready_count(), explainer.why_not_now(entry));
+                }
+                let backoffs = progress.open.values().filter_map(|instance| match instance.state {
+                    InstanceState::Waiting { until } => Some(until - self.now),
+                    _ => None,
+                });
+                if let Some(left) = backoffs.max() {
+                    add(waiting - progress.ready_count(), Reason::Backoff { left });
+                }
+            }
+        }
+        reasons
+    }
+
+    pub(crate) fn run(self, run: RunId) -> Option<RunStatus> {
+        let State { attempts, hosts, queue, .. } = self.state;
+        let with_attempts = attempts.iter().filter(|live| !live.is_reachable()).map(|live| &live.attempt.host_name);
+        let drawing = hosts.unlisted().filter(|known| known.may_draw()).map(|known| &known.host.name);
+        Some(RunStatus {
+            run,
+            counts: self.counts(run)?,
+            power: self.power(),
+            held_back_by: queue.first_waiting_of(run).map(|entry| self.explainer().why_not_now(entry)),
+            unreachable_hosts: with_attempts.chain(drawing).cloned().collect(),
+        })
+    }
+
+    pub(crate) fn task_names(self, run: RunId) -> impl Iterator<Item = &'e str> + Clone {
+        self.state.runs.get(run).into_iter().flat_map(|run| &run.tasks).map(|progress| progress.task.name.as_str())
+    }
+
+    /// The tasks of all runs, whatever has become of them.
+    pub(crate) fn task_count(self) -> usize {
+        self.state.queue.entries().len()
+    }
+
+    pub(crate) fn live_attempts(self) -> usize {
+        self.state.attempts.len()
+    }
+
+    /// Whether an attempt that we want stopped may still be running where we can reach it.
+    pub(crate) fn is_stopping(self) -> bool {
+        self.state.attempts.iter().any(|live| live.is_reachable() && live.attempt.stop.is_some())
+    }
+
+    /// Since the engine was made.
+    pub(crate) fn attempts_ended(self) -> impl Iterator<Item = (AttemptState, u64)> {
+        self.state.attempts.ended().iter().map(|(&state, &count)| (state, count))
+    }
+
+    pub(crate) fn is_connected(self) -> bool {
+        self.pause != Some(Pause::Disconnected)
+    }
+
+    /// Whether it could start a task.
+    pub(crate) fn is_ready(self) -> bool {
+        self.pause.is_none()
+    }
+
+    /// The latest readings, or `None` where no host has ever had one.
+    pub(crate) fn sample(self) -> Option<Sample> {
+        self.state.meters.sample(&self.state.hosts, &self.state.ledger, &self.caps.in_force(), self.now)
+    }
+
+    pub(crate) fn power(self) -> PowerStatus {
+        let sample = self.sample();
+        PowerStatus {
+            load: self.load(),
+            budget_set: self.state.ledger.budget_as_set(),
+            measured: sample.map(|sample| sample.measured),
+            hosts_without_reading: self.state.meters.error_count() as u32,
+            capped_hosts: sample.map_or(0, |sample| sample.capped_hosts),
+        }
+    }
+
+    pub(crate) fn hosts(self) -> impl ExactSizeIterator<Item = HostStatus> {
+        let State { hosts, ledger, meters, .. } = self.state;
+        hosts.iter().map(move |(key, known)| HostStatus {
+            name: known.host.name.clone(),
+            state: known.state,
+            total: known.host.total,
+            used: known.used,
+            counted_watts: ledger.host_load(key).total(),
+            measured_watts: meters.reading(key).map(|reading| reading.watts),
+            meter_error: meters.error(key).cloned(),
+            cap_percent: self.caps.percent(key),
+        })
+    }
+
+    /// A host whose idle draw is unknown, so that no budget could be kept.
+    pub(crate) fn unknown_idle(self) -> Option<UnknownIdle> {
+        let mut listed = self.state.hosts.iter().map(|(_, known)| known).filter(|known| known.state.is_listed());
+        listed.find(|known| known.host.idle.is_none()).map(|known| UnknownIdle(known.host.name.to_string()))
+    }
+
+    /// The hosts of this name that the master has lost.
+    pub(crate) fn lost_hosts_named(self, name: &str) -> Vec<HostKey> {
+        let is_unreachable = |id| self.state.attempts.get(id).is_some_and(|live| !live.is_reachable());
+        let named = self.state.hosts.iter().filter(|(_, known)| *known.host.name == *name);
+        let lost = named.filter(|(_, known)| !known.state.is_listed() || known.attempts().any(is_unreachable));
+        lost.map(|(key, _)| key).collect()
+    }
+
+    /// The projects that have tasks, or a share in the settings.
+    pub(crate) fn projects(self) -> Vec<ProjectStatus> {
+        let fair_share = &self.state.fair_share;
+        let usage = fair_share.recent_usage(self.state.capacity(), self.now);
+        let parts = usage.parts(fair_share.projects());
+        let running = |project: &Project| Usage::of(fair_share.running(project)).dominant_share_of(usage.capacity);
+        let all_running = parts.keys().map(running).sum::<f64>().max(f64::MIN_POSITIVE);
+        let statuses = parts.iter().map(|(project, parts)| ProjectStatus {
+            project: project.clone(),
+            share: fair_share.share_of(project),
+            share_part: parts.share,
+            recent_part: parts.used,
+            running_part: running(project) / all_running,
+            fetch: self.work_fetch.status(project, self.now),
+        });
+        statuses.collect()
+    }
+}

@@ -1,0 +1,23 @@
+//! Figures that apply to no host. A misspelt class or host would otherwise drop a figure in silence.
+
+use std::collections::HashSet;
+
+use super::Notice;
+use super::runs::Runs;
+use crate::host::Host;
+use crate::power::HostFigures;
+
+const MAX_TASKS_NAMED: usize = 10;
+
+/// Those of the config file, and those of tasks' `class_to_watts`.
+pub(super) fn unused_figures(figures: &HostFigures, runs: &Runs, hosts: &[Host]) -> Vec<Notice> {
+    let mut notices: Vec<_> = figures.unused(hosts).into_iter().map(Notice::UnusedFigures).collect();
+    let classes: HashSet<_> = hosts.iter().filter_map(Host::class).collect();
+    if !classes.is_empty() {
+        let tasks = runs.iter().flat_map(|run| &run.tasks).map(|progress| &progress.task);
+        let by_class = tasks.filter(|task| !task.class_watts.is_empty());
+        let unmatched = by_class.filter(|task| !task.class_watts.keys().any(|class| classes.contains(class.as_str())));
+        notices.extend(unmatched.take(MAX_TASKS_NAMED).map(|task| Notice::UnusedClasses { task: task.name.clone() }));
+    }
+    notices
+}

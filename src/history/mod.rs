@@ -1,0 +1,13 @@
+//! What happened in a run, stored or simulated, and the time, power and energy that it adds up to.
+
+mod log;
+mod run;
+mod totals;
+
+pub use log::{HistoryError, Stall};
+pub use run::History;
+pub use totals::{Bases, Totals};
+
+pub(crate) use log::AttemptLog;
+pub(crate) use run::{FailureGroup, NotRun, Outcomes};
+pub(crate) use totals::{EnergyBreakdown, HostBreakdown, PowerStep};

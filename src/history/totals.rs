@@ -1,0 +1,117 @@
+//! What a run adds up to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::power::HostEnergy;
+use crate::units::{Span, Watts};
+use crate::workload::{Basis, Project};
+
+/// A run's time, power and energy.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Totals {
+    /// From the run's start to the end of its last attempt.
+    #[serde(rename = "makespan_s")]
+    pub makespan: Span,
+    /// Of the instances that finished, from the run's start.
+    #[serde(rename = "mean_completion_s")]
+    pub mean_completion: Span,
+    /// With idle draw, and without other frameworks' tasks.
+    pub energy_j: f64,
+    /// The part of that which the hosts would have drawn idle.
+    pub idle_energy_j: f64,
+    /// The part of the tasks' energy that meters have counted. The rest is by figures.
+    pub metered_energy_j: f64,
+    /// With idle draw, and without other frameworks' tasks.
+    pub peak_watts: Watts,
+    /// The highest sample of the whole cluster, whoever drew it.
+    pub measured_peak_watts: Option<Watts>,
+    /// For how long the budget was exceeded, with other frameworks' tasks.
+    pub over_budget_s: Span,
+    /// The budget that was last in force.
+    #[serde(rename = "budget_watts")]
+    pub budget: Option<Watts>,
+    /// Attempts by where their watts come from.
+    #[serde(rename = "attempts_by_watts_basis")]
+    pub bases: Bases,
+}
+
+/// Where a run's joules went.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub(crate) struct EnergyBreakdown {
+    /// Above idle, by position in the workload.
+    #[serde(skip)]
+    pub tasks: Vec<f64>,
+    /// Above idle.
+    #[serde(rename = "energy_by_project_j")]
+    #[schema(value_type = BTreeMap<String, f64>)]
+    pub projects: BTreeMap<Project, f64>,
+    /// The hosts that have a meter.
+    #[serde(rename = "energy_by_host")]
+    pub hosts: Vec<HostBreakdown>,
+}
+
+/// `tasks_j` is of this run's attempts. With the other three parts, it adds up to `meter_j`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = HostEnergy)]
+pub(crate) struct HostBreakdown {
+    #[schema(value_type = String)]
+    pub host: Arc<str>,
+    #[serde(flatten)]
+    pub energy: HostEnergy,
+    pub other_runs_j: f64,
+}
+
+/// Attempts by where their watts come from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Bases {
+    /// From the workload.
+    pub declared: u64,
+    /// At 10 W a core.
+    pub assumed: u64,
+    /// From meters.
+    pub measured: u64,
+    /// In a simulation, the truth.
+    pub actual: u64,
+}
+
+impl Bases {
+    pub(crate) fn add(&mut self, basis: Basis) {
+        *match basis {
+            Basis::Declared => &mut self.declared,
+            Basis::Assumed => &mut self.assumed,
+            Basis::Measured => &mut self.measured,
+            Basis::Actual => &mut self.actual,
+        } += 1;
+    }
+
+    /// Words to follow a figure, such as ", by declared watts".
+    pub(crate) fn describe(self) -> String {
+        let Self { declared, assumed, measured, actual } = self;
+        let all = declared + assumed + measured + actual;
+        let kinds = [
+            (declared, "declared watts"),
+            (assumed, "an assumed 10 W a core"),
+            (measured, "measured watts"),
+            (actual, "`actual` watts"),
+        ];
+        let describe =
+            |(count, kind): (u64, &str)| if count < all { format!("{kind} for {count} of {all}") } else { kind.into() };
+        let used: Vec<_> = kinds.into_iter().filter(|(count, _)| *count > 0).map(describe).collect();
+        if used.is_empty() { String::new() } else { format!(", by {}", used.join(" and ")) }
+    }
+}
+
+/// The draw from one moment to the next.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct PowerStep {
+    /// From the run's start.
+    pub from: Span,
+    pub tasks: Watts,
+    pub idle: Watts,
+    pub others: Watts,
+    pub budget: Option<Watts>,
+}

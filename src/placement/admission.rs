@@ -1,0 +1,130 @@
+//! The one test of whether an instance may start on a site: its room, the power limits, and the reservations.
+
+use std::ops::Range;
+
+use super::queue::{Direction, Fit};
+use super::{Entry, Position, Queue, Reservation, Reservations, Site};
+use crate::power::{Allowance, Claim, Headroom, HostPower, Margins};
+use crate::resources::Resources;
+use crate::units::{Span, Watts};
+
+/// The limits as they hold for one task, or for the tasks of one lane.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Admission<'a> {
+    pub headroom: &'a Headroom,
+    /// Those that hold it back.
+    pub reservations: &'a [&'a Reservation],
+    pub margins: Margins,
+}
+
+impl<'a> Admission<'a> {
+    /// With margins counted, and nothing reserved.
+    pub(crate) fn new(headroom: &'a Headroom) -> Self {
+        Self { headroom, reservations: &[], margins: Margins::Counted }
+    }
+
+    pub(crate) fn leaving(self, reservations: &'a [&'a Reservation]) -> Self {
+        Self { reservations, ..self }
+    }
+
+    /// What an instance of `entry` would take on `site`, if it may start there.
+    pub(crate) fn admit(self, entry: &Entry, site: &Site<'_>) -> Option<Resources> {
+        let need = entry.task.need_on(site.host);
+        let duration = entry.time_needed();
+        let is_allowed = need.fits_in(&self.room_on(site, duration))
+            && need.watts + self.margin(entry, site) <= self.watts_on(site.power, duration)
+            && site.suits(entry);
+        is_allowed.then_some(need)
+    }
+
+    /// What is kept free beyond an instance's watts, until it has been measured.
+    pub(crate) fn margin(self, entry: &Entry, site: &Site<'_>) -> Watts {
+        self.headroom.margin(site.power, || entry.demand_on(site.host))
+    }
+
+    /// The reservations that work of this duration would run into.
+    pub(crate) fn in_the_way(self, duration: Span) -> impl Iterator<Item = &'a Reservation> + Clone {
+        let end = self.headroom.now() + duration;
+        self.reservations.iter().copied().filter(move |reservation| reservation.start <= end)
+    }
+
+    fn reserved_watts(self, duration: Span) -> impl Iterator<Item = &'a Claim> + Clone {
+        self.in_the_way(duration).map(|reservation| &reservation.room.watts)
+    }
+
+    /// A site's room, less what is reserved there. A reservation may be for more than is free yet.
+    pub(super) fn room_on(self, site: &Site<'_>, duration: Span) -> Resources {
+        let reserved = self.in_the_way(duration).filter_map(|reservation| reservation.room.hosts.get(&site.host.id));
+        reserved.fold(site.room, |room, reserved| room.saturating_sub(*reserved))
+    }
+
+    fn watts_on(self, host: HostPower<'_>, duration: Span) -> Watts {
+        self.headroom.available(host, duration, self.reserved_watts(duration), self.margins)
+    }
+
+    /// What the shared limits leave for work of this duration.
+    pub(crate) fn allowance(self, duration: Span) -> Allowance {
+        self.headroom.allowance(duration, self.reserved_watts(duration), self.margins)
+    }
+
+    /// The waiting entry nearest one end of a stretch that may start on `site`.
+    pub(super) fn find(
+        self,
+        queue: &Queue,
+        mut within: Range<Position>,
+        direction: Direction,
+        site: &Site<'_>,
+    ) -> Option<Position> {
+        // A shorter task may have more room, so the index is searched once for each moment at which the room shrinks.
+        let now = self.headroom.now();
+        let starts = self.reservations.iter().map(|reservation| reservation.start).filter(|&start| start > now);
+        let horizons = self.headroom.falls(site.power).chain(starts).map(|moment| moment - now);
+        let mut nearest = None;
+        for horizon in horizons.chain([Span::UNLIMITED]) {
+            let longest = horizon - Span::from_thousandths(1);
+            let room = self.room_on(site, longest);
+            let room = room.with_watts(room.watts.min(self.watts_on(site.power, longest)));
+            let fit = Fit { host: site.host, room, time: horizon.min(site.time_left) };
+            if let Some(found) = queue.find(within.clone(), direction, fit, |entry| self.admit(entry, site).is_some()) {
+                nearest = Some(found);
+                within = if direction == Direction::Forward { within.start..found } else { found + 1..within.end };
+            }
+        }
+        nearest
+    }
+
+    /// Whether any waiting task, gangs aside, may start on `site` under the reservations that hold it back.
+    pub(crate) fn admits_any_on(self, site: &Site<'_>, queue: &Queue, reservations: &Reservations) -> bool {
+        let find = |within, ahead: &[&Reservation]| self.leaving(ahead).find(queue, within, Direction::Forward, site);
+        is_any_found(queue, reservations, find)
+    }
+
+    /// False only if the budget leaves nothing for any waiting task, wherever it might run.
+    pub(crate) fn may_afford_any(self, queue: &Queue, reservations: &Reservations) -> bool {
+        let find = |within, ahead: &[&Reservation]| {
+            queue.first_within(within, self.leaving(ahead).watts_on(HostPower::UNGROUPED, Span::ZERO))
+        };
+        is_any_found(queue, reservations, find)
+    }
+}
+
+/// Whether `find` finds any entry, when each is tried with the reservations that hold it back.
+fn is_any_found(
+    queue: &Queue,
+    reservations: &Reservations,
+    find: impl Fn(Range<Position>, &[&Reservation]) -> Option<Position>,
+) -> bool {
+    let mut rest = queue.all();
+    while let Some(position) = find(rest.clone(), &[]) {
+        if reservations.is_empty() {
+            return true;
+        }
+        let lane = queue.lane_of(position);
+        if find(position..lane.positions.end, &reservations.holding_back_lane(lane, queue)).is_some() {
+            return true;
+        }
+        rest.start = lane.positions.end;
+    }
+    let mut owners = reservations.iter().filter_map(|reservation| queue.position(reservation.owner));
+    owners.any(|owner| find(owner..owner + 1, &reservations.holding_back(&queue[owner], queue)).is_some())
+}

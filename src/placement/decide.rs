@@ -1,0 +1,172 @@
+//! Whose turn it is in a round.
+//!
+//! Tiers go in order. Within one, a starving task goes first, then the tasks that are about to miss a deadline, and
+//! then the projects, each time the one that has had least for its share. A project's gangs go before its other tasks.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::entry::Lane;
+use super::{
+    FairShareUsage, Placement, Policy, Position, ProjectUsage, Purpose, Queue, Reservation, Reservations, Round, Site,
+    Tier, Usage,
+};
+use crate::power::Headroom;
+
+/// A turn starts one instance, or this part of what the round has started. So a large round has few turns.
+const TURN_PART: usize = 16;
+/// Gangs that a round may search for in vain, though there is room for them in sum.
+const MAX_FAILED_SEARCHES: u32 = 16;
+
+/// Decides one round, and takes what it places out of `queue`. A gang's placements are all there, or none is.
+pub(crate) fn decide<'a>(
+    policy: &mut dyn Policy,
+    queue: &mut Queue,
+    sites: &[Site<'a>],
+    headroom: Headroom,
+    reservations: &'a Reservations,
+    usage: &FairShareUsage,
+) -> Vec<Placement> {
+    let round = Round::new(queue, sites, headroom);
+    let mut turns = Turns { round, policy, reservations, usage, served: None, failed_searches: 0 };
+    let mut start = 0;
+    while let Some(lanes) = turns.next_tier(start) {
+        start = lanes[lanes.len() - 1].positions.end;
+        turns.serve_starving(lanes[0].tier);
+        turns.share_out(lanes);
+    }
+    turns.round.into_placements()
+}
+
+struct Turns<'r, 'a> {
+    round: Round<'r, 'a>,
+    policy: &'r mut dyn Policy,
+    reservations: &'a Reservations,
+    usage: &'r FairShareUsage,
+    /// The reservation of a starving task that has started an instance. It keeps nothing for the others.
+    served: Option<&'a Reservation>,
+    failed_searches: u32,
+}
+
+/// A project in one tier, or the urgent tasks of all projects.
+struct TurnTaker {
+    /// Those that may still have something that fits: gangs, then the rest.
+    lanes: VecDeque<Lane>,
+    /// `None` for the urgent tasks.
+    usage: Option<ProjectUsage>,
+}
+
+impl<'a> Turns<'_, 'a> {
+    fn unserved(&self, mut reservations: Vec<&'a Reservation>) -> Vec<&'a Reservation> {
+        reservations.retain(|&reservation| !self.served.is_some_and(|served| std::ptr::eq(served, reservation)));
+        reservations
+    }
+
+    fn holding_back(&self, position: Position) -> Vec<&'a Reservation> {
+        self.unserved(self.reservations.holding_back(self.round.entry(position), self.round.queue()))
+    }
+
+    /// The lanes of the first tier from `start` on in which a task may fit or a gang waits.
+    fn next_tier(&mut self, start: Position) -> Option<Vec<Lane>> {
+        let queue = self.round.queue();
+        let nearest = queue.first_waiting(start..queue.all().end).filter(|_| !self.round.awaits_margins())?;
+        let nearest_tier_ends = queue.tier_of(nearest).last()?.positions.end;
+        let first_gang = queue.waiting_gangs(start).next();
+        let before_gangs = start..first_gang.unwrap_or(queue.all().end);
+        let reservations = self.unserved(self.reservations.holding_back_tier(queue[nearest].tier(), queue));
+
+        self.round.open_turn(before_gangs, usize::MAX, reservations);
+        let first = self.round.first_fit_anywhere(|found| found < nearest_tier_ends).or(first_gang)?;
+        Some(self.round.queue().tier_of(first).to_vec())
+    }
+
+    fn serve_starving(&mut self, tier: Tier) {
+        let Some(reservation) = self.reservations.get(Purpose::Starvation).filter(|found| found.tier == tier) else {
+            return;
+        };
+        let Some(position) = self.round.queue().position(reservation.owner) else { return };
+        let ahead = self.holding_back(position);
+        let has_started = if self.round.entry(position).task.gang.is_some() {
+            self.round.place_gang(position, ahead)
+        } else {
+            self.round.open_turn(position..position + 1, 1, ahead);
+            self.round.sites().any(|site| self.round.place(position, site))
+        };
+        if has_started {
+            self.served = Some(reservation);
+        }
+    }
+
+    fn share_out(&mut self, lanes: Vec<Lane>) {
+        let FairShareUsage { capacity, half_life, .. } = *self.usage;
+        let taker = |lanes: &[Lane]| TurnTaker {
+            usage: lanes[0].project.as_ref().map(|project| self.usage.of(project)),
+            lanes: lanes.iter().cloned().collect(),
+        };
+        let mut takers: Vec<_> = lanes.chunk_by(|a, b| a.project == b.project).map(taker).collect();
+        let rank = |taker: &TurnTaker| taker.usage.map_or(-1.0, |usage| usage.per_share(capacity));
+
+        while !self.round.awaits_margins() {
+            let Some(next) = (0..takers.len()).min_by(|&a, &b| rank(&takers[a]).total_cmp(&rank(&takers[b]))) else {
+                return;
+            };
+            let before = self.round.placements().len();
+            let is_alone = takers.len() == 1;
+            let TurnTaker { lanes, usage } = &mut takers[next];
+            let count = if is_alone && usage.is_some() { usize::MAX } else { (before / TURN_PART).max(1) };
+            if !self.take_turn(&mut lanes[0], count) {
+                lanes.pop_front();
+            }
+            if let Some(usage) = usage.as_mut().filter(|_| !is_alone) {
+                for placed in &self.round.placements()[before..] {
+                    usage.used += Usage::to_come(placed.need, self.round.entry(placed.position).runtime, half_life);
+                }
+            }
+            if lanes.is_empty() {
+                takers.remove(next);
+            }
+        }
+    }
+
+    /// Starts up to `count` instances, or one gang. Says whether the lane may have more that fits.
+    fn take_turn(&mut self, lane: &mut Lane, count: usize) -> bool {
+        let Some(front) = self.round.queue().first_waiting(lane.positions.clone()) else { return false };
+        if lane.gangs {
+            return self.start_a_gang(&mut lane.positions);
+        }
+        let ahead = self.unserved(self.reservations.holding_back_lane(lane, self.round.queue()));
+        if lane.project.is_some() {
+            self.round.open_turn(lane.positions.clone(), count, ahead);
+            self.policy.place(&mut self.round);
+            return self.round.is_over();
+        }
+        // A policy may take from the back, so of the urgent tasks it is shown only the earliest deadlines.
+        self.round.open_turn(lane.positions.clone(), usize::MAX, ahead.clone());
+        let Some(first) = self.round.first_fit_anywhere(|found| found == front) else { return false };
+        lane.positions.start = lane.positions.end.min(first + count);
+        self.round.open_turn(first..lane.positions.start, usize::MAX, ahead);
+        self.policy.place(&mut self.round);
+        true
+    }
+
+    /// Starts the first gang of a stretch that fits, and leaves the stretch to those behind it.
+    fn start_a_gang(&mut self, stretch: &mut Range<Position>) -> bool {
+        let room = self.round.total_room();
+        while let Some(position) = self.round.queue().first_waiting(stretch.clone()) {
+            stretch.start = position + 1;
+            let key = self.round.entry(position).key;
+            let is_worth_a_search = self.failed_searches < MAX_FAILED_SEARCHES
+                || self.reservations.iter().any(|reservation| reservation.owner == key);
+            if is_worth_a_search && self.round.queue().gang_led_by(position).is_some_and(|need| need.fits_in(&room)) {
+                if self.round.place_gang(position, self.holding_back(position)) {
+                    return true;
+                }
+                if self.round.awaits_margins() {
+                    return false;
+                }
+                self.failed_searches += 1;
+            }
+        }
+        false
+    }
+}

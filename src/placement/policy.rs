@@ -1,0 +1,40 @@
+//! What a scheduling policy is.
+
+use super::{Entry, Round};
+use crate::host::Host;
+use crate::resources::Resources;
+use crate::units::Watts;
+
+/// A rule for choosing among the placements that are allowed. `examples/own_policy.rs` has one.
+pub trait Policy: Send {
+    /// A rank for each entry. Within one priority and project, lower ranks come first, and equal ranks keep their
+    /// file order. It is asked again when the tasks, the hosts or the estimates change.
+    fn rank(&self, outlook: &Outlook<'_>) -> Vec<f64>;
+
+    /// Takes a turn: places tasks of one priority and project, until none fits. A round may have several turns.
+    fn place(&mut self, round: &mut Round<'_, '_>);
+}
+
+/// All the work, and all that it can run on.
+#[derive(Debug, Clone, Copy)]
+pub struct Outlook<'a> {
+    /// Every task in file order, run after run.
+    pub entries: &'a [Entry],
+    /// The hosts that are there, or may come back.
+    pub hosts: &'a [&'a Host],
+    /// The budget, less idle draw.
+    pub power: Watts,
+}
+
+impl Outlook<'_> {
+    /// The sum of the hosts' resources, with no more watts than the budget leaves.
+    pub fn capacity(&self) -> Resources {
+        capacity(self.hosts.iter().copied(), self.power)
+    }
+}
+
+/// All that `hosts` have, with no more watts than `power`.
+pub(crate) fn capacity<'a>(hosts: impl Iterator<Item = &'a Host>, power: Watts) -> Resources {
+    let total: Resources = hosts.map(|host| host.total).sum();
+    total.with_watts(total.watts.min(power))
+}

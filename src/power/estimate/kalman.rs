@@ -1,0 +1,206 @@
+//! Splitting one host's readings over what runs there, by a Kalman filter.
+//!
+//! A reading is a base load, plus a draw for each kind of task times how many of it ran, plus noise. Each start and
+//! end tells the parts further apart, and their covariance says how far that has come. What a reading shows also
+//! corrects the joules that were attributed to attempts before it, as in a fixed-point smoother.
+
+/// The first guess at a meter's noise, and the least that is believed, as parts of the reading.
+const INITIAL_NOISE: f64 = 0.02;
+const MIN_NOISE: f64 = 0.001;
+/// How far a part may wander in a second, as a part of itself.
+const WANDER: f64 = 0.0002;
+/// Standard deviations past which a reading shows that something has changed.
+const SURPRISE: f64 = 4.0;
+/// The weight of the latest reading in the means of the noise and of the error.
+const FRESHNESS: f64 = 0.2;
+/// The variance that a change adds to the base load, for each unit that it adds to our tasks.
+const BASE_SHARE_OF_CHANGE: f64 = 0.25;
+
+/// Declarations tend to be wrong together. These are deviations of true over declared watts: of the ratio that all
+/// have in common, of its change from one kind to the next, and of each kind around it.
+const COMMON_RATIO_DEVIATION: f64 = 0.4;
+const RATIO_DRIFT: f64 = 0.03;
+const KIND_RATIO_DEVIATION: f64 = 0.2;
+
+/// The parts before the kinds: the base load, and the common ratio, which is never present itself.
+pub(super) const BASE: usize = 0;
+const COMMON: usize = 1;
+pub(super) const FIRST_KIND: usize = 2;
+
+/// The joules attributed to one attempt, as far as later readings bear on them.
+#[derive(Debug, Default)]
+pub(super) struct EnergyCovariance {
+    /// With each part. It is empty while there is nothing to correct.
+    covariance: Vec<f64>,
+}
+
+/// How a reading has moved the estimates.
+pub(super) struct FilterUpdate {
+    counts: Vec<f64>,
+    gains: Vec<f64>,
+    error: f64,
+    variance: f64,
+}
+
+impl EnergyCovariance {
+    /// The joules to add to what was attributed before the reading.
+    pub(super) fn correct(&mut self, FilterUpdate { counts, gains, error, variance }: &FilterUpdate) -> f64 {
+        let gain = dot(&self.covariance, counts) / variance;
+        add_scaled(&mut self.covariance, gains, -gain);
+        gain * error
+    }
+
+    /// Follows a [`KalmanFilter::push`].
+    pub(super) fn push(&mut self, share_of_common: f64) {
+        self.covariance.extend(self.covariance.get(COMMON).map(|common| common * share_of_common));
+    }
+
+    /// Follows a [`KalmanFilter::remove`].
+    pub(super) fn remove(&mut self, part: usize) {
+        if !self.covariance.is_empty() {
+            self.covariance.remove(part);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct KalmanFilter {
+    means: Vec<f64>,
+    covariance: Vec<Vec<f64>>,
+    /// Squared, as a part of the reading.
+    noise: f64,
+    /// The mean error, in standard deviations.
+    drift: f64,
+    last: Option<(Vec<f64>, f64)>,
+}
+
+impl KalmanFilter {
+    pub(super) fn new(base: f64, deviation: f64) -> Self {
+        Self {
+            means: vec![base, 1.0],
+            covariance: vec![vec![deviation.powi(2), 0.0], vec![0.0, COMMON_RATIO_DEVIATION.powi(2)]],
+            noise: INITIAL_NOISE.powi(2),
+            drift: 0.0,
+            last: None,
+        }
+    }
+
+    /// A part's watts, and their standard deviation.
+    pub(super) fn estimate(&self, part: usize) -> (f64, f64) {
+        (self.means[part].max(0.0), self.covariance[part][part].max(0.0).sqrt())
+    }
+
+    /// Whether the kinds that were new here have, taken together, drawn clearly more than `ratio` times what they declare.
+    pub(super) fn is_common_ratio_over(&self, ratio: f64) -> bool {
+        let (mean, deviation) = self.estimate(COMMON);
+        mean - deviation > ratio
+    }
+
+    /// Of a reading, as a part of it.
+    pub(super) fn noise(&self) -> f64 {
+        self.noise.sqrt()
+    }
+
+    /// The deviation of a reading with these `counts`, without its noise.
+    pub(super) fn deviation_of(&self, counts: &[f64]) -> f64 {
+        let present = self.covariance.iter().zip(counts).filter(|(_, count)| **count > 0.0);
+        present.map(|(row, count)| count * dot(row, counts)).sum::<f64>().max(0.0).sqrt()
+    }
+
+    /// Adds a kind, by its mean and deviation if they are `known`. Gives the watts that follow the common ratio.
+    pub(super) fn push(&mut self, declared: f64, known: Option<(f64, f64)>) -> f64 {
+        self.covariance[COMMON][COMMON] += RATIO_DRIFT.powi(2);
+        let (share, (watts, deviation)) = match known {
+            Some((mean, deviation)) => (0.0, (mean, deviation.max(0.02 * mean))),
+            None => (
+                declared,
+                (
+                    declared * self.means[COMMON].max(0.0),
+                    2.0 + KIND_RATIO_DEVIATION * declared * self.means[COMMON].max(1.0),
+                ),
+            ),
+        };
+        self.covariance.iter_mut().for_each(|row| row.push(share * row[COMMON]));
+        let mut row: Vec<_> = self.covariance[COMMON].iter().map(|cell| share * cell).collect();
+        row[self.means.len()] += deviation.powi(2);
+        self.covariance.push(row);
+        self.means.push(watts);
+        self.last = None;
+        share
+    }
+
+    /// Notes that `seconds` of a part, as it is estimated now, have been attributed to an attempt.
+    pub(super) fn add_to(&self, energy: &mut EnergyCovariance, part: usize, seconds: f64) {
+        energy.covariance.resize(self.means.len(), 0.0);
+        add_scaled(&mut energy.covariance, &self.covariance[part], seconds);
+    }
+
+    pub(super) fn remove(&mut self, part: usize) {
+        self.means.remove(part);
+        self.covariance.remove(part);
+        self.covariance.iter_mut().for_each(|row| _ = row.remove(part));
+        self.last = None;
+    }
+
+    /// The base load is known to have changed by about this much.
+    pub(super) fn shift_base(&mut self, watts: f64) {
+        self.means[BASE] += watts;
+        self.covariance[BASE][BASE] += watts.powi(2);
+    }
+
+    /// Takes in the mean `watts` of some `seconds`, in which there was `counts[part]` of each part on average.
+    /// `count_variance` allows for counts that may be off.
+    pub(super) fn observe(&mut self, counts: Vec<f64>, watts: f64, seconds: f64, count_variance: f64) -> FilterUpdate {
+        if let Some((_, before)) = self.last.as_ref().filter(|(same, _)| *same == counts) {
+            let jump = (((watts - before) / watts).powi(2) / 2.0).min(SURPRISE.powi(2) * self.noise);
+            self.noise = (self.noise + FRESHNESS / 2.0 * (jump - self.noise)).max(MIN_NOISE.powi(2));
+        }
+        let present = || counts.iter().enumerate().filter(|(_, count)| **count > 0.0).map(|(part, _)| part);
+        present().for_each(|part| self.covariance[part][part] += (WANDER * self.means[part]).powi(2) * seconds);
+        let error = watts - dot(&counts, &self.means);
+        let noise = self.noise * watts.powi(2) + count_variance;
+
+        let (mut gains, mut variance) = self.gains(&counts, noise);
+        self.drift += FRESHNESS * (error / variance.sqrt() - self.drift);
+        // The mean of so many errors has a third of the deviation of one.
+        if error.abs() > SURPRISE * variance.sqrt() || self.drift.abs() > SURPRISE / 3.0 {
+            let weight = |part: usize| self.means[part].max(1.0);
+            let all = present().skip(1).map(|part| (counts[part] * weight(part)).powi(2)).sum::<f64>();
+            for part in present() {
+                let share = if part != BASE {
+                    weight(part).powi(2) / all.max(1.0)
+                } else if all > 0.0 {
+                    BASE_SHARE_OF_CHANGE
+                } else {
+                    1.0
+                };
+                self.covariance[part][part] += share * error.powi(2);
+            }
+            (gains, variance) = self.gains(&counts, noise);
+            self.drift = 0.0;
+        }
+        for ((mean, row), gain) in self.means.iter_mut().zip(&mut self.covariance).zip(&gains) {
+            *mean += gain * error / variance;
+            add_scaled(row, &gains, -gain / variance);
+        }
+        self.last = Some((counts.clone(), watts));
+        FilterUpdate { counts, gains, error, variance }
+    }
+
+    /// Each part's covariance with a reading, and the reading's variance.
+    fn gains(&self, counts: &[f64], noise: f64) -> (Vec<f64>, f64) {
+        let gains: Vec<_> = self.covariance.iter().map(|row| dot(row, counts)).collect();
+        let variance = dot(&gains, counts).max(0.0) + noise.max(1e-9);
+        (gains, variance)
+    }
+}
+
+fn add_scaled(sums: &mut [f64], terms: &[f64], factor: f64) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += factor * term;
+    }
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}

@@ -1,0 +1,301 @@
+//! What the shared limits leave for new work, now and at each lower limit to come.
+//!
+//! The ledger hands out a [`Headroom`], and a round charges its placements to that copy.
+
+use smallvec::SmallVec;
+
+use super::margins::{Certainty, MarginRule};
+use crate::units::{Span, Time, Watts};
+
+/// A shared limit's place in the ledger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LimitId(pub(super) u32);
+
+impl LimitId {
+    pub(super) const CLUSTER: Self = Self(0);
+
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What admission needs to know of a host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct HostPower<'a> {
+    /// The shared limits that cover it.
+    pub(super) limits: &'a [LimitId],
+    /// Margins are kept only where a meter will end them.
+    pub(super) is_metered: bool,
+}
+
+impl HostPower<'_> {
+    /// A host with no meter, under the budget alone.
+    pub(crate) const UNGROUPED: Self = Self { limits: &[LimitId::CLUSTER], is_metered: false };
+
+    /// Whether whatever the limits allow on `other`, they also allow here.
+    pub(crate) fn is_as_good_as(self, other: Self) -> bool {
+        self.limits == other.limits && self.is_metered <= other.is_metered
+    }
+}
+
+/// What one instance asks of the limits.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Demand {
+    pub watts: Watts,
+    pub certainty: Certainty,
+    /// The draw of all that starts with it: its gang, or itself.
+    pub together: Watts,
+    /// For how long all of that is allowed to run.
+    pub duration: Span,
+}
+
+/// Whether the margins of running attempts count. They end as soon as those attempts are measured.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Margins {
+    Counted,
+    Released,
+}
+
+/// Watts under each shared limit, such as those that a reservation keeps.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Claim(Vec<(LimitId, Watts)>);
+
+impl Claim {
+    pub(crate) fn add(&mut self, host: HostPower<'_>, watts: Watts) {
+        for &limit in host.limits {
+            match self.0.iter_mut().find(|(claimed, _)| *claimed == limit) {
+                Some((_, sum)) => *sum += watts,
+                None => self.0.push((limit, watts)),
+            }
+        }
+    }
+
+    /// On all hosts together.
+    pub(crate) fn total(&self) -> Watts {
+        self.under(LimitId::CLUSTER)
+    }
+
+    fn under(&self, limit: LimitId) -> Watts {
+        self.0.iter().find(|(claimed, _)| *claimed == limit).map_or(Watts::ZERO, |(_, watts)| *watts)
+    }
+}
+
+/// What a limit has left, in milliwatts. It is negative where the limit is exceeded, so that watts which come free
+/// pay off the excess first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Balance(i64);
+
+impl Balance {
+    pub(super) fn of(limit: Watts) -> Self {
+        Self(limit.thousandths())
+    }
+
+    pub(super) fn minus(self, watts: Watts) -> Self {
+        Self(self.0 - watts.thousandths())
+    }
+
+    fn plus(self, watts: Watts) -> Self {
+        Self(self.0 + watts.thousandths())
+    }
+
+    pub(super) fn available(self) -> Watts {
+        Watts::from_thousandths(self.0.max(0))
+    }
+}
+
+/// One limit, from a moment on.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Step {
+    pub from: Time,
+    pub limit: Watts,
+    /// What it would leave if none of our attempts ran.
+    pub ceiling: Watts,
+    /// What it leaves beside the attempts that are expected to run then, without their margins.
+    pub left: Balance,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct LimitHeadroom {
+    /// In order of time. There is none where there is no limit.
+    pub steps: SmallVec<[Step; 2]>,
+    pub margins: Watts,
+}
+
+impl LimitHeadroom {
+    fn steps_until(&self, end: Time) -> impl Iterator<Item = &Step> {
+        self.steps.iter().take_while(move |step| step.from <= end)
+    }
+
+    fn balance(&self, end: Time, reserved: Watts, margins: Margins) -> Option<Balance> {
+        let lowest = self.steps_until(end).map(|step| step.left).min()?.minus(reserved);
+        Some(if margins == Margins::Counted { lowest.minus(self.margins) } else { lowest })
+    }
+}
+
+/// The step of a limit that cannot cover a demand.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Shortfall {
+    pub id: LimitId,
+    pub from: Time,
+    pub limit: Watts,
+    pub left: Watts,
+}
+
+/// What every shared limit leaves for new work, over time.
+#[derive(Debug, Clone)]
+pub(crate) struct Headroom {
+    pub(super) now: Time,
+    /// By [`LimitId`].
+    pub(super) limits: SmallVec<[LimitHeadroom; 1]>,
+    pub(super) margin_rule: MarginRule,
+}
+
+impl Headroom {
+    /// With no limit at all.
+    pub(crate) fn unlimited(now: Time) -> Self {
+        Self { now, limits: SmallVec::new(), margin_rule: MarginRule::default() }
+    }
+
+    /// With these watts left of the budget, and no other limit.
+    #[cfg(test)]
+    pub(crate) fn of_budget(watts: Watts) -> Self {
+        let step = Step { from: Time(0), limit: watts, ceiling: watts, left: Balance::of(watts) };
+        let budget = LimitHeadroom { steps: [step].into_iter().collect(), margins: Watts::ZERO };
+        Self { limits: [budget].into(), ..Self::unlimited(Time(0)) }
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.now
+    }
+
+    fn limits_of<'s>(&'s self, host: HostPower<'s>) -> impl Iterator<Item = (LimitId, &'s LimitHeadroom)> {
+        host.limits.iter().filter_map(|&id| Some((id, self.limits.get(id.index())?)))
+    }
+
+    /// The most that a task of this `duration` may add on a host, if it must leave the `reserved` watts free.
+    pub(crate) fn available<'c>(
+        &self,
+        host: HostPower<'_>,
+        duration: Span,
+        reserved: impl Iterator<Item = &'c Claim> + Clone,
+        margins: Margins,
+    ) -> Watts {
+        let balances = self.limits_of(host).filter_map(|(id, limit)| {
+            limit.balance(self.now + duration, reserved.clone().map(|claim| claim.under(id)).sum(), margins)
+        });
+        balances.min().map_or(Watts::UNLIMITED, Balance::available)
+    }
+
+    /// The same for all hosts at once, for a search that tries many placements.
+    pub(crate) fn allowance<'c>(
+        &self,
+        duration: Span,
+        reserved: impl Iterator<Item = &'c Claim> + Clone,
+        margins: Margins,
+    ) -> Allowance {
+        let balances = (0..).map(LimitId).zip(&self.limits).map(|(id, limit)| {
+            limit.balance(self.now + duration, reserved.clone().map(|claim| claim.under(id)).sum(), margins)
+        });
+        Allowance(balances.collect())
+    }
+
+    /// What must be kept free beyond an instance's watts, until it has been measured.
+    pub(crate) fn margin(&self, host: HostPower<'_>, demand: impl FnOnce() -> Demand) -> Watts {
+        if !host.is_metered {
+            return Watts::ZERO;
+        }
+        let Demand { watts, certainty, together, duration } = demand();
+        let steps = self.limits_of(host).flat_map(|(_, limit)| limit.steps_until(self.now + duration));
+        match steps.map(|step| step.ceiling).min() {
+            Some(ceiling) => self.margin_rule.margin(watts, certainty, together, ceiling),
+            None => Watts::ZERO,
+        }
+    }
+
+    /// When each lower limit that covers a host begins.
+    pub(crate) fn falls<'s>(&'s self, host: HostPower<'s>) -> impl Iterator<Item = Time> {
+        self.limits_of(host).flat_map(|(_, limit)| &limit.steps).map(|step| step.from).filter(|&from| from > self.now)
+    }
+
+    /// The earliest step that cannot cover `watts` on a host for this `duration`, if any cannot.
+    pub(crate) fn shortfall(&self, host: HostPower<'_>, duration: Span, watts: Watts) -> Option<Shortfall> {
+        let steps = self.limits_of(host).flat_map(|(id, limit)| {
+            limit.steps_until(self.now + duration).map(move |step| {
+                let left = step.left.minus(limit.margins).available();
+                Shortfall { id, from: step.from, limit: step.limit, left }
+            })
+        });
+        steps.filter(|step| step.left < watts).min_by_key(|step| (step.from, step.left))
+    }
+
+    /// Enters an instance that is to start.
+    pub(crate) fn charge(&mut self, host: HostPower<'_>, duration: Span, watts: Watts, margin: Watts) {
+        self.change(host, duration, |left| left.minus(watts), |margins| margins + margin);
+    }
+
+    /// Undoes a [`charge`](Self::charge).
+    pub(crate) fn refund(&mut self, host: HostPower<'_>, duration: Span, watts: Watts, margin: Watts) {
+        self.change(host, duration, |left| left.plus(watts), |margins| margins - margin);
+    }
+
+    fn change(
+        &mut self,
+        host: HostPower<'_>,
+        duration: Span,
+        left: impl Fn(Balance) -> Balance,
+        margins: impl Fn(Watts) -> Watts,
+    ) {
+        let end = self.now + duration;
+        for id in host.limits {
+            let Some(limit) = self.limits.get_mut(id.index()) else { continue };
+            limit.margins = margins(limit.margins);
+            for step in limit.steps.iter_mut().take_while(|step| step.from <= end) {
+                step.left = left(step.left);
+            }
+        }
+    }
+}
+
+/// What each shared limit leaves for work of one duration. `None` is no limit.
+#[derive(Debug, Clone)]
+pub(crate) struct Allowance(SmallVec<[Option<Balance>; 2]>);
+
+impl Allowance {
+    fn under(&self, limit: LimitId) -> Watts {
+        self.0.get(limit.index()).copied().flatten().map_or(Watts::UNLIMITED, Balance::available)
+    }
+
+    /// On all hosts together.
+    pub(crate) fn total(&self) -> Watts {
+        self.under(LimitId::CLUSTER)
+    }
+
+    pub(crate) fn allows(&self, host: HostPower<'_>, watts: Watts) -> bool {
+        host.limits.iter().all(|&limit| watts <= self.under(limit))
+    }
+
+    pub(crate) fn covers(&self, claim: &Claim) -> bool {
+        claim.0.iter().all(|&(limit, watts)| watts <= self.under(limit))
+    }
+
+    /// Takes the watts if every limit allows them, and says whether it did.
+    pub(crate) fn take(&mut self, host: HostPower<'_>, watts: Watts) -> bool {
+        let is_allowed = self.allows(host, watts);
+        if is_allowed {
+            self.change(host, |balance| balance.minus(watts));
+        }
+        is_allowed
+    }
+
+    pub(crate) fn give_back(&mut self, host: HostPower<'_>, watts: Watts) {
+        self.change(host, |balance| balance.plus(watts));
+    }
+
+    fn change(&mut self, host: HostPower<'_>, change: impl Fn(Balance) -> Balance) {
+        for limit in host.limits {
+            if let Some(Some(balance)) = self.0.get_mut(limit.index()) {
+                *balance = change(*balance);
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What meters report, and the energy that it adds up to.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Span, Time, Watts};
+
+/// A host's mean draw over some time.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Reading {
+    /// The start of the time that it covers.
+    pub from: Time,
+    /// The end of that time.
+    pub to: Time,
+    /// The mean draw.
+    pub watts: Watts,
+    /// Whether it covers the whole chassis.
+    pub whole: bool,
+    /// What a cap of 100% allows, if the meter knows.
+    pub max: Option<Watts>,
+    /// Whether the meter knows of a cap.
+    pub capped: bool,
+}
+
+/// What the meters showed at a moment, for the whole cluster.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// When it was taken.
+    pub at: Time,
+    /// The sum of the readings. A host with no reading counts by its declared figures.
+    pub measured: Watts,
+    /// Idle draw, other frameworks' tasks, and ours by what their workloads declare.
+    pub declared: Watts,
+    /// How many hosts had a cap.
+    pub capped_hosts: u32,
+    /// The tightest cap, in percent.
+    pub lowest_cap: f64,
+}
+
+/// The energy that meters have attributed to an attempt.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct AttemptEnergy {
+    /// Above idle.
+    pub joules: f64,
+    /// For how long a meter saw the attempt.
+    pub covered: Span,
+}
+
+impl AddAssign for AttemptEnergy {
+    fn add_assign(&mut self, other: Self) {
+        self.joules += other.joules;
+        self.covered += other.covered;
+    }
+}
+
+/// A meter's total in joules, and its three parts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = MeterEnergy)]
+pub struct HostEnergy {
+    /// All that the meter counted.
+    pub meter_j: f64,
+    /// The part that our tasks drew.
+    pub tasks_j: f64,
+    /// The part that the host would have drawn idle.
+    pub idle_j: f64,
+    /// The rest, such as other frameworks' tasks.
+    pub other_j: f64,
+}
+
+impl AddAssign for HostEnergy {
+    fn add_assign(&mut self, other: Self) {
+        self.meter_j += other.meter_j;
+        self.tasks_j += other.tasks_j;
+        self.idle_j += other.idle_j;
+        self.other_j += other.other_j;
+    }
+}

@@ -1,0 +1,85 @@
+//! Quantities over time, in a fixed number of slices.
+
+use crate::history::PowerStep;
+use crate::resources::{Resource, Resources};
+use crate::units::Span;
+
+/// Slices of time in a chart.
+pub(super) const SLICES: usize = 480;
+
+/// A quantity's mean in each of equal slices of a run.
+#[derive(Debug, Clone)]
+pub(super) struct Series {
+    pub values: Vec<f64>,
+    slice: f64,
+}
+
+impl Series {
+    pub(super) fn new(slices: usize, length: Span) -> Self {
+        Self { values: vec![0.0; slices], slice: length.as_f64().max(0.001) / slices as f64 }
+    }
+
+    /// The slices that a span touches, with the part of each that it covers.
+    fn touched(&mut self, (start, end): (Span, Span)) -> impl Iterator<Item = (&mut f64, f64)> {
+        let (start, end) = (start.as_f64() / self.slice, end.as_f64() / self.slice);
+        let slices = self.values.iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize);
+        slices.map(move |(slice, value)| (value, end.min(slice as f64 + 1.0) - start.max(slice as f64)))
+    }
+
+    pub(super) fn add(&mut self, span: (Span, Span), amount: f64) {
+        if amount > 0.0 {
+            for (value, part) in self.touched(span) {
+                *value += amount * part;
+            }
+        }
+    }
+
+    /// For a series of maxima, in place of means.
+    pub(super) fn raise(&mut self, span: (Span, Span), amount: f64) {
+        for (value, _) in self.touched(span).filter(|(_, part)| *part > 1e-9) {
+            *value = value.max(amount);
+        }
+    }
+
+    pub(super) fn max(&self) -> f64 {
+        self.values.iter().copied().fold(0.0, f64::max)
+    }
+}
+
+/// Each of the first three includes those before it, so that they stack.
+pub(super) struct PowerSeries {
+    pub idle: Series,
+    pub ours: Series,
+    pub with_others: Series,
+    pub peak: Series,
+    pub budget: Series,
+    /// All 0 where there is no meter.
+    pub measured: Series,
+    pub declared: Series,
+    pub capped_hosts: Series,
+    /// In percent.
+    pub deepest_cut: Series,
+}
+
+pub(super) struct ResourceUse {
+    pub resource: Resource,
+    pub used: Series,
+    pub capacity: Resources,
+}
+
+impl PowerSeries {
+    pub(super) fn new(length: Span) -> Self {
+        let [idle, ours, with_others, peak, budget, measured, declared, capped_hosts, deepest_cut] =
+            std::array::from_fn(|_| Series::new(SLICES, length));
+        Self { idle, ours, with_others, peak, budget, measured, declared, capped_hosts, deepest_cut }
+    }
+
+    pub(super) fn add(&mut self, PowerStep { from, tasks, idle, others, budget }: PowerStep, until: Span) {
+        let span = (from, until);
+        self.idle.add(span, idle.as_f64());
+        self.ours.add(span, (idle + tasks).as_f64());
+        self.with_others.add(span, (idle + tasks + others).as_f64());
+        self.peak.raise(span, (idle + tasks + others).as_f64());
+        self.budget.raise(span, budget.unwrap_or_default().as_f64());
+    }
+}

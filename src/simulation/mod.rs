@@ -1,0 +1,139 @@
+//! A whole run in virtual time: the production engine against the model master.
+
+mod recording;
+mod watchdog;
+
+use foldhash::HashMap;
+
+use self::recording::Recording;
+use self::watchdog::Watchdog;
+use crate::cluster::model::{Behavior, Master, MeterModel};
+use crate::engine::{Ending, Engine, Launch, Learned, Message, Run, Saved, Settings};
+use crate::history::{History, Outcomes};
+use crate::host::Host;
+use crate::placement::Policy;
+use crate::units::{Span, Time};
+use crate::workload::{RunId, Workload};
+
+const RUN: RunId = 1;
+
+/// Where a simulated run takes place.
+#[derive(Debug, Clone)]
+pub struct Trial {
+    /// The cluster.
+    pub hosts: Vec<Host>,
+    /// The limits and rules.
+    pub settings: Settings,
+    /// What the engine starts out knowing.
+    pub learned: Learned,
+    /// How the hosts' meters behave.
+    pub meters: MeterModel,
+}
+
+impl Trial {
+    /// With no budget, nothing learned, and exact meters.
+    pub fn on(hosts: Vec<Host>) -> Self {
+        Self {
+            hosts,
+            settings: Settings::for_known_hosts(),
+            learned: Learned::default(),
+            meters: MeterModel::default(),
+        }
+    }
+
+    /// Without any of these, readings could only repeat what is declared, and nothing would depend on them.
+    fn needs_meters(&self, workload: &Workload) -> bool {
+        self.meters != MeterModel::default()
+            || self.settings.has_shared_limit()
+            || self.settings.powercap.is_some()
+            || !self.learned.watts.is_empty()
+            || workload.actual().iter().any(|actual| actual.watts.is_some())
+    }
+}
+
+/// A simulated run that is over.
+pub struct Simulation<'a> {
+    engine: Engine,
+    recording: Recording<'a>,
+    ended: Time,
+}
+
+impl<'a> Simulation<'a> {
+    /// Plays a workload to its end. A task with no runtime takes none: [`Workload::parse_for_simulation`] refuses it.
+    ///
+    /// If tasks wait that never start, as under a policy that places nothing, it stops, and its history gives an error.
+    pub fn run(workload: &'a Workload, trial: Trial, policy: Box<dyn Policy>, mut tell: impl FnMut(Message)) -> Self {
+        let needs_meters = trial.needs_meters(workload);
+        let mut watchdog = Watchdog::new(&trial.settings, &trial.hosts);
+        let Trial { hosts, settings, learned, meters } = trial;
+        let behavior = behavior(workload, &hosts);
+        let mut master = Master::new(hosts, behavior);
+        if needs_meters {
+            master.add_meters(MeterModel { never_rests: meters.never_rests || settings.powercap.is_some(), ..meters });
+        }
+        let mut now = Time::default();
+        let mut run = Run::new(RUN, workload.declared(), now);
+        run.learned = learned;
+        // A simulated task draws its watts from its first moment.
+        let settings = Settings { warm_up: Span::whole(1), ..settings };
+        let mut engine = Engine::new(settings, policy, Saved::with_run(run), now);
+        let mut recording = Recording::new(RUN, workload);
+
+        master.subscribe();
+        let mut ended = None;
+        while ended.is_some() || watchdog.sees_progress(engine.status(), now) {
+            master.advance(now);
+            master.take_process_events();
+            for event in master.take_events() {
+                engine.handle(event, now);
+            }
+            let output = engine.poll(now);
+            for record in output.records {
+                recording.add(record);
+            }
+            for notice in output.notices {
+                tell(notice);
+            }
+            if !output.calls.is_empty() {
+                for call in output.calls {
+                    master.call(call);
+                }
+                continue;
+            }
+            if ended.is_none() && engine.status().is_complete(RUN) {
+                ended = Some(now);
+                master.wake_meters();
+            }
+            // The last readings come after the end.
+            let is_wanted = |&next: &Time| ended.is_none_or(|ended| next < ended + meters.lag + Span::whole(1));
+            match engine.deadline().into_iter().chain(master.deadline()).min().filter(is_wanted) {
+                Some(next) => now = now.max(next),
+                None => break,
+            }
+        }
+        let stall = ended.is_none().then(|| watchdog.stall(engine.status(), RUN));
+        recording.finish(master.take_truth(), stall);
+        Self { engine, recording, ended: ended.unwrap_or(now) }
+    }
+
+    /// What happened in it.
+    pub fn history(&self) -> History<'_> {
+        self.recording.history(Outcomes::of(self.engine.status(), RUN), self.ended)
+    }
+}
+
+/// What each launch really does. This is the only place where the engine's tasks meet their `actual` figures.
+fn behavior(workload: &Workload, hosts: &[Host]) -> impl FnMut(&Launch) -> Behavior + use<> {
+    let actual = workload.actual().to_vec();
+    let classes: HashMap<_, _> =
+        hosts.iter().filter_map(|host| Some((host.id.clone(), host.class()?.to_owned()))).collect();
+    move |Launch { task, attempt, .. }| {
+        let actual = actual.get(attempt.task.index as usize).copied().unwrap_or_default();
+        let class = if task.class_watts.is_empty() { None } else { classes.get(&attempt.host).map(String::as_str) };
+        Behavior {
+            runtime: actual.runtime.or(task.runtime).unwrap_or_default(),
+            ending: Ending::Finished,
+            watts: actual.watts.unwrap_or(task.watts_on(class).0),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Noticing that a simulated run makes no progress, so that it ends with an error and does not spin.
+
+use crate::engine::{Settings, Status};
+use crate::history::Stall;
+use crate::host::Host;
+use crate::units::{Span, Time};
+use crate::workload::RunId;
+
+/// An idle cluster may leave tasks waiting this long, beyond the waits that its settings ask for.
+const MAX_IDLE: Span = Span::whole(3600);
+/// A task may wait for the best time of a daily schedule.
+const MAX_IDLE_UNDER_SCHEDULE: Span = Span::whole(2 * 24 * 3600);
+/// More steps than this at one moment, in which no attempt starts or ends, are a busy loop.
+const MAX_STEPS_AT_ONCE: u32 = 10_000;
+
+pub(super) struct Watchdog {
+    max_idle: Span,
+    /// Tasks may wait for a host until then.
+    maintenance_ends: Time,
+    /// When an attempt was last live.
+    last_busy: Time,
+    /// The time and the number of attempts ever started at the last step, and for how many steps both have stayed.
+    last_step: (Time, u64),
+    steps_at_once: u32,
+}
+
+impl Watchdog {
+    pub(super) fn new(settings: &Settings, hosts: &[Host]) -> Self {
+        let max_idle = if settings.schedule.is_some() { MAX_IDLE_UNDER_SCHEDULE } else { MAX_IDLE };
+        Self {
+            max_idle: max_idle + settings.unfit_grace,
+            maintenance_ends: hosts.iter().filter_map(|host| host.maintenance?.end).max().unwrap_or_default(),
+            last_busy: Time::default(),
+            last_step: (Time::default(), 0),
+            steps_at_once: 0,
+        }
+    }
+
+    pub(super) fn sees_progress(&mut self, status: Status<'_>, now: Time) -> bool {
+        let live = status.live_attempts() as u64;
+        let step = (now, live + status.attempts_ended().map(|(_, count)| count).sum::<u64>());
+        self.steps_at_once = if step == self.last_step { self.steps_at_once + 1 } else { 0 };
+        self.last_step = step;
+        if live > 0 {
+            self.last_busy = now;
+        }
+        self.steps_at_once < MAX_STEPS_AT_ONCE && now - self.last_busy.max(self.maintenance_ends) <= self.max_idle
+    }
+
+    pub(super) fn stall(&self, status: Status<'_>, run: RunId) -> Stall {
+        let first = status.tasks(run, |_, counts| counts.waiting > 0).next();
+        Stall {
+            after: self.last_busy - Time::default(),
+            waiting: status.counts(run).unwrap_or_default().waiting,
+            first: first.and_then(|task| Some((task.task, task.reasons.into_iter().next()?))),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Records as rows.
+
+use rusqlite::{Connection, Params, Result, named_params, params};
+
+use super::rows::Json;
+use crate::engine::{Attempt, Instance, LearnedRuntime, RecentUse, Record};
+use crate::power::{HostEnergy, LearnedWatts};
+use crate::workload::{RunId, TaskKey};
+
+const ADD_JOULES: &str = "ON CONFLICT DO UPDATE SET meter = meter + excluded.meter, tasks = tasks + excluded.tasks,
+    idle = idle + excluded.idle, other = other + excluded.other";
+
+pub(super) fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<()> {
+    db.prepare_cached(sql)?.execute(params).map(drop)
+}
+
+/// Adds what each meter has counted so far, times `sign`, to a run's figures.
+pub(super) fn add_meter_totals(db: &Connection, run: RunId, sign: f64) -> Result<()> {
+    let add = format!(
+        "INSERT INTO meters (run, host, meter, tasks, idle, other)
+         SELECT ?1, host, ?2 * meter, ?2 * tasks, ?2 * idle, ?2 * other FROM meters WHERE run = 0 {ADD_JOULES}"
+    );
+    execute(db, &add, params![run, sign])
+}
+
+pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
+    match record {
+        Record::Framework(id) => execute(db, "UPDATE identity SET framework = ?", [id]),
+        Record::Attempt(attempt) => write_attempt(db, attempt),
+        Record::Instance { task, index, instance } => write_instance(db, *task, *index, instance),
+        Record::Skipped(task, Some(reason)) => execute(
+            db,
+            "INSERT OR REPLACE INTO closures (run, task, closure) VALUES (?, ?, ?)",
+            params![task.run, task.index, Json(reason)],
+        ),
+        Record::Skipped(task, None) => {
+            execute(db, "DELETE FROM closures WHERE run = ? AND task = ?", [task.run, task.index])
+        }
+        Record::Host(id, Some(host)) => {
+            execute(db, "INSERT OR REPLACE INTO hosts (id, host) VALUES (?, ?)", params![id, Json(host)])
+        }
+        Record::Host(id, None) => execute(db, "DELETE FROM hosts WHERE id = ?", [id]),
+        Record::PowerLevel(run, level) => execute(
+            db,
+            "INSERT OR REPLACE INTO levels (run, at, level) VALUES (?, ?, ?)",
+            params![run, level.at, Json(level)],
+        ),
+        Record::Use(RecentUse { project, used, at }) => execute(
+            db,
+            "INSERT OR REPLACE INTO uses (project, used, at) VALUES (?, ?, ?)",
+            params![project, Json(used), at],
+        ),
+        Record::Runtime(LearnedRuntime { fingerprint, class, mean, count }) => execute(
+            db,
+            "INSERT OR REPLACE INTO runtimes (fingerprint, class, mean, count) VALUES (?, ?, ?, ?)",
+            params![fingerprint, class, mean, count],
+        ),
+        Record::Watts(LearnedWatts { fingerprint, class, mean, deviation, peak, whole }) => execute(
+            db,
+            "INSERT OR REPLACE INTO draws (fingerprint, class, mean, deviation, peak, whole) VALUES (?, ?, ?, ?, ?, ?)",
+            params![fingerprint, class, mean, deviation, peak, whole],
+        ),
+        Record::Result(project, result) => execute(
+            db,
+            "UPDATE fetched SET result = ? WHERE project = ? AND name = ?",
+            params![Json(result), project, result.name],
+        ),
+        Record::Confirmed(project, names) => execute(
+            db,
+            "UPDATE fetched SET confirmed = 1 WHERE project = ? AND name IN (SELECT value FROM json_each(?))",
+            params![project, Json(names)],
+        ),
+        Record::Budget(Some(change)) => {
+            execute(db, "INSERT OR REPLACE INTO budget (only, change) VALUES (1, ?)", [Json(change)])
+        }
+        Record::Budget(None) => execute(db, "DELETE FROM budget", []),
+        Record::Sample(sample) => {
+            execute(db, "INSERT OR REPLACE INTO samples (at, sample) VALUES (?, ?)", params![sample.at, Json(sample)])
+        }
+        Record::Energy(id, energy) => execute(
+            db,
+            "UPDATE attempts SET joules = joules + ?, covered = covered + ? WHERE id = ?",
+            params![energy.joules, energy.covered, id.cast_signed()],
+        ),
+        Record::HostEnergy(host, HostEnergy { meter_j, tasks_j, idle_j, other_j }) => execute(
+            db,
+            &format!(
+                "INSERT INTO meters (run, host, meter, tasks, idle, other) VALUES (0, ?, ?, ?, ?, ?) {ADD_JOULES}"
+            ),
+            params![host, meter_j, tasks_j, idle_j, other_j],
+        ),
+        Record::Ended { run, at, counts } => {
+            execute(db, "UPDATE runs SET ended = ?, counts = ? WHERE id = ?", params![at, Json(counts), run])?;
+            add_meter_totals(db, *run, 1.0)
+        }
+    }
+}
+
+pub(super) fn write_instance(db: &Connection, task: TaskKey, index: u32, instance: &Instance) -> Result<()> {
+    let Instance { state, attempts, failures, launch_failures } = instance;
+    execute(
+        db,
+        "INSERT OR REPLACE INTO instances (run, task, instance, standing, attempts, failures, launch_failures)
+         VALUES (?, ?, ?, ?, ?, ?, ?)",
+        params![task.run, task.index, index, Json(state), attempts, failures, Json(launch_failures)],
+    )
+}
+
+/// Its energy is added by records of its own.
+fn write_attempt(db: &Connection, attempt: &Attempt) -> Result<()> {
+    let insert = "INSERT INTO attempts (
+            id, run, task, instance, number, host, host_name, locator, slot, cpu, ram, disk, watts, gpus, ports,
+            basis, state, stop, message, launched, started, unreachable_since, ended, orphaned, joules, covered
+        ) VALUES (
+            :id, :run, :task, :instance, :number, :host, :host_name, :locator, :slot, :cpu, :ram, :disk, :watts, :gpus,
+            :ports, :basis, :state, :stop, :message, :launched, :started, :unreachable_since, :ended, :orphaned, 0, 0
+        ) ON CONFLICT DO UPDATE SET state = :state, stop = :stop, message = :message, started = :started,
+            unreachable_since = :unreachable_since, ended = :ended, orphaned = :orphaned";
+    let values = named_params! {
+        ":id": attempt.id.cast_signed(),
+        ":run": attempt.task.run,
+        ":task": attempt.task.index,
+        ":instance": attempt.instance,
+        ":number": attempt.number,
+        ":host": attempt.host,
+        ":host_name": attempt.host_name,
+        ":locator": attempt.locator,
+        ":slot": attempt.slot,
+        ":cpu": attempt.need.cpu,
+        ":ram": attempt.need.ram,
+        ":disk": attempt.need.disk,
+        ":watts": attempt.need.watts,
+        ":gpus": attempt.need.gpus,
+        ":ports": attempt.need.ports,
+        ":basis": Json(attempt.basis),
+        ":state": Json(attempt.state),
+        ":stop": Json(attempt.stop),
+        ":message": attempt.message,
+        ":launched": attempt.launched,
+        ":started": attempt.started,
+        ":unreachable_since": attempt.unreachable_since,
+        ":ended": attempt.ended,
+        ":orphaned": attempt.orphaned,
+    };
+    execute(db, insert, values)
+}

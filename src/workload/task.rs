@@ -1,0 +1,150 @@
+//! One task of a workload.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Program, Selector};
+use crate::host::Host;
+use crate::resources::Resources;
+use crate::units::{Cores, Span, Watts};
+
+/// A project's name.
+pub type Project = Arc<str>;
+
+/// The number of a run in its state folder, from 1.
+pub type RunId = u32;
+
+/// A task of a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskKey {
+    /// The run that it belongs to.
+    pub run: RunId,
+    /// Its position in the workload, from 0.
+    pub index: u32,
+}
+
+/// Work that a workload lists. Each of its instances runs the same program.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Task {
+    /// Its own in the workload.
+    pub name: String,
+    /// How many copies run.
+    pub instances: u32,
+    /// Of one instance. Its watts hold on a host whose class is not in `class_watts`.
+    pub need: Resources,
+    /// Whether the watts of `need` are declared or assumed.
+    pub basis: Basis,
+    /// Watts on hosts of each class.
+    pub class_watts: Arc<BTreeMap<String, Watts>>,
+    /// The classes whose watts have been measured, with "" for hosts that have none. A file gives no such thing.
+    pub measured: Arc<[Arc<str>]>,
+    /// Where it may run.
+    pub selector: Arc<Selector>,
+    /// What it runs.
+    pub program: Program,
+    /// How long an instance is expected to take.
+    pub runtime: Option<Span>,
+    /// After this an attempt is stopped, and has failed.
+    pub timeout: Option<Span>,
+    /// How often an instance that has failed runs again.
+    pub retries: u32,
+    /// Whether an attempt that may still be running is never replaced.
+    pub at_most_once: bool,
+    /// A higher one goes first.
+    pub priority: i32,
+    /// From the start of its run.
+    pub deadline: Option<Span>,
+    /// Whose share it uses.
+    pub project: Project,
+    /// The tasks that it starts with.
+    pub gang: Option<Arc<Gang>>,
+    /// In its gang.
+    pub role: Role,
+    /// Positions in the workload of the tasks that must finish first.
+    pub after: Vec<u32>,
+}
+
+/// What a task really does, where that is not what it declares.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Actual {
+    pub runtime: Option<Span>,
+    pub watts: Option<Watts>,
+}
+
+/// Where a figure for watts comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// The workload gives it.
+    Declared,
+    /// At 10 W a core.
+    Assumed,
+    /// Meters have shown it.
+    Measured,
+    /// In a simulation, the truth.
+    Actual,
+}
+
+impl Task {
+    /// What an instance draws on a host of a class.
+    pub fn watts_on(&self, class: Option<&str>) -> (Watts, Basis) {
+        let (watts, basis) = match class.and_then(|class| self.class_watts.get(class)) {
+            Some(&watts) => (watts, Basis::Declared),
+            None => (self.need.watts, self.basis),
+        };
+        let is_measured = self.measured.iter().any(|measured| **measured == *class.unwrap_or_default());
+        (watts, if is_measured { Basis::Measured } else { basis })
+    }
+
+    /// What an instance needs on a host.
+    pub fn need_on(&self, host: &Host) -> Resources {
+        if self.class_watts.is_empty() { self.need } else { self.need.with_watts(self.watts_on(host.class()).0) }
+    }
+
+    /// The most that an instance needs on any host.
+    pub fn greatest_need(&self) -> Resources {
+        self.need.with_watts(self.class_watts.values().copied().fold(self.need.watts, Watts::max))
+    }
+
+    /// The least that an instance needs on any host.
+    pub fn least_need(&self) -> Resources {
+        self.need.with_watts(self.class_watts.values().copied().fold(self.need.watts, Watts::min))
+    }
+}
+
+/// The draw taken for work that declares none.
+pub(crate) fn assumed_watts(cpu: Cores) -> Watts {
+    Watts::from_thousandths(cpu.thousandths()).times(10)
+}
+
+/// Tasks that start together or not at all.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Gang {
+    /// As the workload gives it.
+    pub name: String,
+    /// Positions in the workload, rising.
+    pub tasks: Vec<u32>,
+    /// The instances of them all, each of which is a member.
+    pub size: u32,
+}
+
+/// What a member does in its gang.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    /// A parameter server.
+    Server,
+    /// Any other member.
+    #[default]
+    Worker,
+}
+
+impl Role {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Server => "ps",
+            Self::Worker => "worker",
+        }
+    }
+}
