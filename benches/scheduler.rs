@@ -28,7 +28,8 @@ fn source(content: Value) -> Source {
 fn tasks(count: usize) -> Source {
     let mut rng = fastrand::Rng::with_seed(1);
     let task = |_| {
-        let (cpu, watts) = (f64::from(rng.u8(1..=16)) / 2.0, f64::from(rng.u32(5000..150_000)) / 1000.0);
+        let cpu = f64::from(rng.u8(1..=16)) / 2.0;
+        let watts = f64::from(rng.u32(5000..150_000)) / 1000.0;
         json!({"cpu": cpu, "ram": rng.u16(128..16_384), "watts": watts, "cmd": "true"})
     };
     source((0..count).map(task).collect())
@@ -66,7 +67,8 @@ fn plain_scan(workload: &Workload, hosts: &[Host]) -> usize {
 }
 
 fn round(criterion: &mut Criterion) {
-    let (workload, hosts) = (Workload::parse(&tasks(100_000)).unwrap(), hosts(1000));
+    let workload = Workload::parse(&tasks(100_000)).unwrap();
+    let hosts = hosts(1000);
     let mut group = criterion.benchmark_group("first round, 1000 offers and 100000 tasks");
     group.sample_size(10).bench_function("plain scan", |bencher| bencher.iter(|| plain_scan(&workload, &hosts)));
     for policy in [PolicyName::BinPacking, PolicyName::MaxMin, PolicyName::MaxGreedymins, PolicyName::Optimize] {
@@ -128,8 +130,8 @@ fn later_round(criterion: &mut Criterion) {
 
 fn decoder(criterion: &mut Criterion) {
     let record = |number: u32| {
-        let (task, agent) =
-            (wire::Text::of(format!("wattpack-{number}")), Some(wire::Text::of("agent-0123456789abcdef-S17")));
+        let task = wire::Text::of(format!("wattpack-{number}"));
+        let agent = Some(wire::Text::of("agent-0123456789abcdef-S17"));
         let status = wire::Status { task, agent, state: Some(1), uuid: Some(vec![7; 16]), ..Default::default() };
         wire::Event { body: Some(wire::event::Body::Update(wire::event::Update { status })) }.encode_to_vec()
     };

@@ -25,7 +25,8 @@ fn finished(service: &Service) -> f64 {
 
 /// Gives the runs that it has submitted. Any error ends the benchmark.
 async fn client(url: String, token: String, number: u32) -> Vec<u64> {
-    let (http, mut runs) = (reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(), Vec::new());
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let mut runs = Vec::new();
     let ask = async |request: reqwest::RequestBuilder| -> Value {
         request.bearer_auth(&token).send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
     };
@@ -48,9 +49,12 @@ fn main() {
     folder.run("submit w.json").expect(0);
     eventually("launches have begun", || finished(&service) > 1000.0);
 
-    let (mut launches, mut seconds, mut runs) = ([0.0; 2], [0.0; 2], Vec::new());
+    let mut launches = [0.0; 2];
+    let mut seconds = [0.0; 2];
+    let mut runs = Vec::new();
     for busy in (0..2 * TURNS as usize).map(|turn| turn % 2) {
-        let (before, began) = (finished(&service), Instant::now());
+        let before = finished(&service);
+        let began = Instant::now();
         runs.extend(block_on(async {
             let clients =
                 (0..CLIENTS * busy as u32).map(|number| client(service.url.clone(), service.token.clone(), number));
@@ -60,7 +64,9 @@ fn main() {
         seconds[busy] += began.elapsed().as_secs_f64();
     }
     assert_eq!(runs.len() as u32, CLIENTS * TURNS);
-    runs.into_iter().for_each(|run| assert_eq!(service.await_end_of(run as u32)["finished"], 3));
+    for run in runs {
+        assert_eq!(service.await_end_of(run as u32)["finished"], 3);
+    }
     let [quiet, busy] = [0, 1].map(|busy| launches[busy] / seconds[busy]);
     println!(
         "launches a second: {quiet:.0} alone and {busy:.0} with {CLIENTS} clients, a ratio of {:.2}",

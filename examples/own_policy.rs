@@ -31,7 +31,8 @@ impl Policy for BigMemoryFirst {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let read = |name| Source::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name));
-    let (workload, hosts) = (Workload::parse(&read("night.json")?)?, parse_cluster(&read("cluster.json")?)?);
+    let workload = Workload::parse(&read("night.json")?)?;
+    let hosts = parse_cluster(&read("cluster.json")?)?;
     let mut trial = Trial::on(hosts);
     trial.settings.budget = Some("450W".parse()?);
     let totals = Simulation::run(&workload, trial, Box::new(BigMemoryFirst), drop).history().totals()?;

@@ -25,7 +25,8 @@ fn state() -> Value {
 
 #[test]
 fn the_quickstart_keeps_to_the_budget_claims_its_watts_and_tears_down() {
-    let (_cluster, folder) = (cluster_to_ourselves(), Folder::new());
+    let _cluster = cluster_to_ourselves();
+    let folder = Folder::new();
     folder.write("w.json", include_str!("../examples/quickstart.json"));
     let summary =
         folder.run(&format!("{RUN} --name quick --power-budget 200W --json")).expect(0).says("held back").json();
@@ -71,8 +72,8 @@ fn failures_timeouts_and_misfits_are_reported_with_output_from_the_sandbox() {
 #[test]
 fn a_simulation_agrees_with_the_real_run_on_makespan() {
     let task = |seconds, watts, inst| json!({"cmd": format!("sleep {seconds}"), "runtime": seconds, "cpu": 1, "watts": watts, "inst": inst});
-    let (_cluster, folder) =
-        (cluster_to_ourselves(), Folder::with(json!([task(20, 60, 2), task(15, 35, 4), task(10, 20, 6)])));
+    let _cluster = cluster_to_ourselves();
+    let folder = Folder::with(json!([task(20, 60, 2), task(15, 35, 4), task(10, 20, 6)]));
     let host = |name, watts, idle| json!({"name": name, "cpu": 4, "ram": 8192, "watts": watts, "idle_watts": idle});
     folder.write("c.json", json!({"hosts": [host("agent-a", 120, 50), host("agent-b", 80, 30)]}).to_string());
     let [simulated, real] = ["simulate w.json --cluster c.json", RUN]
@@ -84,7 +85,8 @@ fn a_simulation_agrees_with_the_real_run_on_makespan() {
 
 #[test]
 fn plan_reads_the_cluster_without_subscribing() {
-    let (_cluster, folder) = (cluster_to_ourselves(), Folder::with(json!([{"watts": 50, "inst": 9}])));
+    let _cluster = cluster_to_ourselves();
+    let folder = Folder::with(json!([{"watts": 50, "inst": 9}]));
     let plan = folder.json("plan w.json --master localhost:5050 --name planner");
     assert_eq!((list(&plan["placements"]).len(), &plan["power"]["idle"]), (3, &json!(80.0)));
     assert!(!state().to_string().contains("planner"));

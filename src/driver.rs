@@ -17,14 +17,14 @@ const TICK: Span = Span::from_thousandths(250);
 
 /// Tells whoever asked for a change that it is stored.
 type Confirmation = Box<dyn FnOnce() + Send>;
-type Command = Box<dyn FnOnce(&mut Scheduler, Time) -> Option<Confirmation> + Send>;
+type SchedulerCommand = Box<dyn FnOnce(&mut Scheduler, Time) -> Option<Confirmation> + Send>;
 
 /// A way to the scheduler from other tasks. Each method gives `None` if the scheduler has gone.
 #[derive(Clone)]
-pub(crate) struct SchedulerHandle(mpsc::Sender<Command>);
+pub(crate) struct SchedulerHandle(mpsc::Sender<SchedulerCommand>);
 
 /// The driver's end of a [`SchedulerHandle`].
-pub(crate) struct CommandQueue(mpsc::Receiver<Command>);
+pub(crate) struct CommandQueue(mpsc::Receiver<SchedulerCommand>);
 
 impl SchedulerHandle {
     pub(crate) fn new() -> (Self, CommandQueue) {

@@ -84,7 +84,8 @@ impl Host {
     }
 
     pub(crate) fn limit_to(&mut self, watts: Watts, limit: LimitSource) {
-        (self.total.watts, self.limit) = (watts, limit);
+        self.total.watts = watts;
+        self.limit = limit;
     }
 
     /// The last value of the `class` attribute.
@@ -133,7 +134,8 @@ impl Host {
 /// Reads a cluster file.
 pub fn parse_cluster(source: &Source) -> Result<Vec<Host>, InputError> {
     Document::new(source).read(|top| {
-        let (mut hosts, mut names) = (Vec::new(), HashSet::new());
+        let mut hosts = Vec::new();
+        let mut names = HashSet::new();
         top.fields(&["hosts"], |_, list| {
             for (position, entry) in list.items(MAX_HOSTS as usize)?.into_iter().enumerate() {
                 let name = entry.peek("name").and_then(|name| name.text().ok());
@@ -155,7 +157,8 @@ fn hosts_of(entry: Node<'_>, most: u32) -> Result<Vec<Host>, Fault> {
     const KEYS: [&str; 10] =
         ["name", "count", "cpu", "ram", "gpus", "disk", "ports", "watts", "idle_watts", "attributes"];
     let mut host = Host::new("", Resources { disk: Mib::UNLIMITED, ports: 1000, ..Resources::default() });
-    let (mut name, mut count) = (String::new(), None);
+    let mut name = String::new();
+    let mut count = None;
     let mut set = |key, value: Node<'_>| {
         match key {
             "name" => name = value.text()?,

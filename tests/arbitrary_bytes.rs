@@ -46,7 +46,8 @@ fn peak_bytes(work: impl FnOnce()) -> usize {
 }
 
 fn decode(stream: &[u8], chunk: usize) -> Result<Vec<Vec<u8>>, FramingError> {
-    let (mut decoder, mut records) = (Decoder::default(), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut records = Vec::new();
     for chunk in stream.chunks(chunk) {
         decoder.push(chunk);
         while let Some(record) = decoder.pop()? {

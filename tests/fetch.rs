@@ -99,7 +99,8 @@ fn each_task_runs_once_and_each_result_is_sent_until_it_is_confirmed_across_kill
     folder.run("prune --older-than 0s").expect(0);
     let stopped = service.process.stop(Signal::TERM).expect(0);
 
-    let (before, service) = (heard.all().len(), Service::start(&folder, ""));
+    let before = heard.all().len();
+    let service = Service::start(&folder, "");
     eventually("it is asked again", || heard.all().len() > before);
     eventually("its reply is in", || folder.run("why").stdout.contains("it had no work"));
     assert_eq!((heard.results(), folder.logged("start")), (all.map(String::from).to_vec(), 1));
@@ -112,7 +113,8 @@ fn a_slow_huge_or_malformed_reply_harms_only_its_own_project() {
     let folder = configured(&server, &["slow", "huge", "bad", "moved", "well"]);
     folder.open_gate();
     let ok = || ResponseTemplate::new(200);
-    let (good, elsewhere) = (tasks(&folder, json!([{"name": "<b>t</b>"}])), format!("{}/well", server.uri()));
+    let good = tasks(&folder, json!([{"name": "<b>t</b>"}]));
+    let elsewhere = format!("{}/well", server.uri());
     Heard::serve(&server, "slow", move |_| ok().set_delay(Duration::from_secs(600)));
     Heard::serve(&server, "huge", move |_| ok().set_body_bytes(vec![b' '; 33 << 20]));
     Heard::serve(&server, "bad", move |_| ok().set_body_string("<html>"));

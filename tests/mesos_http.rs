@@ -68,11 +68,13 @@ impl FakeMaster {
         let mock = MockServer::builder().start().await;
         Mock::given(path("/api/v1")).respond_with(agents()).with_priority(9).mount(&mock).await;
         Mock::given(header("Mesos-Stream-Id", "s")).respond_with(reply(202)).with_priority(9).mount(&mock).await;
-        let (front, behind) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), *mock.address());
+        let front = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let behind = *mock.address();
         let master = Self { mock, address: front.local_addr().unwrap().to_string(), subscriptions: Arc::default() };
         let subscriptions = master.subscriptions.clone();
         tokio::spawn(async move {
-            let (mut streams, mut held) = (streams.into_iter(), Vec::new());
+            let mut streams = streams.into_iter();
+            let mut held = Vec::new();
             while let Ok((mut client, _)) = front.accept().await {
                 let mut request = [0; 4096];
                 let length = client.peek(&mut request).await.unwrap();
@@ -140,16 +142,16 @@ async fn joined(master: &FakeMaster) -> Mesos {
 /// Runs an engine with one task until `last` has been seen `times` times.
 async fn drive(mesos: &mut Mesos, times: usize, last: impl Fn(&Event) -> bool) -> Vec<Event> {
     let saved = Saved::with_run(Run::new(1, support::workload(json!([{}])).declared(), Time(0)));
-    let (mut engine, mut seen) = (
-        Engine::new(Settings::default(), PolicyName::BinPacking.build(Default::default()), saved, Time(0)),
-        Vec::new(),
-    );
+    let mut engine = Engine::new(Settings::default(), PolicyName::BinPacking.build(Default::default()), saved, Time(0));
+    let mut seen = Vec::new();
     while seen.iter().filter(|event| last(event)).count() < times {
         for event in tokio::time::timeout(Duration::from_secs(60), mesos.events()).await.unwrap().unwrap() {
             engine.handle(event.clone(), Time(0));
             seen.push(event);
         }
-        engine.poll(Time(0)).calls.into_iter().for_each(|call| mesos.send(call));
+        for call in engine.poll(Time(0)).calls {
+            mesos.send(call);
+        }
     }
     seen
 }
@@ -161,7 +163,8 @@ fn is_connected(event: &Event) -> bool {
 #[tokio::test]
 async fn every_form_of_redirect_is_followed_with_the_credentials() {
     for form in ["//{}/master/api/v1/scheduler", "{}", "https://{}/api/v1"] {
-        let (leader, standby) = (FakeMaster::start(vec![subscribed(15.0)]).await, MockServer::start().await);
+        let leader = FakeMaster::start(vec![subscribed(15.0)]).await;
+        let standby = MockServer::start().await;
         let redirect = reply(307).insert_header("Location", form.replace("{}", &leader.address));
         Mock::given(any()).respond_with(redirect).mount(&standby).await;
         client(&standby.uri()).open(Identity::default()).await.unwrap();
@@ -186,7 +189,8 @@ async fn a_server_that_is_no_working_master_is_given_up_with_the_cause() {
 
 #[tokio::test]
 async fn a_master_that_is_starting_is_waited_for_and_a_silent_one_is_passed_over() {
-    let (master, silent) = (FakeMaster::start(Vec::new()).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let master = FakeMaster::start(Vec::new()).await;
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     Mock::given(any()).respond_with(reply(404)).up_to_n_times(1).mount(&master.mock).await;
     assert_eq!(client(&master.address).snapshot().await.unwrap().hosts.len(), 1);
     assert_eq!(
@@ -262,8 +266,8 @@ async fn a_retired_id_is_dropped_and_any_other_error_is_final() {
     let error = |text| record(Body::Error(Text::of(text)));
     let master =
         FakeMaster::start(vec![error("Framework has been removed"), subscribed(15.0), error("Not authorized")]).await;
-    let (mut mesos, identity) =
-        (client(&master.address), Identity { framework: Some("f1".into()), ..Identity::default() });
+    let mut mesos = client(&master.address);
+    let identity = Identity { framework: Some("f1".into()), ..Identity::default() };
     mesos.open(identity.clone()).await.unwrap();
     assert!(matches!(drive(&mut mesos, 1, is_connected).await[0], Event::FrameworkRemoved));
     assert!(client(&master.address).open(identity).await.unwrap_err().to_string().contains("Not authorized"));

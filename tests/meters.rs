@@ -132,7 +132,8 @@ fn a_cap_that_a_command_set_is_lifted_by_the_next_start_after_a_kill() {
 
 #[test]
 fn redfish_is_found_from_its_chassis_and_a_refusal_shows_no_password() {
-    let (server, folder) = (block_on(MockServer::start()), Folder::new());
+    let server = block_on(MockServer::start());
+    let folder = Folder::new();
     let link = |path: &str| json!({"@odata.id": format!("/redfish/v1/Chassis/{path}")});
     let resources = [
         ("", json!({"Members": [link("backplane"), link("1")]})),

@@ -9,7 +9,8 @@ use wattpack::placement::policies::{Criterion, PolicyName, PolicyTable, Rule, Sw
 use wattpack::simulation::{Simulation, Trial};
 
 fn attempts(policy: PolicyName, switching: SwitchingPlan, tasks: Value, hosts: Value) -> Vec<(String, Attempt)> {
-    let (workload, mut attempts) = (support::workload(tasks), Vec::new());
+    let workload = support::workload(tasks);
+    let mut attempts = Vec::new();
     let simulation = Simulation::run(
         &workload,
         Trial::on(support::hosts(hosts)),

@@ -22,9 +22,11 @@ fn number(summary: &Value, key: &str) -> f64 {
 
 /// Five kinds that draw 20 to 60% over their declarations, and the joules that they take in all.
 fn misdeclared(seed: u64, instances: u32) -> (Value, f64) {
-    let (mut rng, mut joules) = (fastrand::Rng::with_seed(seed), 0.0);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut joules = 0.0;
     let kind = |kind| {
-        let (watts, runtime) = (rng.u32(20..=60), rng.u32(60..=180));
+        let watts = rng.u32(20..=60);
+        let runtime = rng.u32(60..=180);
         let actual = (f64::from(watts) * (1.2 + 0.4 * rng.f64())).round();
         joules += actual * f64::from(runtime * instances);
         json!({"cmd": format!("kind {kind}"), "cpu": 2, "inst": instances, "watts": watts, "runtime": runtime, "actual": {"watts": actual}})

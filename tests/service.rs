@@ -93,10 +93,11 @@ fn a_key_makes_one_run_even_across_a_restart_and_a_huge_body_is_refused_unread()
     assert_eq!(submit(&service, &folder.read("w.json")).0, 201);
     service.process.stop(Signal::KILL);
     let service = Service::start(&folder, "");
-    assert_eq!(submit(&service, &folder.read("w.json")), (200, r#"{"created":false,"run":1}"#.into()));
+    assert_eq!(submit(&service, &folder.read("w.json")), (200, r#"{"run":1,"created":false}"#.into()));
     assert_eq!(submit(&service, &(folder.read("w.json") + " ")).0, 422);
 
-    let (mut stream, mut status) = (std::net::TcpStream::connect(&service.url["http://".len()..]).unwrap(), [0; 12]);
+    let mut stream = std::net::TcpStream::connect(&service.url["http://".len()..]).unwrap();
+    let mut status = [0; 12];
     write!(
         stream,
         "POST /api/v1/runs HTTP/1.1\r\nAuthorization: Bearer {}\r\nContent-Length: 999999999\r\n\r\n",
@@ -113,8 +114,11 @@ fn pages_cover_every_run_and_pruning_spares_the_unfinished() {
     let service = Service::start(&folder, "");
     folder.run("submit w.json").expect(0);
     folder.set_tasks(json!([{}]));
-    (0..4).for_each(|_| drop(folder.run("submit w.json --wait").expect(0)));
-    let (mut query, mut runs) = (Some("runs?limit=2".to_owned()), Vec::new());
+    for _ in 0..4 {
+        folder.run("submit w.json --wait").expect(0);
+    }
+    let mut query = Some("runs?limit=2".to_owned());
+    let mut runs = Vec::new();
     while let Some(page) = query.map(|query| service.get(&query)) {
         runs.extend(list(&page["runs"]).iter().map(|run| run["run"].clone()));
         query = page["next_before"].as_u64().map(|next| format!("runs?limit=2&before={next}"));

@@ -20,7 +20,8 @@ fn with_shares(shares: &[(&str, f64)], settings: Settings) -> Settings {
 }
 
 fn attempts(policy: PolicyName, tasks: Value, hosts: Value, shares: &[(&str, f64)]) -> Vec<Attempt> {
-    let (workload, mut attempts) = (support::workload(tasks), Vec::new());
+    let workload = support::workload(tasks);
+    let mut attempts = Vec::new();
     let trial =
         Trial { settings: with_shares(shares, Settings::for_known_hosts()), ..Trial::on(support::hosts(hosts)) };
     let simulation = Simulation::run(&workload, trial, policy.build(Tuning::default()), drop);
@@ -30,7 +31,8 @@ fn attempts(policy: PolicyName, tasks: Value, hosts: Value, shares: &[(&str, f64
 
 /// Instance-seconds of a task, before `until`.
 fn seconds<'a>(attempts: impl IntoIterator<Item = &'a Attempt>, task: u32, until: i64) -> f64 {
-    let (own, end) = (attempts.into_iter().filter(|attempt| attempt.task.index == task), Time(1000 * until));
+    let own = attempts.into_iter().filter(|attempt| attempt.task.index == task);
+    let end = Time(1000 * until);
     own.map(|attempt| (attempt.ended.unwrap_or(end).min(end) - attempt.launched).as_f64()).sum()
 }
 
@@ -45,7 +47,8 @@ fn every_policy_keeps_to_the_shares_though_one_projects_tasks_are_wider() {
         let hosts = json!([{"name": "n", "count": 3, "cpu": 8}]);
         let attempts = attempts(policy, tasks.clone(), hosts, &[("backup", 0.0), ("large", 300.0)]);
         let [backup, small, large] = [0, 1, 2].map(|task| seconds(&attempts, task, 4000));
-        let (ratio, busy) = (2.0 * large / small, (small + 2.0 * large) / (24.0 * 4000.0));
+        let ratio = 2.0 * large / small;
+        let busy = (small + 2.0 * large) / (24.0 * 4000.0);
         assert!(
             (2.85..3.15).contains(&ratio) && busy > 0.93 && backup == 0.0,
             "{policy:?}: {ratio} to 1, {busy} busy, {backup} s of backup"

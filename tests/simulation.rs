@@ -19,11 +19,13 @@ fn simulate(
     hosts: &Value,
     budget: Option<i64>,
 ) -> (Totals, Vec<Attempt>) {
-    let (workload, hosts) = (support::workload(tasks.clone()), support::hosts(hosts.clone()));
+    let workload = support::workload(tasks.clone());
+    let hosts = support::hosts(hosts.clone());
     let mut trial = Trial::on(hosts);
     trial.settings.budget = budget.map(Watts::whole);
     let simulation = Simulation::run(&workload, trial, policy.build(Tuning { goal, ..Tuning::default() }), drop);
-    let (history, mut attempts) = (simulation.history(), Vec::new());
+    let history = simulation.history();
+    let mut attempts = Vec::new();
     history.each_attempt(|attempt| attempts.push(attempt.clone())).unwrap();
     assert_eq!(history.counts().open(), 0);
     (history.totals().unwrap(), attempts)

@@ -50,10 +50,12 @@ impl Cluster {
         let programs = std::env::var("MESOS_BIN").expect("set MESOS_BIN to the folder of mesos-master and mesos-agent");
         let folder = TempDir::new().unwrap();
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
-        let (root, mut commands) = (folder.path().display().to_string(), BTreeMap::new());
+        let root = folder.path().display().to_string();
+        let mut commands = BTreeMap::new();
         let ports: Vec<_> = (0..plan.masters).map(|_| free_port()).collect();
         let masters: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
-        let (mut url, mut election) = (masters[0].clone(), Vec::new());
+        let mut url = masters[0].clone();
+        let mut election = Vec::new();
         if plan.masters > 1 {
             let port = free_port();
             commands.insert("zookeeper".into(), zookeeper(&root, port));
@@ -91,7 +93,9 @@ impl Cluster {
             add("agent", number, flags);
         }
         let mut cluster = Self { folder, url, masters, commands, daemons: BTreeMap::new() };
-        cluster.commands.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| cluster.launch(name));
+        for name in cluster.commands.keys().cloned().collect::<Vec<_>>().iter() {
+            cluster.launch(name);
+        }
         eventually("all agents join", || list(&cluster.state()["slaves"]).len() == plan.agents);
         cluster
     }
@@ -155,7 +159,9 @@ fn zookeeper(root: &str, port: u16) -> Command {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        self.daemons.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| self.kill(name));
+        for name in self.daemons.keys().cloned().collect::<Vec<_>>().iter() {
+            self.kill(name);
+        }
         // Executors and tasks outlive their agent. Ours are those with a sandbox in our folder.
         let mark = format!("MESOS_DIRECTORY={}/", self.folder.path().display());
         for process in fs::read_dir("/proc").unwrap().flatten() {

@@ -32,7 +32,8 @@ fn assert_containers_ran(folder: &Folder, flags: &str) {
 #[test]
 fn images_run_under_dockers_containerizer() {
     let variables = &[("MESOS_CONTAINERIZERS", "docker,mesos")];
-    let (cluster, folder) = (Cluster::start(Plan { agents: 1, variables, ..USUAL }), Folder::new());
+    let cluster = Cluster::start(Plan { agents: 1, variables, ..USUAL });
+    let folder = Folder::new();
     assert_containers_ran(&folder, &format!("--master {}", cluster.url));
     folder.set_tasks(json!([{"image": image(), "gpus": 1}]));
     folder.run(&format!("run w.json --master {}", cluster.url)).expect(2).says("--containerizer mesos");
@@ -43,7 +44,8 @@ fn images_run_under_dockers_containerizer() {
 fn the_master_accepts_an_image_for_its_own_containerizer() {
     let task =
         json!({"image": "some/image:1", "force_pull": true, "volumes": ["/a:/b:ro"], "network": "mine", "ports": 1});
-    let (cluster, folder) = (Cluster::start(USUAL), Folder::with(json!([task])));
+    let cluster = Cluster::start(USUAL);
+    let folder = Folder::with(json!([task]));
     folder
         .run(&format!("run w.json --master {} --containerizer mesos", cluster.url))
         .expect(1)

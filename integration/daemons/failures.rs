@@ -43,7 +43,8 @@ fn a_killed_scheduler_adopts_its_tasks_with_the_same_master_and_budget() {
 
 #[test]
 fn tasks_that_end_while_no_scheduler_runs_are_not_repeated() {
-    let (cluster, other) = (Cluster::start(USUAL), Cluster::start(USUAL));
+    let cluster = Cluster::start(USUAL);
+    let other = Cluster::start(USUAL);
     let (folder, run) = three_of_six(&cluster.url);
     run.stop(Signal::KILL);
     folder.open_gate();
@@ -108,10 +109,8 @@ fn host_of_first(folder: &Folder) -> String {
 
 #[test]
 fn a_task_on_a_lost_agent_is_replaced_and_killed_when_the_agent_returns() {
-    let (cluster, folder) = (
-        Cluster::start(Plan { variables: QUICK_TO_GIVE_UP, ..USUAL }),
-        Folder::with(json!([{"name": "t", "cmd": GATED}])),
-    );
+    let cluster = Cluster::start(Plan { variables: QUICK_TO_GIVE_UP, ..USUAL });
+    let folder = Folder::with(json!([{"name": "t", "cmd": GATED}]));
     let run = folder.start(&format!("run w.json --master {} --unreachable-grace 2s", cluster.url));
     let host = host_of_first(&folder);
     cluster.signal(&host, Signal::STOP);
@@ -156,7 +155,8 @@ fn a_cancelled_task_on_a_lost_agent_is_not_retried_until_the_agent_is_forgotten(
 
 #[test]
 fn an_agent_that_leaves_is_no_longer_counted() {
-    let (cluster, folder) = (Cluster::start(USUAL), Folder::with(json!([{"cmd": GATED, "watts": 100}])));
+    let cluster = Cluster::start(USUAL);
+    let folder = Folder::with(json!([{"cmd": GATED, "watts": 100}]));
     let run = folder.start(&format!("run w.json --master {} --power-budget 250", cluster.url));
     let host = host_of_first(&folder);
     let agent = list(&cluster.state()["slaves"]).iter().find(|agent| agent["hostname"] == *host).unwrap()["id"].clone();
@@ -219,8 +219,8 @@ fn a_superseded_scheduler_steps_down() {
 
 #[test]
 fn a_full_disk_stops_launches_and_loses_nothing() {
-    let (cluster, folder) =
-        (Cluster::start(USUAL), Folder::with(json!([{"name": "t", "cmd": GATED, "watts": 100, "inst": 6}])));
+    let cluster = Cluster::start(USUAL);
+    let folder = Folder::with(json!([{"name": "t", "cmd": GATED, "watts": 100, "inst": 6}]));
     let _disk = SmallDisk::mount(&folder);
     let run = folder.start(&format!("run w.json --master {} --power-budget 400 --json", cluster.url));
     folder.await_starts(3);

@@ -42,10 +42,8 @@ fn a_second_framework_gets_its_share_and_counts_against_the_budget() {
 #[test]
 fn a_busy_run_leaves_a_second_framework_its_turn() {
     let cluster = Cluster::start(USUAL);
-    let (busy, other) = (
-        Folder::with(json!([{"cmd": "sleep 0.5", "cpu": 2, "inst": 100_000}])),
-        Folder::with(json!([{"cpu": 2, "inst": 6}])),
-    );
+    let busy = Folder::with(json!([{"cmd": "sleep 0.5", "cpu": 2, "inst": 100_000}]));
+    let other = Folder::with(json!([{"cpu": 2, "inst": 6}]));
     let mut endless = busy.start(&format!("run w.json --master {} --name busy", cluster.url));
     endless.await_saying("4 running");
     other.run(&format!("run w.json --master {}", cluster.url)).expect(0);
@@ -57,7 +55,8 @@ fn offers_are_gathered_for_a_starving_task_and_merged() {
     let cluster = Cluster::start(Plan { agents: 1, ..USUAL });
     let small = json!({"cmd": "sleep 1.$WATTPACK_SLOT$WATTPACK_SLOT", "cpu": 1, "inst": 100_000});
     let folder = Folder::with(json!([small, {"cmd": GATED, "cpu": 4}]));
-    let _run = folder.start(&format!("run w.json --master {} --earmark-after 10s --policy bin-packing", cluster.url));
+    let _run =
+        folder.start(&format!("run w.json --master {} --reservation-after 10s --policy bin-packing", cluster.url));
     folder.await_starts(1);
     assert!(list(&folder.json("why task-2")["attempts"])[0]["start_s"].as_f64() >= Some(10.0));
 }
@@ -78,10 +77,9 @@ fn agents_without_figures_get_them_from_the_config_file() {
 
 #[test]
 fn a_long_task_keeps_off_an_agent_that_is_due_for_maintenance() {
-    let (cluster, folder) = (
-        Cluster::start(USUAL),
-        Folder::with(json!([{"runtime": "2h", "watts": 200, "inst": 3}, {"runtime": "1m", "host": "agent-1"}])),
-    );
+    let cluster = Cluster::start(USUAL);
+    let folder =
+        Folder::with(json!([{"runtime": "2h", "watts": 200, "inst": 3}, {"runtime": "1m", "host": "agent-1"}]));
     let start = (SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 3600) * 1_000_000_000;
     let window = json!({"machine_ids": [{"hostname": "agent-1", "ip": "127.0.0.1"}], "unavailability": {"start": {"nanoseconds": start}}});
     cluster.post("maintenance/schedule", &json!({"windows": [window]}).to_string());
@@ -95,7 +93,8 @@ fn a_long_task_keeps_off_an_agent_that_is_due_for_maintenance() {
 
 #[test]
 fn a_user_that_the_agents_lack_fails_the_task_in_three_tries() {
-    let (cluster, folder) = (Cluster::start(USUAL), Folder::with(json!([{"retries": 9}])));
+    let cluster = Cluster::start(USUAL);
+    let folder = Folder::with(json!([{"retries": 9}]));
     let summary =
         folder.run(&format!("run w.json --master {} --user nobody-has-this-name --json", cluster.url)).expect(1).json();
     assert_eq!((outcomes(&summary), list(&summary["attempts"]).len()), ([0, 1, 0], 3));

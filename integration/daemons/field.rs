@@ -9,7 +9,8 @@ use crate::support::program::{Folder, GATED, outcomes};
 
 #[test]
 fn the_examples_gang_connects_across_agents() {
-    let (cluster, folder) = (Cluster::start(Plan { resources: "cpus:0.5;mem:512;watts:200", ..USUAL }), Folder::new());
+    let cluster = Cluster::start(Plan { resources: "cpus:0.5;mem:512;watts:200", ..USUAL });
+    let folder = Folder::new();
     let summary =
         folder.json(&format!("run {}/examples/gang.json --master {}", env!("CARGO_MANIFEST_DIR"), cluster.url));
     assert_eq!(list(&summary["attempts"]).iter().filter(|attempt| attempt["host"] == "agent-1").count(), 2);
@@ -71,7 +72,8 @@ fn shares_and_slots_hold_across_a_restart() {
 
 #[test]
 fn lowest_utilization_spreads_over_the_agents() {
-    let (cluster, folder) = (Cluster::start(USUAL), Folder::with(json!([{"inst": 4, "cmd": "sleep 1"}])));
+    let cluster = Cluster::start(USUAL);
+    let folder = Folder::with(json!([{"inst": 4, "cmd": "sleep 1"}]));
     let summary = folder.json(&format!("run w.json --master {} --policy lowest-utilization", cluster.url));
     let hosts: Vec<_> = list(&summary["attempts"]).iter().map(|attempt| &attempt["host"]).collect();
     assert_eq!(hosts, ["agent-1", "agent-2", "agent-1", "agent-2"]);
@@ -79,8 +81,8 @@ fn lowest_utilization_spreads_over_the_agents() {
 
 #[test]
 fn elektrons_command_lines_run_as_they_are_typed() {
-    let (cluster, folder) =
-        (Cluster::start(USUAL), Folder::with(json!([{"watts": 90, "inst": 3}, {"watts": 10, "inst": 5}])));
+    let cluster = Cluster::start(USUAL);
+    let folder = Folder::with(json!([{"watts": 90, "inst": 3}, {"watts": 10, "inst": 5}]));
     folder
         .run(&format!("-master {} -workload w.json -sp max-min -waar -cmw -p mine", cluster.url))
         .expect(0)

@@ -19,7 +19,8 @@ pub struct Faults {
 
 /// Gives the relay's address.
 pub fn start(master: &str) -> (String, Arc<Faults>) {
-    let (listener, faults) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Faults::default()));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let faults = Arc::new(Faults::default());
     let started = (listener.local_addr().unwrap().to_string(), faults.clone());
     let master = master.to_owned();
     spawn(move || {
@@ -36,11 +37,15 @@ fn relay(client: TcpStream, server: TcpStream, faults: Arc<Faults>) {
     let ends = Arc::new([client, server]);
     let cut_on_answer = Arc::new(AtomicBool::new(false));
     for from in 0..2 {
-        let (ends, faults, cut_on_answer) = (ends.clone(), faults.clone(), cut_on_answer.clone());
+        let ends = ends.clone();
+        let faults = faults.clone();
+        let cut_on_answer = cut_on_answer.clone();
         spawn(move || {
-            let (mut buffer, mut is_first_stream) = (vec![0; 1 << 16], false);
+            let mut buffer = vec![0; 1 << 16];
+            let mut is_first_stream = false;
             while let Ok(length @ 1..) = (&ends[from]).read(&mut buffer) {
-                let (text, is_request) = (String::from_utf8_lossy(&buffer[..length]), from == 0);
+                let text = String::from_utf8_lossy(&buffer[..length]);
+                let is_request = from == 0;
                 let is_launch = is_request && text.contains("WATTPACK_TASK");
                 if is_launch && faults.lose_launch.swap(false, SeqCst) || !is_request && cut_on_answer.load(SeqCst) {
                     break;
@@ -53,7 +58,9 @@ fn relay(client: TcpStream, server: TcpStream, faults: Arc<Faults>) {
                     break;
                 }
             }
-            ends.iter().for_each(|end| _ = end.shutdown(Shutdown::Both));
+            for end in ends.iter() {
+                end.shutdown(Shutdown::Both);
+            }
         });
     }
 }

@@ -11,7 +11,8 @@ use crate::support::service::{Service, block_on};
 
 #[test]
 fn submitted_and_fetched_tasks_outlive_the_service_and_run_once_under_one_budget() {
-    let (mut cluster, server) = (Cluster::start(USUAL), block_on(MockServer::start()));
+    let mut cluster = Cluster::start(USUAL);
+    let server = block_on(MockServer::start());
     let folder = Folder::with(json!([{"name": "t", "inst": 3, "watts": 50, "cmd": GATED}]));
     block_on(
         Mock::given(matchers::any())

@@ -21,7 +21,8 @@ impl Browser {
         let line = "exec chromium --headless --no-sandbox --disable-gpu --disable-background-networking --no-proxy-server \
             --host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' --window-size=1200,1700 --user-data-dir=. \
             --remote-debugging-pipe 3<&0 4>&1 >/dev/null 2>&1";
-        let (profile, mut command) = (Folder::new(), Command::new("sh"));
+        let profile = Folder::new();
+        let mut command = Command::new("sh");
         command.args(["-c", line]).current_dir(profile.path("")).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let answers = BufReader::new(child.stdout.take().unwrap());

@@ -59,17 +59,18 @@ fn node_exporter_is_read_under_both_its_namings_and_its_silence_is_no_reading() 
 
 #[test]
 fn pcp_is_read_through_pmproxy_by_elektrons_config_file() {
-    let (pcp, folder) =
-        (std::env::var("PCP_ROOT").expect("set PCP_ROOT to where Debian's pcp is unpacked, or to /"), Folder::new());
-    let (_tree, here) = (Powercap::start(&folder, STEADY), folder.path("").display().to_string());
+    let pcp = std::env::var("PCP_ROOT").expect("set PCP_ROOT to where Debian's pcp is unpacked, or to /");
+    let folder = Folder::new();
+    let _tree = Powercap::start(&folder, STEADY);
+    let here = folder.path("").display().to_string();
     // The denki agent finds zones by their place in the hierarchy, and packages by the processors' topology.
     let link = |target: &str, name: &str| {
         std::os::unix::fs::symlink(target, folder.path(&format!("sys/class/powercap/{name}"))).unwrap()
     };
     link(".", "intel-rapl");
-    ["intel-rapl:0:0", "intel-rapl:0:1"]
-        .into_iter()
-        .for_each(|zone| link(&format!("../{zone}"), &format!("intel-rapl:0/{zone}")));
+    for zone in ["intel-rapl:0:0", "intel-rapl:0:1"] {
+        link(&format!("../{zone}"), &format!("intel-rapl:0/{zone}"));
+    }
     std::fs::create_dir_all(folder.path("sys/devices/system/cpu/cpu0/topology")).unwrap();
     folder.write("sys/devices/system/cpu/cpu0/topology/physical_package_id", "0\n");
 
@@ -99,7 +100,8 @@ fn pcp_is_read_through_pmproxy_by_elektrons_config_file() {
     let host = Service::start(&folder, "--meter none").get("hosts")["hosts"][0]["host"].as_str().unwrap().to_owned();
     let address = (&*host, 0).to_socket_addrs().unwrap().find(SocketAddr::is_ipv4).unwrap().ip().to_string();
     let also = if address == "127.0.0.1" { String::new() } else { format!("-i {address}") };
-    let ((_pmcd, pmcd), (_proxy, proxy)) = (start("pmcd", &format!("-n {here}/names {also}")), start("pmproxy", ""));
+    let (_pmcd, pmcd) = start("pmcd", &format!("-n {here}/names {also}"));
+    let (_proxy, proxy) = start("pmproxy", "");
     folder.write("config", format!("{host}:kernel.all.load[1]\n{host}:{pmcd}:denki.rapl.raw # the energy\n"));
     await_watts(&Service::start(&folder, &format!("--meter pcp://127.0.0.1:{proxy} --pcp-config config")), Some(80.0));
 }

@@ -27,7 +27,9 @@ fn markup_stays_text_a_log_opens_and_a_task_can_be_cancelled_among_100_000() {
     log_in(&mut browser, "wrong");
     browser.await_text("the token is missing or wrong");
     log_in(&mut browser, &service.token);
-    [MARKUP, "<i>p</i>", "budget"].into_iter().for_each(|text| browser.await_text(text));
+    for text in [MARKUP, "<i>p</i>", "budget"] {
+        browser.await_text(text);
+    }
     browser.eval("document.querySelector('a[href*=\"task=0\"]').click()");
     browser.await_text(&format!("hello from {MARKUP}"));
     assert_eq!(browser.eval("document.querySelectorAll('img').length"), 0);
@@ -40,7 +42,8 @@ fn markup_stays_text_a_log_opens_and_a_task_can_be_cancelled_among_100_000() {
 
 #[test]
 fn a_page_of_another_origin_cannot_act_through_the_browser() {
-    let (folder, other_site) = (Folder::new(), block_on(MockServer::start()));
+    let folder = Folder::new();
+    let other_site = block_on(MockServer::start());
     let page = ResponseTemplate::new(200).set_body_raw("elsewhere", "text/html");
     block_on(Mock::given(matchers::any()).respond_with(page).mount(&other_site));
     let service = Service::start(&folder, "");

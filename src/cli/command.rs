@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::context::{CommonFlags, Context};
 use super::exit::Exit;
 use super::flags::Section::{Client, Mesos, Meters, Power, Scheduling, Security, Service, Switching};
 use super::flags::showing;
+use super::invocation::{CommonFlags, Invocation};
 use super::{init, inspect, logs, meter, plan, profile, report, run, serve, show, simulate, steer, submit};
 use crate::error::Result;
 use crate::units::Span;
@@ -189,22 +189,26 @@ impl Command {
         match self {
             Self::Init { file } => init::init(&file),
             Self::Run(flags) => run::run(flags).await,
-            Self::Plan { file, learned, common } => plan::plan(&Context::new(common)?, &file, learned).await,
+            Self::Plan { file, learned, common } => plan::plan(&Invocation::new(common)?, &file, learned).await,
             Self::Simulate { trial, form } => simulate::simulate(trial, form).await,
             Self::Compare { trial } => simulate::compare(trial),
-            Self::Serve { common } => serve::serve(&Context::new(common)?).await,
-            Self::Submit { file, wait, key, common } => submit::submit(&Context::new(common)?, &file, key, wait).await,
-            Self::Runs { before, common } => inspect::runs(&Context::new(common)?, before).await,
-            Self::Report { output, form, chosen } => {
-                report::report(&Context::new(chosen.common)?, chosen.run, form, output).await
+            Self::Serve { common } => serve::serve(&Invocation::new(common)?).await,
+            Self::Submit { file, wait, key, common } => {
+                submit::submit(&Invocation::new(common)?, &file, key, wait).await
             }
-            Self::Status { chosen } => inspect::status(&Context::new(chosen.common)?, chosen.run).await,
-            Self::Why { task, chosen } => inspect::why(&Context::new(chosen.common)?, chosen.run, task).await,
-            Self::Logs { selection, chosen } => logs::logs(&Context::new(chosen.common)?, chosen.run, selection).await,
-            Self::Cancel { task, run, common } => steer::cancel(&Context::new(common)?, run, task).await,
-            Self::Budget { watts, common } => steer::budget(&Context::new(common)?, watts).await,
-            Self::Forget { host, common } => steer::forget(&Context::new(common)?, host).await,
-            Self::Prune { older_than, common } => steer::prune(&Context::new(common)?, older_than).await,
+            Self::Runs { before, common } => inspect::runs(&Invocation::new(common)?, before).await,
+            Self::Report { output, form, chosen } => {
+                report::report(&Invocation::new(chosen.common)?, chosen.run, form, output).await
+            }
+            Self::Status { chosen } => inspect::status(&Invocation::new(chosen.common)?, chosen.run).await,
+            Self::Why { task, chosen } => inspect::why(&Invocation::new(chosen.common)?, chosen.run, task).await,
+            Self::Logs { selection, chosen } => {
+                logs::logs(&Invocation::new(chosen.common)?, chosen.run, selection).await
+            }
+            Self::Cancel { task, run, common } => steer::cancel(&Invocation::new(common)?, run, task).await,
+            Self::Budget { watts, common } => steer::budget(&Invocation::new(common)?, watts).await,
+            Self::Forget { host, common } => steer::forget(&Invocation::new(common)?, host).await,
+            Self::Prune { older_than, common } => steer::prune(&Invocation::new(common)?, older_than).await,
             Self::Profile(arguments) => profile::profile(arguments),
             Self::Meter(arguments) => meter::meter(arguments).await,
             Self::Schema { api: false } => print(format!("{:#}", crate::workload::schema())),

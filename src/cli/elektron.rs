@@ -81,7 +81,8 @@ pub(super) fn is_used_in(arguments: &[OsString]) -> bool {
 
 /// By long name. The last of each wins, and a switch is "true" or "false".
 fn parse(arguments: &[OsString]) -> Result<HashMap<&'static str, String>> {
-    let (mut words, mut given) = (arguments.iter().map(|word| word.to_string_lossy()), HashMap::new());
+    let mut words = arguments.iter().map(|word| word.to_string_lossy());
+    let mut given = HashMap::new();
     while let Some(word) = words.next() {
         let Some((name, meaning)) = flag(&word) else {
             let name = word.split('=').next().unwrap_or_default();
@@ -118,10 +119,12 @@ pub(super) fn translate(arguments: &[OsString]) -> Result<Translation> {
         return Ok(Translation::Print(format!("Scheduling Policies\n{}\n{}", "-".repeat(19), POLICIES.join("\n"))));
     }
     let required = |name| given.get(name).ok_or_else(|| usage!("-{name} is required"));
-    let (workload, _) = (required("workload")?, required("master")?);
+    let workload = required("workload")?;
+    let _ = required("master")?;
     let switching = is_on("switchSchedPolicy");
     let policy = if switching { "switching" } else { given.get("schedPolicy").map_or("first-fit", String::as_str) };
-    let (mut ours, mut notes) = (vec!["run".into(), format!("--policy={policy}")], Vec::new());
+    let mut ours = vec!["run".into(), format!("--policy={policy}")];
+    let mut notes = Vec::new();
     if switching && is_on("fixSchedWindow") {
         ours.push(format!("--window={}", given.get("schedWindowSize").map_or("200", String::as_str)));
     }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::context::Context;
 use super::exit::Exit;
+use super::invocation::Invocation;
 use super::{show, summary};
 use crate::engine::{AttemptState, ProjectStatus};
 use crate::error::Result;
@@ -26,9 +26,9 @@ pub(super) fn run_path(number: Option<RunId>) -> String {
     number.map_or_else(|| "runs/latest".into(), |number| format!("runs/{number}"))
 }
 
-pub(super) async fn runs(context: &Context, before: Option<RunId>) -> Result<Exit> {
+pub(super) async fn runs(invocation: &Invocation, before: Option<RunId>) -> Result<Exit> {
     let list: RunList =
-        context.config.client()?.get("runs", &[("before", before), ("limit", Some(MAX_TASKS as u32))]).await?;
+        invocation.config.client()?.get("runs", &[("before", before), ("limit", Some(MAX_TASKS as u32))]).await?;
     let row = |run: &RunView| {
         let started = TimeZone::system().to_datetime(Timestamp::from_millisecond(run.started_ms.0).unwrap_or_default());
         let state = match run.state {
@@ -44,21 +44,21 @@ pub(super) async fn runs(context: &Context, before: Option<RunId>) -> Result<Exi
             run.counts.to_string(),
         ]
     };
-    show::result(context, &list, |out| {
+    show::result(invocation, &list, |out| {
         writeln!(out, "{}", show::table(["RUN", "FILE", "STARTED", "STATE", "INSTANCES"], list.runs.iter().map(row)))?;
         list.next_before.map_or(Ok(()), |before| writeln!(out, "For earlier ones: --before {before}"))
     })
 }
 
-pub(super) async fn status(context: &Context, number: Option<RunId>) -> Result<Exit> {
-    let status: RunDetails = context.config.client()?.get(&format!("{}/status", run_path(number)), &()).await?;
-    show::result(context, &status, |out| write_status(out, &status, context))
+pub(super) async fn status(invocation: &Invocation, number: Option<RunId>) -> Result<Exit> {
+    let status: RunDetails = invocation.config.client()?.get(&format!("{}/status", run_path(number)), &()).await?;
+    show::result(invocation, &status, |out| write_status(out, &status, invocation))
 }
 
 fn write_status(
     out: &mut dyn Write,
     RunDetails { run, totals, energy: breakdown, projects, tasks }: &RunDetails,
-    context: &Context,
+    invocation: &Invocation,
 ) -> io::Result<()> {
     let phase = match run.state {
         Phase::Live => "is live",
@@ -75,7 +75,7 @@ fn write_status(
         writeln!(
             out,
             "{host} is unreachable, and its watts are counted. If it is off for good: wattpack forget {host}{}",
-            context.config.state_flag()
+            invocation.config.state_flag()
         )?;
     }
     if projects.len() > 1 {
@@ -108,9 +108,9 @@ fn write_status(
     }
     match run.state {
         Phase::Detached if run.served => {
-            writeln!(out, "\nTo go on: wattpack serve{}, with the flags that it had", context.config.state_flag())
+            writeln!(out, "\nTo go on: wattpack serve{}, with the flags that it had", invocation.config.state_flag())
         }
-        Phase::Detached => writeln!(out, "\n{}", how_to_go_on(&context.config, &run.file, !run.cluster.is_empty())),
+        Phase::Detached => writeln!(out, "\n{}", how_to_go_on(&invocation.config, &run.file, !run.cluster.is_empty())),
         _ => Ok(()),
     }
 }
@@ -132,14 +132,14 @@ fn project_table(projects: &[ProjectStatus]) -> String {
 }
 
 /// Without a task, it tells of the projects.
-pub(super) async fn why(context: &Context, number: Option<RunId>, task: Option<String>) -> Result<Exit> {
-    let client = context.config.client()?;
+pub(super) async fn why(invocation: &Invocation, number: Option<RunId>, task: Option<String>) -> Result<Exit> {
+    let client = invocation.config.client()?;
     let Some(task) = task else {
         let all: ProjectList = client.get("projects", &()).await?;
-        return show::result(context, &all, |out| writeln!(out, "{}", project_table(&all.projects)));
+        return show::result(invocation, &all, |out| writeln!(out, "{}", project_table(&all.projects)));
     };
     let why: Why = client.get(&format!("{}/why", run_path(number)), &[("task", task)]).await?;
-    show::result(context, &why, |out| write_why(out, &why))
+    show::result(invocation, &why, |out| write_why(out, &why))
 }
 
 fn write_why(out: &mut dyn Write, Why { task: status, attempts, project_status, .. }: &Why) -> io::Result<()> {
@@ -159,7 +159,8 @@ fn write_why(out: &mut dyn Write, Why { task: status, attempts, project_status, 
     }
     let rows = attempts.iter().take(MAX_ATTEMPTS).map(|attempt| {
         let took = attempt.end_s.map(|end| end.saturating_sub(attempt.start_s).to_string()).unwrap_or_default();
-        let (instance, number) = (attempt.instance.to_string(), attempt.attempt.to_string());
+        let instance = attempt.instance.to_string();
+        let number = attempt.attempt.to_string();
         [
             instance,
             number,

@@ -7,9 +7,9 @@ use std::time::Duration;
 use reqwest::Method;
 use serde::Serialize;
 
-use super::context::Context;
 use super::exit::Exit;
 use super::inspect::run_path;
+use super::invocation::Invocation;
 use super::show;
 use super::stderr::say;
 use crate::cluster::Stream;
@@ -67,19 +67,22 @@ struct OutputReader {
     closed: bool,
 }
 
-pub(super) async fn logs(context: &Context, number: Option<RunId>, selection: LogFlags) -> Result<Exit> {
-    let client = context.config.client()?;
+pub(super) async fn logs(invocation: &Invocation, number: Option<RunId>, selection: LogFlags) -> Result<Exit> {
+    let client = invocation.config.client()?;
     let run: RunView = client.get(&run_path(number), &()).await?;
     let mut reader = OutputReader {
         client,
-        json: context.json,
+        json: invocation.json,
         headings: false,
         offsets: HashMap::new(),
         last_heading: None,
         closed: false,
     };
-    let (mut outputs, mut exit, mut warned) = (Vec::new(), Exit::Success, false);
-    let (mut reading, mut done) = (BTreeMap::new(), HashSet::new());
+    let mut outputs = Vec::new();
+    let mut exit = Exit::Success;
+    let mut warned = false;
+    let mut reading = BTreeMap::new();
+    let mut done = HashSet::new();
     loop {
         // Asked before reading, so that the last read has all the output.
         let Why { state, task: status, attempts, .. } =
@@ -120,7 +123,7 @@ pub(super) async fn logs(context: &Context, number: Option<RunId>, selection: Lo
         }
         tokio::time::sleep(POLL).await;
     }
-    if context.json && !selection.follow {
+    if invocation.json && !selection.follow {
         show::json(&serde_json::json!({"task": selection.task, "attempts": outputs}))?;
     } else if done.is_empty() && reading.is_empty() {
         say(format_args!("{} has no such attempt in run {}", quoted(&selection.task), run.run));
@@ -135,7 +138,8 @@ impl OutputReader {
             format!("instance {}, attempt {}, on {}", attempt.instance, attempt.attempt, printable(&attempt.host));
         let mut kept = [Vec::new(), Vec::new()];
         for (stream, kept) in Stream::BOTH.into_iter().zip(&mut kept) {
-            let (mut offset, mut end) = (self.offsets.get(&(attempt.id, stream)).copied().unwrap_or(0), None);
+            let mut offset = self.offsets.get(&(attempt.id, stream)).copied().unwrap_or(0);
+            let mut end = None;
             // A task may write faster than we read, so stop at the size that it had at first.
             while end.is_none_or(|end| offset < end) && !self.closed {
                 let path = format!("attempts/{}/output?stream={}&offset={offset}", attempt.id, stream.name());
@@ -145,7 +149,8 @@ impl OutputReader {
                     break;
                 }
                 let size = headers.get(SIZE_HEADER).and_then(|size| size.to_str().ok()?.parse().ok());
-                (offset, end) = (offset + data.len() as u64, end.or(size));
+                offset += data.len() as u64;
+                end = end.or(size);
                 if self.json {
                     kept.extend(data);
                     continue;
@@ -162,7 +167,9 @@ impl OutputReader {
             self.offsets.insert((attempt.id, stream), offset);
         }
         let [stdout, stderr] = kept.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let (instance, host, state) = (attempt.instance, attempt.host.to_string(), attempt.state);
+        let instance = attempt.instance;
+        let host = attempt.host.to_string();
+        let state = attempt.state;
         Ok(AttemptOutput { instance, attempt: attempt.attempt, host, state, stdout, stderr })
     }
 }

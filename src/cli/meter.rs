@@ -41,8 +41,8 @@ pub(super) struct MeterFlags {
 pub(super) async fn meter(
     MeterFlags { listen, token_file, state, powercap_dir, tls_cert, tls_key }: MeterFlags,
 ) -> Result<Exit> {
-    let (token, tls) =
-        (token_file.as_deref().map(Token::read).transpose()?, both(tls_cert, tls_key, "--tls-cert and --tls-key")?);
+    let token = token_file.as_deref().map(Token::read).transpose()?;
+    let tls = both(tls_cert, tls_key, "--tls-cert and --tls-key")?;
     let default = format!("{}:{PORT}", if token.is_some() { "0.0.0.0" } else { "127.0.0.1" });
     let (listener, address) = bind(listen.as_deref().unwrap_or(&default))?;
     if token.is_none() && !address.ip().is_loopback() {
@@ -57,7 +57,8 @@ pub(super) async fn meter(
     let lock = (token.is_some() || state.join("limits.json").exists()).then(lock).transpose();
     let _lock = lock.map_err(|error| Error::unusable(error).context(state.display()))?;
 
-    let (mut signals, caps) = (Signals::listen()?, token.is_some());
+    let mut signals = Signals::listen()?;
+    let caps = token.is_some();
     let powercap_dir = std::path::absolute(powercap_dir).map_err(Error::usage)?;
     let daemon = Daemon::start(&powercap_dir, &state, token).map_err(Error::unusable)?;
     let tls = tls.map(|(chain, key)| Tls { chain, key });

@@ -1,12 +1,12 @@
 //! The command line. Results go to stdout; progress and logs go to stderr.
 
 mod command;
-mod context;
 mod elektron;
 mod exit;
 mod flags;
 mod init;
 mod inspect;
+mod invocation;
 mod logs;
 mod meter;
 

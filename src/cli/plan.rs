@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use super::context::Context;
 use super::exit::Exit;
+use super::invocation::Invocation;
 use super::show;
 use super::stderr::say;
 use crate::clock::Clock;
@@ -48,17 +48,18 @@ struct WaitingRow {
     reason: String,
 }
 
-pub(super) async fn plan(context: &Context, file: &Path, learned: bool) -> Result<Exit> {
-    let (options, source) = (context.config.layers.merged(), Source::read(file)?);
+pub(super) async fn plan(invocation: &Invocation, file: &Path, learned: bool) -> Result<Exit> {
+    let options = invocation.config.layers.merged();
+    let source = Source::read(file)?;
     // `--cluster` is not overruled by a master in the config file.
-    let given = &context.config.layers.given;
+    let given = &invocation.config.layers.given;
     let on_mesos = options.address()?.is_some() && (given.cluster.is_none() || given.master.is_some());
     let listed_hosts = options.listed_hosts()?.filter(|_| !on_mesos);
     let learned = learned || listed_hosts.is_none();
     let (workload, snapshot) = match listed_hosts {
         Some(hosts) => (Workload::parse(&source)?, ClusterSnapshot { hosts, ..ClusterSnapshot::default() }),
         None => {
-            let mut cluster = context.config.layers.bare_cluster(&context.config.state)?;
+            let mut cluster = invocation.config.layers.bare_cluster(&invocation.config.state)?;
             (Workload::parse_for(&source, |task| cluster.objection(task))?, cluster.snapshot().await?)
         }
     };
@@ -72,10 +73,11 @@ pub(super) async fn plan(context: &Context, file: &Path, learned: bool) -> Resul
     let now = Clock::start().now();
     let mut run = Run::new(1, workload.declared(), now);
     if learned {
-        run.learned = context.config.learned(run.fingerprints())?;
+        run.learned = invocation.config.learned(run.fingerprints())?;
     }
     let saved = Saved::with_run(run);
-    let (policy, began) = (context.config.layers.policy()?, Instant::now());
+    let policy = invocation.config.layers.policy()?;
+    let began = Instant::now();
     let mut engine = Engine::new(settings, policy, saved, now);
     let offers = snapshot.hosts.iter().filter(|host| host.online).map(Offer::of_all_that_is_free).collect();
     for event in [Event::Connected { framework: None }, Event::Snapshot(snapshot), Event::Offers(offers)] {
@@ -113,7 +115,7 @@ pub(super) async fn plan(context: &Context, file: &Path, learned: bool) -> Resul
         power: engine.status().load(),
         decision_s,
     };
-    if context.json { show::json(&plan) } else { show::print(|out| write_plan(out, &plan, &launches, &hosts)) }?;
+    if invocation.json { show::json(&plan) } else { show::print(|out| write_plan(out, &plan, &launches, &hosts)) }?;
     Ok(Exit::Success)
 }
 

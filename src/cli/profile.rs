@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::context::{CommonFlags, Context};
 use super::exit::Exit;
+use super::invocation::{CommonFlags, Invocation};
 use super::report::save;
 use super::show;
 use super::stderr::say;
@@ -94,20 +94,22 @@ fn profiles<'a>(workload: &'a Workload, learned: &'a Learned, trust: Trust) -> V
 }
 
 pub(super) fn profile(ProfileFlags { file, output, forget, common }: ProfileFlags) -> Result<Exit> {
-    let context = Context::new(common)?;
-    let store = Store::read(&context.config.state)?;
+    let invocation = Invocation::new(common)?;
+    let store = Store::read(&invocation.config.state)?;
     let source = match file {
         Some(file) => Source::read(&file)?,
-        None => store.source(store.run(None)?.ok_or_else(|| StoreError::Missing(context.config.state.clone()))?.id)?,
+        None => {
+            store.source(store.run(None)?.ok_or_else(|| StoreError::Missing(invocation.config.state.clone()))?.id)?
+        }
     };
     let workload = Workload::parse(&source)?;
     if forget {
-        Store::open(&context.config.state)?.forget_learned(&workload.fingerprints())?;
+        Store::open(&invocation.config.state)?.forget_learned(&workload.fingerprints())?;
         say("Forgotten: its tasks count by their declared figures again");
         return Ok(Exit::Success);
     }
     let learned = store.learned(&workload.fingerprints())?;
-    let profiles = profiles(&workload, &learned, context.config.layers.merged().trust.unwrap_or_default());
+    let profiles = profiles(&workload, &learned, invocation.config.layers.merged().trust.unwrap_or_default());
     if let Some(path) = output {
         let text = with_figures(&source, &workload, &profiles)?;
         save(Some(&path), |out| out.write_all(text.as_bytes()))?;
@@ -118,8 +120,8 @@ pub(super) fn profile(ProfileFlags { file, output, forget, common }: ProfileFlag
             .measured_watts
             .zip(profile.doubt_watts)
             .map(|(mean, doubt)| format!("{:.1} ± {:.1} W", mean.as_f64(), doubt.as_f64()));
-        let (class, runtime) =
-            (abridged(profile.class.unwrap_or("-"), 30), profile.runtime_s.map(|runtime| runtime.to_string()));
+        let class = abridged(profile.class.unwrap_or("-"), 30);
+        let runtime = profile.runtime_s.map(|runtime| runtime.to_string());
         let [measured, runtime] = [measured, runtime].map(|figure| figure.unwrap_or_else(|| "-".into()));
         [
             abridged(profile.task, 40),
@@ -130,7 +132,7 @@ pub(super) fn profile(ProfileFlags { file, output, forget, common }: ProfileFlag
             runtime,
         ]
     };
-    show::result(&context, &serde_json::json!({"tasks": profiles}), |out| {
+    show::result(&invocation, &serde_json::json!({"tasks": profiles}), |out| {
         if profiles.is_empty() {
             return writeln!(
                 out,
@@ -159,7 +161,8 @@ pub(super) fn profile(ProfileFlags { file, output, forget, common }: ProfileFlag
 fn with_figures(source: &Source, workload: &Workload, profiles: &[Profile<'_>]) -> Result<String> {
     let mut file = Editable::read(source)?;
     for classes in profiles.chunk_by(|a, b| a.position == b.position) {
-        let (task, keys) = (&workload.tasks[classes[0].position], &mut file.tasks[classes[0].position]);
+        let task = &workload.tasks[classes[0].position];
+        let keys = &mut file.tasks[classes[0].position];
         let mut by_class = (*task.class_watts).clone();
         for profile in classes.iter().filter(|profile| profile.measured_watts.is_some()) {
             let watts = Watts::nearest((profile.counted_watts.as_f64() * 10.0).ceil() / 10.0);

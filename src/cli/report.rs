@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use reqwest::Method;
 
-use super::context::Context;
 use super::exit::Exit;
 use super::flags::one_of;
 use super::inspect::run_path;
+use super::invocation::Invocation;
 use super::show;
 use super::stderr::say;
 use crate::error::{Error, Result, usage};
@@ -46,15 +46,16 @@ pub(super) fn save(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io
 }
 
 pub(super) async fn report(
-    context: &Context,
+    invocation: &Invocation,
     number: Option<RunId>,
     form: FormatFlags,
     output: Option<PathBuf>,
 ) -> Result<Exit> {
-    if context.json {
+    if invocation.json {
         return Err(usage!("a report is HTML or CSV: for JSON, use `wattpack status --json`"));
     }
-    let (client, format) = (context.config.client()?, form.format(output.as_deref()).unwrap_or(Format::Html));
+    let client = invocation.config.client()?;
+    let format = form.format(output.as_deref()).unwrap_or(Format::Html);
     let RunView { run, .. } = client.get(&run_path(number), &()).await?;
     let request = client
         .request(Method::GET, &format!("runs/{run}/report"))

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::context::{CommonFlags, Context};
 use super::exit::Exit;
+use super::invocation::{CommonFlags, Invocation};
 use super::progress::Progress;
 use super::signals::Signals;
 use super::stderr::say;
@@ -28,7 +28,7 @@ pub(super) struct RunFlags {
 }
 
 pub(super) async fn run(RunFlags { file, retry_failed, as_started, common }: RunFlags) -> Result<Exit> {
-    let context = Context::new(common)?;
+    let invocation = Invocation::new(common)?;
     let mode = if as_started {
         RunMode::AsStarted
     } else if retry_failed {
@@ -36,7 +36,7 @@ pub(super) async fn run(RunFlags { file, retry_failed, as_started, common }: Run
     } else {
         RunMode::StartOrResume(Source::read(&file)?)
     };
-    let run = ActiveRun::start(&context.config, mode, None).await?;
+    let run = ActiveRun::start(&invocation.config, mode, None).await?;
     let mut signals = Signals::listen()?;
     say(run.description());
 
@@ -46,10 +46,10 @@ pub(super) async fn run(RunFlags { file, retry_failed, as_started, common }: Run
         run.wait(async || signals.next().await, move |status, messages| progress.watch(status, id, messages)).await?;
 
     let history = run.history()?;
-    summary::print(&context, &history, Some(run.cluster())).await?;
+    summary::print(&invocation, &history, Some(run.cluster())).await?;
     let info = run.info();
     if info.ended.is_none() {
-        say(format_args!("Interrupted. {}", how_to_go_on(&context.config, &info.file, info.is_on_mesos())));
+        say(format_args!("Interrupted. {}", how_to_go_on(&invocation.config, &info.file, info.is_on_mesos())));
         return Ok(Exit::Interrupted);
     }
     let exit = Exit::of(history.counts());
@@ -57,7 +57,7 @@ pub(super) async fn run(RunFlags { file, retry_failed, as_started, common }: Run
         let file = shell_word(&info.file);
         say(format_args!(
             "\nTo run only what did not finish: wattpack run {file} --retry-failed{}",
-            context.config.state_flag()
+            invocation.config.state_flag()
         ));
     }
     Ok(exit)

@@ -1,14 +1,14 @@
 //! `serve`: the scheduler of many runs, with its API and its page.
 
-use super::context::Context;
 use super::exit::Exit;
+use super::invocation::Invocation;
 use super::signals::Signals;
 use super::stderr::{RateLimitedLog, say};
 use crate::error::Result;
 use crate::runtime::Service;
 use crate::service::TOKEN_FILE;
 
-pub(super) async fn serve(Context { config, .. }: &Context) -> Result<Exit> {
+pub(super) async fn serve(Invocation { config, .. }: &Invocation) -> Result<Exit> {
     let service = Service::start(config, None).await?;
     let mut signals = Signals::listen()?;
     say(service.description());

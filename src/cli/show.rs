@@ -5,8 +5,8 @@ use std::io::{self, BufWriter, Write};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use super::context::Context;
 use super::exit::Exit;
+use super::invocation::Invocation;
 use crate::engine::PowerStatus;
 use crate::error::{Error, Result};
 use crate::power::Load;
@@ -32,11 +32,11 @@ pub(super) fn json(result: &impl Serialize) -> Result<()> {
 
 /// Ends a command that has succeeded, with its result as JSON or in words.
 pub(super) fn result(
-    context: &Context,
+    invocation: &Invocation,
     result: &impl Serialize,
     words: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<Exit> {
-    if context.json { json(result) } else { print(words) }.map(|()| Exit::Success)
+    if invocation.json { json(result) } else { print(words) }.map(|()| Exit::Success)
 }
 
 pub(super) fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {

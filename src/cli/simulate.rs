@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::context::{CommonFlags, Context};
 use super::exit::Exit;
+use super::invocation::{CommonFlags, Invocation};
 use super::report::{FormatFlags, save};
 use super::stderr::say;
 use super::{show, summary};
@@ -53,7 +53,7 @@ fn percent(text: &str) -> std::result::Result<f64, &'static str> {
 }
 
 struct Setup {
-    context: Context,
+    invocation: Invocation,
     report: Option<PathBuf>,
     /// The names of the two files.
     subject: String,
@@ -63,18 +63,18 @@ struct Setup {
 
 impl Setup {
     fn new(TrialFlags { file, report, learned, meter_noise, start_at, common }: TrialFlags) -> Result<Self> {
-        let context = Context::new(common)?;
-        let options = context.config.layers.merged();
+        let invocation = Invocation::new(common)?;
+        let options = invocation.config.layers.merged();
         let hosts = options.listed_hosts()?.ok_or_else(|| usage!("a simulation needs hosts: pass --cluster FILE"))?;
         let workload = Workload::parse_for_simulation(&Source::read(&file)?)?;
-        let learned = if learned { context.config.learned(&workload.fingerprints())? } else { Learned::default() };
+        let learned = if learned { invocation.config.learned(&workload.fingerprints())? } else { Learned::default() };
         let mut settings = options.settings(false)?;
         settings.schedule = settings.schedule.map(|schedule| schedule.starting_at(start_at));
         let meters =
             MeterModel { lag: options.meter_lag.unwrap_or_default(), noise: meter_noise, ..MeterModel::default() };
         let cluster = options.cluster.as_ref().and_then(|path| path.file_name()).unwrap_or_default();
         let subject = format!("{} on {}", file.display(), cluster.display());
-        Ok(Self { context, report, subject, workload, trial: Trial { hosts, settings, learned, meters } })
+        Ok(Self { invocation, report, subject, workload, trial: Trial { hosts, settings, learned, meters } })
     }
 
     /// With `warn`, it says which figures of the input match nothing. All else is left to the summary.
@@ -90,8 +90,9 @@ impl Setup {
 
 pub(super) async fn simulate(trial: TrialFlags, form: FormatFlags) -> Result<Exit> {
     let setup = Setup::new(trial)?;
-    let simulation = setup.run(setup.context.config.layers.policy()?, true);
-    let (history, title) = (simulation.history(), format!("Simulation of {}", setup.subject));
+    let simulation = setup.run(setup.invocation.config.layers.policy()?, true);
+    let history = simulation.history();
+    let title = format!("Simulation of {}", setup.subject);
     // A simulation that has stalled is an error, and leaves no file.
     history.failures()?;
     let write = |format, path| save(path, |out| report::write(out, format, form.only, &title, &history));
@@ -99,7 +100,7 @@ pub(super) async fn simulate(trial: TrialFlags, form: FormatFlags) -> Result<Exi
         (None, Some(format)) => write(format, None)?,
         (path, format) => {
             path.map(|path| write(format.unwrap_or(Format::Html), Some(path))).transpose()?;
-            summary::print(&setup.context, &history, None).await?;
+            summary::print(&setup.invocation, &history, None).await?;
         }
     }
     Ok(Exit::of(history.counts()))
@@ -126,8 +127,9 @@ impl PolicyResult {
 
 pub(super) fn compare(trial: TrialFlags) -> Result<Exit> {
     let setup = Setup::new(trial)?;
-    let tuning = setup.context.config.layers.merged().tuning()?;
-    let (mut results, mut digests) = (Vec::new(), Vec::new());
+    let tuning = setup.invocation.config.layers.merged().tuning()?;
+    let mut results = Vec::new();
+    let mut digests = Vec::new();
     for &policy in PolicyName::VARIANTS {
         let goals = if policy == PolicyName::Optimize {
             Goal::VARIANTS.iter().copied().map(Some).collect()
@@ -149,7 +151,7 @@ pub(super) fn compare(trial: TrialFlags) -> Result<Exit> {
         let page = report::comparison_page(&format!("Policies compared: {}", setup.subject), &digests);
         save(Some(path), |out| out.write_all(page.as_bytes()))?;
     }
-    if setup.context.json {
+    if setup.invocation.json {
         show::json(&Comparison { policies: &results })?;
     } else {
         show::print(|out| write_comparison(out, &results))?;

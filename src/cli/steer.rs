@@ -6,9 +6,9 @@ use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;
 
-use super::context::Context;
 use super::exit::Exit;
 use super::inspect::run_path;
+use super::invocation::Invocation;
 use super::progress::Progress;
 use super::show;
 use super::signals::Signals;
@@ -43,14 +43,14 @@ async fn run_to_cancel(client: &Client, number: Option<RunId>) -> Result<RunView
     }
 }
 
-pub(super) async fn cancel(context: &Context, number: Option<RunId>, task: Option<String>) -> Result<Exit> {
-    let client = context.config.client()?;
+pub(super) async fn cancel(invocation: &Invocation, number: Option<RunId>, task: Option<String>) -> Result<Exit> {
+    let client = invocation.config.client()?;
     let chosen = run_to_cancel(&client, number).await?;
     let RunView { run, state: before, .. } = chosen;
     if client.has_scheduler() {
         client.send(client.request(Method::POST, &format!("runs/{run}/cancel")).query(&[("task", &task)])).await?;
     } else if before != Phase::Ended
-        && cancel_without_scheduler(context, &chosen, task.clone()).await? == Ended::Interrupted
+        && cancel_without_scheduler(invocation, &chosen, task.clone()).await? == Ended::Interrupted
     {
         return Ok(Exit::Interrupted);
     }
@@ -69,7 +69,7 @@ pub(super) async fn cancel(context: &Context, number: Option<RunId>, task: Optio
         };
         let settled = counts.running == 0 && view.counts.open() > 0;
         // The next `run` can start only once this one has let go of the state.
-        let has_let_go = view.state != Phase::Live && (view.served || !context.config.client()?.has_scheduler());
+        let has_let_go = view.state != Phase::Live && (view.served || !invocation.config.client()?.has_scheduler());
         if has_let_go || settled || before == Phase::Ended || began.elapsed() > TIMEOUT {
             break (view, counts);
         }
@@ -83,26 +83,26 @@ pub(super) async fn cancel(context: &Context, number: Option<RunId>, task: Optio
     }
     let subject = task.as_deref().map_or_else(|| format!("Run {run}"), quoted);
     let outcome = if before == Phase::Ended { "had already ended" } else { "is cancelled" };
-    show::result(context, &Cancelled { run, task, state: view.state, counts }, |out| {
+    show::result(invocation, &Cancelled { run, task, state: view.state, counts }, |out| {
         writeln!(out, "{subject} {outcome}: {counts}")
     })
 }
 
-async fn cancel_without_scheduler(context: &Context, run: &RunView, task: Option<String>) -> Result<Ended> {
+async fn cancel_without_scheduler(invocation: &Invocation, run: &RunView, task: Option<String>) -> Result<Ended> {
     let mut signals = Signals::listen()?;
     let mut progress = Progress::new(run.started_ms);
     let watch = |status: Status<'_>, messages: &[Message]| progress.watch(status, run.run, messages);
-    cancel_detached(&context.config, run.run, task, async || signals.next().await, watch).await
+    cancel_detached(&invocation.config, run.run, task, async || signals.next().await, watch).await
 }
 
-pub(super) async fn forget(context: &Context, host: String) -> Result<Exit> {
-    let client = context.config.client()?;
+pub(super) async fn forget(invocation: &Invocation, host: String) -> Result<Exit> {
+    let client = invocation.config.client()?;
     let power: PowerStatus = if client.has_scheduler() {
         client.json(client.request(Method::POST, "hosts/forget").query(&[("host", &host)])).await?
     } else {
-        apply_detached(&context.config, Some(Steering::Forget { host: host.clone() }))?
+        apply_detached(&invocation.config, Some(Steering::Forget { host: host.clone() }))?
     };
-    show::result(context, &json!({"forgotten": host, "power": power}), |out| {
+    show::result(invocation, &json!({"forgotten": host, "power": power}), |out| {
         writeln!(out, "{} is forgotten. Power: {}", quoted(&host), show::power(&power))
     })
 }
@@ -118,8 +118,8 @@ impl std::str::FromStr for BudgetArgument {
     }
 }
 
-pub(super) async fn budget(context: &Context, new: Option<BudgetArgument>) -> Result<Exit> {
-    let client = context.config.client()?;
+pub(super) async fn budget(invocation: &Invocation, new: Option<BudgetArgument>) -> Result<Exit> {
+    let client = invocation.config.client()?;
     let power: PowerStatus = match (client.has_scheduler(), new) {
         (true, None) => client.get("budget", &()).await?,
         (true, Some(BudgetArgument(watts))) => {
@@ -130,20 +130,20 @@ pub(super) async fn budget(context: &Context, new: Option<BudgetArgument>) -> Re
         {
             return Err(usage!("nothing is running here: for a new run, pass --power-budget"));
         }
-        (false, _) => apply_detached(&context.config, new.map(|BudgetArgument(watts)| Steering::Budget(watts)))?,
+        (false, _) => apply_detached(&invocation.config, new.map(|BudgetArgument(watts)| Steering::Budget(watts)))?,
     };
-    show::result(context, &power, |out| {
+    show::result(invocation, &power, |out| {
         writeln!(out, "Power: {}", show::power(&power))?;
         let is_over = power.load.budget.is_some_and(|budget| power.load.total() > budget);
         if is_over { writeln!(out, "What runs goes on, and nothing starts until the budget has room") } else { Ok(()) }
     })
 }
 
-pub(super) async fn prune(context: &Context, older_than: Span) -> Result<Exit> {
-    let client = context.config.client()?;
+pub(super) async fn prune(invocation: &Invocation, older_than: Span) -> Result<Exit> {
+    let client = invocation.config.client()?;
     // Looking first makes no state folder where there is none.
     client.get::<RunList>("runs", &[("limit", 1)]).await?;
     let pruned: Pruned =
         client.json(client.request(Method::POST, "prune").query(&[("older_than", older_than)])).await?;
-    show::result(context, &pruned, |out| writeln!(out, "Runs deleted: {}", pruned.pruned))
+    show::result(invocation, &pruned, |out| writeln!(out, "Runs deleted: {}", pruned.pruned))
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use reqwest::Method;
 
-use super::context::Context;
 use super::exit::Exit;
+use super::invocation::Invocation;
 use super::progress::Progress;
 use super::signals::Signals;
 use super::stderr::say;
@@ -22,15 +22,17 @@ use crate::workload::RunId;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(250);
 
-pub(super) async fn submit(context: &Context, file: &Path, key: Option<String>, wait: bool) -> Result<Exit> {
-    let (Source { name, text }, client) = (Source::read(file)?, context.config.client()?);
+pub(super) async fn submit(invocation: &Invocation, file: &Path, key: Option<String>, wait: bool) -> Result<Exit> {
+    let Source { name, text } = Source::read(file)?;
+    let client = invocation.config.client()?;
     if !client.has_scheduler() {
         return Err(unusable!(
             "no service is running on {}: start `wattpack serve`, or pass --server",
-            context.config.state_as_typed().display()
+            invocation.config.state_as_typed().display()
         ));
     }
-    let (key, began) = (key.unwrap_or_else(|| format!("{:032x}", fastrand::u128(..))), Instant::now());
+    let key = key.unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
+    let began = Instant::now();
     if !key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
         return Err(usage!("--key must be in ASCII"));
     }
@@ -47,25 +49,26 @@ pub(super) async fn submit(context: &Context, file: &Path, key: Option<String>, 
             answer => break answer?,
         }
     };
-    let (run, outcome) = (submitted.run, if submitted.created { "Submitted as" } else { "Already submitted as" });
+    let run = submitted.run;
+    let outcome = if submitted.created { "Submitted as" } else { "Already submitted as" };
     if !wait {
-        return show::result(context, &submitted, |out| writeln!(out, "{outcome} run {run}"));
+        return show::result(invocation, &submitted, |out| writeln!(out, "{outcome} run {run}"));
     }
     say(format_args!("{outcome} run {run}"));
     let mut signals = Signals::listen()?;
     tokio::select! {
         ended = await_end(&client, run) => ended?,
         () = signals.next() => {
-            say(format_args!("Run {run} goes on. To stop it: wattpack cancel --run {run}{}", context.config.state_flag()));
+            say(format_args!("Run {run} goes on. To stop it: wattpack cancel --run {run}{}", invocation.config.state_flag()));
             return Ok(Exit::Interrupted);
         }
     }
     let (_, json) = client
-        .send(client.request(Method::GET, &format!("runs/{run}/summary")).query(&[("attempts", context.json)]))
+        .send(client.request(Method::GET, &format!("runs/{run}/summary")).query(&[("attempts", invocation.json)]))
         .await?;
     let summary: Summary = serde_json::from_slice(&json).map_err(Error::unusable)?;
     show::print(|out| {
-        if context.json {
+        if invocation.json {
             out.write_all(&json).and_then(|()| writeln!(out))
         } else {
             summary::write_summary(out, &summary)
@@ -77,7 +80,9 @@ pub(super) async fn submit(context: &Context, file: &Path, key: Option<String>, 
 /// It goes on through a restart of the service.
 async fn await_end(client: &Client, run: RunId) -> Result<()> {
     let clock = Clock::start();
-    let (mut progress, mut is_away, began) = (Progress::new(clock.now()), false, Instant::now());
+    let mut progress = Progress::new(clock.now());
+    let mut is_away = false;
+    let began = Instant::now();
     loop {
         match client.get::<RunView>(&format!("runs/{run}"), &()).await {
             Ok(RunView { state: Phase::Ended, .. }) => return Ok(()),

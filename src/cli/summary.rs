@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::context::Context;
+use super::invocation::Invocation;
 use super::show;
 use crate::cluster::Cluster;
 use crate::error::Result;
@@ -12,9 +12,9 @@ use crate::text::{abridged, printable, quoted};
 use crate::units::{Span, energy};
 
 /// Without a `cluster` to fetch failures' output from, the run is a simulated one.
-pub(super) async fn print(context: &Context, history: &History<'_>, cluster: Option<&dyn Cluster>) -> Result<()> {
+pub(super) async fn print(invocation: &Invocation, history: &History<'_>, cluster: Option<&dyn Cluster>) -> Result<()> {
     let summary = Summary::of(history, cluster).await?;
-    if context.json {
+    if invocation.json {
         show::json(&summary.with_attempts(history))
     } else {
         show::print(|out| write_summary(out, &summary))

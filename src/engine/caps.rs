@@ -12,7 +12,7 @@ use crate::host::{Host, HostKey};
 use crate::power::{
     CappableHost, Capper, ClusterDraw, HostPowerEstimator, Ledger, Powercap, Reading, Strategy, UNCAPPED,
 };
-use crate::text::SharedError;
+use crate::text::{SharedError, shared};
 use crate::units::{Span, Time, Watts};
 
 const REVIEW_INTERVAL: Span = Span::whole(1);
@@ -100,14 +100,17 @@ impl Caps {
 
     pub(super) fn review(&mut self, hosts: &Hosts, meters: &Meters, ledger: &Ledger, cx: &mut Context) {
         let now = cx.now;
-        let Some(capper) = self.capper.as_ref().filter(|_| meters.is_on() && cx.has_reached(self.next_review)) else {
-            return;
-        };
-        self.next_review = now + REVIEW_INTERVAL;
-        cx.wake_at(self.next_review);
-        if self.caps.values().any(|cap| cap.requested.is_some_and(|at| now - at < TIMEOUT)) {
+        if self.capper.is_none() || !meters.is_on() || !cx.has_reached(self.next_review) {
             return;
         }
+        let is_unanswered = |cap: &Cap| cap.requested.is_some_and(|at| now - at >= TIMEOUT);
+        for key in self.caps.iter().filter(|(_, cap)| is_unanswered(cap)).map(|(key, _)| key).collect::<Vec<_>>() {
+            self.on_answer(key, &hosts[key].host, Err(shared("there was no answer")), cx);
+        }
+        self.next_review = now + REVIEW_INTERVAL;
+        cx.wake_at(self.next_review);
+        let is_awaiting_answers = self.caps.values().any(|cap| cap.requested.is_some());
+        let Some(capper) = self.capper.as_ref().filter(|_| !is_awaiting_answers) else { return };
         let (keys, cappable): (Vec<_>, Vec<_>) =
             hosts.iter().filter_map(|(key, _)| Some((key, self.cappable(key, meters, now)?))).unzip();
         for (at, percent) in capper.decide(&cappable, cluster_draw(hosts, meters, ledger), now) {

@@ -316,7 +316,8 @@ mod tests {
 
     /// The calls when one core of the host is offered, and again when its watts allow a task.
     fn calls(task: serde_json::Value, watts: i64) -> Vec<Call> {
-        let Fixture { state, mut cx } = Fixture::new(json!([{"watts": 0, "cpu": 9}, task]), json!([{"cpu": 9}]));
+        let Fixture { mut state, mut cx } = Fixture::new(json!([{"watts": 0, "cpu": 9}, task]), json!([{"cpu": 9}]));
+        state.ledger.set_budget(Some(Watts::whole(999)), Time(0));
         let reservations = Reservations::default();
         let work = |watts| WaitingWork {
             state: &state,

@@ -1,6 +1,6 @@
 //! Keeping in step with the master: the subscription, reconciliation, and kills that are not yet confirmed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 
 use super::attempts::Attempts;
 use super::context::Context;
@@ -183,9 +183,9 @@ impl Reconciler {
 
     /// Kills an attempt, again and again until the cluster confirms it.
     pub(super) fn kill(&mut self, id: AttemptId, host: Option<HostId>, cx: &mut Context) {
-        if !self.kills.contains_key(&id) {
+        if let btree_map::Entry::Vacant(vacant) = self.kills.entry(id) {
             tracing::debug!(attempt = id, "killing an attempt");
-            self.kills.insert(id, PendingKill { host, times_sent: 0 });
+            vacant.insert(PendingKill { host, times_sent: 0 });
             self.send_kill(id, cx);
         }
     }

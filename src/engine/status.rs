@@ -154,14 +154,13 @@ impl<'e> Status<'e> {
         let mut explainer = self.explainer();
         let tasks =
             self.state.runs.get(run).into_iter().flat_map(|run| (0..).zip(&run.tasks).map(move |task| (run, task)));
-        tasks.filter_map(move |(run, (position, progress))| {
-            is_chosen(position, progress.counts).then(|| TaskStatus {
-                task: progress.task.name.clone(),
-                position,
-                project: progress.task.project.clone(),
-                counts: progress.counts,
-                reasons: self.reasons(run, position, progress, &mut explainer),
-            })
+        let chosen = tasks.filter(move |(_, (position, progress))| is_chosen(*position, progress.counts));
+        chosen.map(move |(run, (position, progress))| TaskStatus {
+            task: progress.task.name.clone(),
+            position,
+            project: progress.task.project.clone(),
+            counts: progress.counts,
+            reasons: self.reasons(run, position, progress, &mut explainer),
         })
     }
 

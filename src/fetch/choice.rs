@@ -104,7 +104,8 @@ pub(crate) type Choice = Vec<ByKind<Verdict>>;
 /// themselves.
 pub(crate) fn priorities(candidates: &[Candidate], capacity: ByKind<f64>, settings: &FetchSettings) -> Vec<f64> {
     let sum = |figure: fn(&Candidate) -> f64| candidates.iter().map(figure).sum::<f64>().max(f64::MIN_POSITIVE);
-    let (used, shares) = (sum(|one| one.recent_use), sum(|one| one.share.weight()));
+    let used = sum(|one| one.recent_use);
+    let shares = sum(|one| one.share.weight());
     let priority = |one: &Candidate| {
         let kinds = ResourceKind::BOTH.into_iter().filter(|&kind| capacity[kind] > 0.0);
         let buffers = kinds.map(|kind| one.queued[kind] / (settings.max_buffer.as_f64() * capacity[kind]));
@@ -115,7 +116,8 @@ pub(crate) fn priorities(candidates: &[Candidate], capacity: ByKind<f64>, settin
 }
 
 pub(crate) fn choose(candidates: &[Candidate], capacity: ByKind<f64>, settings: &FetchSettings) -> Choice {
-    let (priorities, mut order) = (priorities(candidates, capacity, settings), Vec::from_iter(0..candidates.len()));
+    let priorities = priorities(candidates, capacity, settings);
+    let mut order = Vec::from_iter(0..candidates.len());
     order.sort_by(|&a, &b| {
         let [first, second] = [a, b].map(|at| candidates[at].share);
         let by_priority = priorities[b].total_cmp(&priorities[a]).then(second.weight().total_cmp(&first.weight()));
@@ -123,7 +125,8 @@ pub(crate) fn choose(candidates: &[Candidate], capacity: ByKind<f64>, settings: 
         by_turn.then(first.is_backup().cmp(&second.is_backup())).then(by_priority)
     });
     let fields = ByKind::new(|kind| Field::of(candidates, kind, capacity[kind]));
-    let (mut choice, mut taken) = (vec![ByKind([Verdict::Outranked; 2]); candidates.len()], ByKind([false; 2]));
+    let mut choice = vec![ByKind([Verdict::Outranked; 2]); candidates.len()];
+    let mut taken = ByKind([false; 2]);
     for at in order {
         let one = &candidates[at];
         let wishes = ByKind::new(|kind| one.bar[kind].unwrap_or_else(|| fields[kind].wish(one, settings)));
@@ -172,7 +175,9 @@ impl Field {
 
     /// What a project would be asked for if no other came before it.
     fn wish(&self, one: &Candidate, settings: &FetchSettings) -> Verdict {
-        let (kind, (min, max)) = (self.kind, (settings.min_buffer.as_f64(), settings.max_buffer.as_f64()));
+        let kind = self.kind;
+        let min = settings.min_buffer.as_f64();
+        let max = settings.max_buffer.as_f64();
         let Saturation { instances: usable, idle, saturated, shortfall } = one.outlook[kind];
         let part = one.share.weight() / self.shares.max(f64::MIN_POSITIVE);
         let due = (self.capacity * part).min(usable);

@@ -54,7 +54,11 @@ impl Forecast {
         // Jobs go first where few others could.
         pools.sort_by_key(|pool| pool.admits.iter().filter(|&&admits| admits).count());
         let mut lanes = vec![VecDeque::new(); pools.first().map_or(0, |pool| pool.admits.len())];
-        jobs.into_iter().for_each(|job| lanes.get_mut(job.lane).into_iter().for_each(|lane| lane.push_back(job)));
+        for job in jobs {
+            if let Some(lane) = lanes.get_mut(job.lane) {
+                lane.push_back(job);
+            }
+        }
         let step = Span::from_thousandths((horizon.thousandths() / STEPS).max(1));
 
         let mut ends = BinaryHeap::new();
@@ -67,7 +71,8 @@ impl Forecast {
         }
         let blank =
             |pool: &HostPool| Saturation { instances: pool.instances, saturated: horizon, ..Saturation::default() };
-        let (mut outlooks, mut now): (Vec<_>, _) = (pools.iter().map(blank).collect(), Span::ZERO);
+        let mut outlooks: Vec<_> = pools.iter().map(blank).collect();
+        let mut now = Span::ZERO;
         while now < horizon {
             while let Some(&Reverse((_, at, width))) = ends.peek().filter(|end| end.0.0 <= now) {
                 free[at] += f64::from_bits(width);

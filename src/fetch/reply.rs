@@ -79,7 +79,8 @@ impl Reply {
             .iter()
             .any(|checked| checked.name.is_none())
             .then(|| "it sent a task with no `name`, which is not taken".into());
-        let (mut items, mut names) = (Vec::new(), HashSet::new());
+        let mut items = Vec::new();
+        let mut names = HashSet::new();
         for (CheckedTask { name, task }, keys) in checked.into_iter().zip(std::mem::take(&mut file.tasks)) {
             if let Some(name) = name.filter(|name| seen(name).is_none() && names.insert(name.clone())) {
                 items.push(SentTask { name, keys, task });
@@ -168,7 +169,8 @@ impl SentTask {
 
 /// Refuses what comes after a refused task, or is in its gang.
 fn spread_refusals(items: &mut [SentTask]) {
-    let (mut dependents, mut gangs) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    let mut dependents = HashMap::<_, Vec<_>>::new();
+    let mut gangs = HashMap::<_, Vec<_>>::new();
     // A task that could not be read is known by its own key.
     let written = |item: &SentTask| {
         serde_json::from_str::<String>(item.keys.get("gang")?.get()).ok().map(|gang| gang.trim().into())

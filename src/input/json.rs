@@ -51,7 +51,9 @@ impl<'a> Document<'a> {
 
 /// Where the text first passes the limit on nesting.
 fn too_deep(json: &str) -> Option<usize> {
-    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
+    let mut depth = 0usize;
+    let mut in_string = false;
+    let mut escaped = false;
     json.bytes().position(|byte| {
         match byte {
             _ if escaped => escaped = false,

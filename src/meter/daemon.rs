@@ -55,7 +55,8 @@ type HttpError = (StatusCode, String);
 impl Daemon {
     /// Restores any limits that a killed daemon left in `folder`. Without a `token` it caps nothing.
     pub(crate) fn start(powercap: &Path, folder: &Path, token: Option<Token>) -> Result<Self> {
-        let (rapl, nvml) = (Rapl::find(powercap), Nvml::load());
+        let rapl = Rapl::find(powercap);
+        let nvml = Nvml::load();
         let limits = RaplLimits::new(rapl.as_ref().ok().cloned(), folder);
         if limits.restore()? {
             tracing::info!("restored the limits that an earlier cap had replaced");
@@ -63,8 +64,8 @@ impl Daemon {
         if let (Err(rapl), Err(nvml)) = (&rapl, &nvml) {
             bail!("there is nothing to measure: {rapl:#}, and {nvml:#}");
         }
-        let (rapl, nvml) =
-            (rapl.inspect_err(|cause| tracing::warn!("measuring only the GPUs: {cause:#}")).ok(), nvml.ok());
+        let rapl = rapl.inspect_err(|cause| tracing::warn!("measuring only the GPUs: {cause:#}")).ok();
+        let nvml = nvml.ok();
         let state =
             DaemonState { rapl, nvml, limits, began: Instant::now(), read: None, zones: BTreeMap::new(), cap: None };
         Ok(Self { token, state: Arc::new(Mutex::new(state)) })
@@ -126,8 +127,9 @@ async fn guard(State(daemon): State<Daemon>, request: Request, next: Next) -> Re
 }
 
 async fn metrics(State(daemon): State<Daemon>) -> Result<Metrics, HttpError> {
-    let (mut state, mut metrics, unavailable) =
-        (daemon.state.lock(), Metrics::default(), |cause| (StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}")));
+    let mut state = daemon.state.lock();
+    let mut metrics = Metrics::default();
+    let unavailable = |cause| (StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}"));
     state.read_counters().map_err(unavailable)?;
     let zones = state.zones.iter().map(|(zone, (_, joules))| (zone.as_str(), *joules));
     metrics.counters("wattpack_meter_joules", "Energy of each RAPL package and its memory", "zone", zones);

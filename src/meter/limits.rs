@@ -18,7 +18,8 @@ struct OriginalLimit {
     limit_file: PathBuf,
     limit_uw: u64,
     /// What 100% stands for: the thermal design power or, where that cannot be read, the limit.
-    most_uw: u64,
+    #[serde(rename = "most_uw")]
+    max_uw: u64,
     /// The zone's `enabled` file, if it was off.
     disabled: Option<PathBuf>,
 }
@@ -34,10 +35,11 @@ fn original_limit(zone: &Zone) -> Result<OriginalLimit> {
     let is_long_term =
         |&constraint: &u8| fs::read_to_string(file(constraint, "name")).is_ok_and(|name| name.trim() == "long_term");
     let constraint = (0..8).find(is_long_term).with_context(|| format!("{} has no long_term limit", zone.id))?;
-    let (limit_file, enabled) = (file(constraint, "power_limit_uw"), zone.path.join("enabled"));
+    let limit_file = file(constraint, "power_limit_uw");
+    let enabled = zone.path.join("enabled");
     let limit_uw = number(&limit_file)?;
-    let most_uw = number(&file(constraint, "max_power_uw")).ok().filter(|&most| most > 0).unwrap_or(limit_uw);
-    Ok(OriginalLimit { limit_file, limit_uw, most_uw, disabled: matches!(number(&enabled), Ok(0)).then_some(enabled) })
+    let max_uw = number(&file(constraint, "max_power_uw")).ok().filter(|&most| most > 0).unwrap_or(limit_uw);
+    Ok(OriginalLimit { limit_file, limit_uw, max_uw, disabled: matches!(number(&enabled), Ok(0)).then_some(enabled) })
 }
 
 /// Firmware may refuse a value, or take it and keep another.
@@ -69,7 +71,7 @@ impl RaplLimits {
 
     /// What a cap of 100% allows.
     pub(super) fn max_watts(&self) -> Option<f64> {
-        Some(self.packages().ok()?.iter().map(|package| package.most_uw as f64 / 1e6).sum())
+        Some(self.packages().ok()?.iter().map(|package| package.max_uw as f64 / 1e6).sum())
     }
 
     /// A cap never raises a limit. If any package refuses, none is capped.
@@ -78,7 +80,7 @@ impl RaplLimits {
         atomic_file::write(&self.saved, &serde_json::to_vec(&packages)?)
             .context("the earlier limits cannot be stored")?;
         let capped = packages.iter().try_for_each(|package| {
-            let limit = (package.most_uw as f64 * percent / 100.0).ceil() as u64;
+            let limit = (package.max_uw as f64 * percent / 100.0).ceil() as u64;
             set(
                 &package.limit_file,
                 if package.disabled.is_some() { limit } else { limit.min(package.limit_uw) },

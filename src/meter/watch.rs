@@ -81,6 +81,8 @@ pub(crate) async fn watch(meters: Vec<Box<dyn Meter>>, interval: Span, lag: Span
 }
 
 fn add(a: Reading, b: Reading) -> Reading {
-    let (from, to, watts) = (a.from.max(b.from), a.to.max(b.to), a.watts + b.watts);
+    let from = a.from.max(b.from);
+    let to = a.to.max(b.to);
+    let watts = a.watts + b.watts;
     Reading { from, to, watts, whole: a.whole || b.whole, max: a.max.or(b.max), capped: a.capped || b.capped }
 }

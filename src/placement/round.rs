@@ -268,7 +268,7 @@ impl<'q, 'a> Round<'q, 'a> {
         tracing::debug!(task = ?entries[0].key, arrangement.network_cost, arrangement.crowding, "arranged a gang");
 
         let before = self.placements.len();
-        let is_whole = arrangement.seats.into_iter().all(|(member, site)| {
+        let is_whole = arrangement.assignments.into_iter().all(|(member, site)| {
             let need = self.admit(members[member], open[site]);
             need.is_some_and(|need| self.take(members[member], open[site], need))
         });

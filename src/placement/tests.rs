@@ -63,7 +63,8 @@ fn within(watts: i64) -> Limits<'static> {
 }
 
 fn names(policy: &mut dyn Policy, tasks: Value, hosts: Value, limits: Limits<'_>) -> String {
-    let (workload, hosts) = (fixtures::workload(tasks), fixtures::hosts(hosts));
+    let workload = fixtures::workload(tasks);
+    let hosts = fixtures::hosts(hosts);
     let placed = round(policy, &workload, &hosts, limits).into_iter();
     placed
         .map(|(task, host)| format!("{}@{}", workload.tasks[task].name, hosts[host].name))
@@ -151,13 +152,14 @@ struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     fn new(workload: &'a Workload, hosts: &'a [Host], budget: i64) -> Self {
-        let (waiting, rooms) =
-            (workload.tasks.iter().map(|task| task.instances).collect(), hosts.iter().map(|host| host.total).collect());
+        let waiting = workload.tasks.iter().map(|task| task.instances).collect();
+        let rooms = hosts.iter().map(|host| host.total).collect();
         Self { workload, hosts, waiting, rooms, headroom: Watts::whole(budget), placed: Vec::new() }
     }
 
     fn take(&mut self, task: usize, host: usize) -> bool {
-        let (entry, need) = (&self.workload.tasks[task], self.workload.tasks[task].need_on(&self.hosts[host]));
+        let entry = &self.workload.tasks[task];
+        let need = self.workload.tasks[task].need_on(&self.hosts[host]);
         let fits =
             need.fits_in(&self.rooms[host]) && need.watts <= self.headroom && entry.selector.admits(&self.hosts[host]);
         if !fits || self.waiting[task] == 0 {

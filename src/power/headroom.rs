@@ -105,7 +105,7 @@ impl Balance {
 
 /// One limit, from a moment on.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Step {
+pub(super) struct LimitStep {
     pub from: Time,
     pub limit: Watts,
     /// What it would leave if none of our attempts ran.
@@ -117,12 +117,12 @@ pub(super) struct Step {
 #[derive(Debug, Clone, Default)]
 pub(super) struct LimitHeadroom {
     /// In order of time. There is none where there is no limit.
-    pub steps: SmallVec<[Step; 2]>,
+    pub steps: SmallVec<[LimitStep; 2]>,
     pub margins: Watts,
 }
 
 impl LimitHeadroom {
-    fn steps_until(&self, end: Time) -> impl Iterator<Item = &Step> {
+    fn steps_until(&self, end: Time) -> impl Iterator<Item = &LimitStep> {
         self.steps.iter().take_while(move |step| step.from <= end)
     }
 
@@ -159,7 +159,7 @@ impl Headroom {
     /// With these watts left of the budget, and no other limit.
     #[cfg(test)]
     pub(crate) fn of_budget(watts: Watts) -> Self {
-        let step = Step { from: Time(0), limit: watts, ceiling: watts, left: Balance::of(watts) };
+        let step = LimitStep { from: Time(0), limit: watts, ceiling: watts, left: Balance::of(watts) };
         let budget = LimitHeadroom { steps: [step].into_iter().collect(), margins: Watts::ZERO };
         Self { limits: [budget].into(), ..Self::unlimited(Time(0)) }
     }

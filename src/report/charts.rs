@@ -37,7 +37,8 @@ pub(super) fn time_axis(length: Span) -> Markup {
 
 /// The outline of a series as steps, from left to right.
 fn outline(series: &Series, max: f64, width: f64) -> String {
-    let (mut path, mut last) = (String::new(), None);
+    let mut path = String::new();
+    let mut last = None;
     let slice = width / series.values.len() as f64;
     for (number, value) in series.values.iter().enumerate() {
         let y = (TOP - TOP * value / max).round();
@@ -64,7 +65,8 @@ enum Mark<'a> {
 
 /// The marks cover `length`, which may be less than the frame does.
 fn chart(label: &str, frame: Frame, length: Span, marks: &[Mark<'_>], tick_label: impl Fn(f64) -> String) -> Markup {
-    let (max, width) = (frame.max.max(1e-3), TOP * length.as_f64() / frame.length.as_f64().max(1e-3));
+    let max = frame.max.max(1e-3);
+    let width = TOP * length.as_f64() / frame.length.as_f64().max(1e-3);
     html! {
         .chart {
             .plot {
@@ -141,7 +143,8 @@ impl PowerSeries {
 
 /// With its legend. Each draw holds until the next, and comes with what was measured then.
 pub(crate) fn power_chart(draws: impl Iterator<Item = (PowerStep, Option<Watts>)>, length: Span) -> Markup {
-    let (mut power, mut draws) = (PowerSeries::new(length), draws.peekable());
+    let mut power = PowerSeries::new(length);
+    let mut draws = draws.peekable();
     while let Some((draw, measured)) = draws.next() {
         let until = draws.peek().map_or(length, |(next, _)| next.from);
         power.add(draw, until);

@@ -21,7 +21,8 @@ impl Series {
 
     /// The slices that a span touches, with the part of each that it covers.
     fn touched(&mut self, (start, end): (Span, Span)) -> impl Iterator<Item = (&mut f64, f64)> {
-        let (start, end) = (start.as_f64() / self.slice, end.as_f64() / self.slice);
+        let start = start.as_f64() / self.slice;
+        let end = end.as_f64() / self.slice;
         let slices = self.values.iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize);
         slices.map(move |(slice, value)| (value, end.min(slice as f64 + 1.0) - start.max(slice as f64)))
     }

@@ -49,7 +49,8 @@ fn natural(name: &str) -> Vec<(usize, &[u8])> {
 impl Timeline {
     /// The first of `tasks` get colours.
     pub(super) fn of(history: &History<'_>, totals: &Totals, tasks: &[TaskEnergy]) -> Result<Self, HistoryError> {
-        let (mut row_of, mut attempts) = (HashMap::<Arc<str>, (usize, usize)>::new(), 0);
+        let mut row_of = HashMap::<Arc<str>, (usize, usize)>::new();
+        let mut attempts = 0;
         history.each_attempt(|attempt| {
             row_of.entry(attempt.host_name.clone()).or_default();
             attempts += 1;
@@ -84,8 +85,9 @@ impl Timeline {
                         Some(colour) => format!("c{colour}"),
                         None => "rest".into(),
                     };
-                    let (task, state, watts) =
-                        (abridged(history.task_of(attempt), 60), attempt.state.name(), history.watts_of(attempt));
+                    let task = abridged(history.task_of(attempt), 60);
+                    let state = attempt.state.name();
+                    let watts = history.watts_of(attempt);
                     let tip = format!("{task}, instance {}: {state}, {} at {watts}", attempt.instance, span.1 - span.0);
                     bars.push(Bar { span, lane, class, tip });
                 }

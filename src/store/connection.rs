@@ -35,7 +35,7 @@ impl Store {
         mut visit: impl FnMut(&NamedRow<'_>) -> rusqlite::Result<()>,
     ) -> Result<()> {
         let mut statement = self.db.prepare_cached(select)?;
-        let columns: HashMap<_, _> = statement.column_names().into_iter().map(String::from).zip(0..).collect();
+        let columns: HashMap<_, _> = statement.column_names().map(String::from).zip(0..).collect();
         let mut rows = statement.query(params)?;
         while let Some(row) = rows.next()? {
             visit(&NamedRow { row, columns: &columns })?;

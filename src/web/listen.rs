@@ -44,7 +44,8 @@ pub(crate) struct Listening {
 impl Listening {
     pub(crate) fn on_port(listener: TcpListener, tls: Option<&Tls>, router: Router) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        let (handle, service) = (Handle::new(), router.into_make_service());
+        let handle = Handle::new();
+        let service = router.into_make_service();
         let server = axum_server::from_tcp(listener)?.handle(handle.clone());
         let serving = match tls {
             None => tokio::spawn(server.serve(service)),

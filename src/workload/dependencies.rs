@@ -30,7 +30,8 @@ pub(super) fn find_cycle(tasks: &[Arc<Task>]) -> Option<Vec<usize>> {
     }
     // Every task that is left waits for another that is left, so a walk among them must come back on itself.
     let mut position = unmet.iter().position(|&count| count > 0)?;
-    let (mut walk, mut step_at) = (Vec::new(), vec![None; tasks.len()]);
+    let mut walk = Vec::new();
+    let mut step_at = vec![None; tasks.len()];
     while step_at[position].is_none() {
         step_at[position] = Some(walk.len());
         walk.push(position);

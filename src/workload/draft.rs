@@ -64,7 +64,8 @@ impl<'a> Draft<'a> {
     pub(super) fn overlaid(&self, object: Node<'a>) -> Result<Self, Fault> {
         let mut draft = self.clone();
         draft.task.program.env = [self.task.program.env[1].clone(), self.task.program.env[0].clone()];
-        let (mut own_watts, mut own_classes) = (false, false);
+        let mut own_watts = false;
+        let mut own_classes = false;
         object.fields(&schema::TASK_KEYS, |key, value| {
             own_watts |= key == "watts";
             own_classes |= key == "class_to_watts";

@@ -56,7 +56,9 @@ impl Editable {
 
     /// From each task, and from `defaults`.
     pub(crate) fn remove_everywhere(&mut self, key: &str) {
-        self.tasks.iter_mut().for_each(|task| task.remove(key));
+        for task in &mut self.tasks {
+            task.remove(key);
+        }
         if let Some(mut defaults) =
             self.sections.get("defaults").and_then(|raw| serde_json::from_str::<Keys>(raw.get()).ok())
         {

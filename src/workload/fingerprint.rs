@@ -14,7 +14,8 @@ impl Fingerprint {
     /// Tasks that look alike and declare different runtimes must differ after all, perhaps by their names.
     pub fn of_each<'a>(tasks: impl Iterator<Item = &'a Task>) -> Vec<Self> {
         let tasks: Vec<_> = tasks.map(|task| (task.fingerprint(), task.runtime)).collect();
-        let (mut declared, mut ambiguous) = (HashMap::default(), HashSet::default());
+        let mut declared = HashMap::default();
+        let mut ambiguous = HashSet::default();
         for (fingerprint, runtime) in
             tasks.iter().filter_map(|(fingerprint, runtime)| Some((*fingerprint, (*runtime)?)))
         {
@@ -33,7 +34,8 @@ impl Fingerprint {
 impl Task {
     /// Covers the image, command, arguments, data, environment and resources.
     pub fn fingerprint(&self) -> Fingerprint {
-        let (program, need) = (&self.program, self.need);
+        let program = &self.program;
+        let need = self.need;
         let mut hash = Xxh3Default::new();
         let mut add = |kind: u8, text: &str| {
             hash.update(&[kind]);
@@ -41,16 +43,24 @@ impl Task {
             // No text holds a NUL, so this keeps them apart.
             hash.update(&[0]);
         };
-        program.image.iter().for_each(|image| add(b'i', image));
-        program.cmd.iter().for_each(|cmd| add(b'c', cmd));
-        program.args.iter().for_each(|arg| add(b'a', arg));
-        program.uris.iter().for_each(|uri| add(b'u', uri));
-        program
-            .volumes
-            .iter()
-            .flat_map(|volume| [&volume.host_path, &volume.container_path])
-            .for_each(|path| add(b'v', path));
-        program.variables().iter().flat_map(|(name, value)| [name, value]).for_each(|text| add(b'e', text));
+        if let Some(image) = &program.image {
+            add(b'i', image);
+        }
+        if let Some(cmd) = &program.cmd {
+            add(b'c', cmd);
+        }
+        for arg in program.args.iter() {
+            add(b'a', arg);
+        }
+        for uri in program.uris.iter() {
+            add(b'u', uri);
+        }
+        for path in program.volumes.iter().flat_map(|volume| [&volume.host_path, &volume.container_path]) {
+            add(b'v', path);
+        }
+        for text in program.variables().iter().flat_map(|(name, value)| [name, value]) {
+            add(b'e', text);
+        }
         for amount in [need.cpu.thousandths(), need.ram.thousandths(), need.gpus.into()] {
             hash.update(&amount.to_le_bytes());
         }

@@ -14,12 +14,16 @@ pub(crate) const MAX_GANG_SIZE: u32 = 2048;
 pub(super) fn form(drafts: &mut [Draft<'_>]) -> Result<(), (usize, String)> {
     let mut gangs: BTreeMap<Arc<str>, Vec<u32>> = BTreeMap::new();
     for (draft, position) in drafts.iter().zip(0..) {
-        draft.gang.iter().for_each(|name| gangs.entry(name.clone()).or_default().push(position));
+        if let Some(name) = &draft.gang {
+            gangs.entry(name.clone()).or_default().push(position);
+        }
     }
-    let (mut dependencies, mut spellings) = (0, HashMap::new());
+    let mut dependencies = 0;
+    let mut spellings = HashMap::new();
     for (name, positions) in gangs {
         let tasks = || positions.iter().map(|&position| (position as usize, &drafts[position as usize].task));
-        let (first, gang) = (positions[0] as usize, quoted(&name));
+        let first = positions[0] as usize;
+        let gang = quoted(&name);
         if let Some(other) = spellings.insert(folded(&name), name.clone()) {
             return Err((
                 first,
@@ -43,7 +47,9 @@ pub(super) fn form(drafts: &mut [Draft<'_>]) -> Result<(), (usize, String)> {
             return Err((first, format!("gang {gang} takes `after` past the limit of {MAX_DEPENDENCIES} names")));
         }
         let gang = Arc::new(Gang { name: name.to_string(), tasks: positions, size });
-        gang.tasks.iter().for_each(|&position| join_gang(&mut drafts[position as usize].task, &gang, &terms));
+        for &position in &gang.tasks {
+            join_gang(&mut drafts[position as usize].task, &gang, &terms);
+        }
     }
     Ok(())
 }
@@ -63,8 +69,12 @@ fn common_terms<'a>(tasks: impl Iterator<Item = &'a Task>, mut terms: Task) -> T
 }
 
 fn join_gang(task: &mut Task, gang: &Arc<Gang>, terms: &Task) {
-    (task.priority, task.retries, task.at_most_once) = (terms.priority, terms.retries, terms.at_most_once);
-    (task.deadline, task.after, task.gang) = (terms.deadline, terms.after.clone(), Some(gang.clone()));
+    task.priority = terms.priority;
+    task.retries = terms.retries;
+    task.at_most_once = terms.at_most_once;
+    task.deadline = terms.deadline;
+    task.after = terms.after.clone();
+    task.gang = Some(gang.clone());
     // A member is reached at its host's address, on a port of its own.
     task.need.ports = task.need.ports.max(1);
     if task.program.image.is_some() {

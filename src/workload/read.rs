@@ -42,7 +42,7 @@ fn workload(source: &Source, objection: Objection<'_>) -> Result<Workload, Input
         let mut drafts = drafts(&defaults, &nodes, objection)?;
         resolve_names(&mut drafts, &nodes)?;
         let fault_at =
-            |(position, cause): (usize, String)| blame(nodes[position], position, nodes[position].fault(cause));
+            |(position, cause): (usize, String)| in_task(nodes[position], position, nodes[position].fault(cause));
         gangs::form(&mut drafts).map_err(fault_at)?;
         let actual = drafts.iter().map(|draft| draft.actual).collect();
         let tasks: Vec<_> = drafts.into_iter().map(|draft| Arc::new(draft.task)).collect();
@@ -96,7 +96,8 @@ struct Sections<'a> {
 
 fn sections(top: Node<'_>) -> Result<Sections<'_>, Fault> {
     const SHAPE: &str = "expected a list of tasks in [ ], or an object with such a list under `tasks`";
-    let (mut defaults, mut shares) = (Draft::blank(), BTreeMap::new());
+    let mut defaults = Draft::blank();
+    let mut shares = BTreeMap::new();
     if top.is_array() {
         return Ok(Sections { defaults, shares, list: top });
     }
@@ -117,7 +118,8 @@ fn sections(top: Node<'_>) -> Result<Sections<'_>, Fault> {
 
 fn drafts<'a>(defaults: &Draft<'a>, nodes: &[Node<'a>], objection: Objection<'_>) -> Result<Vec<Draft<'a>>, Fault> {
     let mut selectors: HashSet<Arc<Selector>> = HashSet::from([defaults.task.selector.clone()]);
-    let (mut instances, mut dependencies) = (0, 0);
+    let mut instances = 0;
+    let mut dependencies = 0;
     let mut read = |position, node: Node<'a>| {
         let mut draft = defaults.overlaid(node)?;
         draft.complete(position).map_err(|cause| node.fault(cause))?;
@@ -142,7 +144,7 @@ fn drafts<'a>(defaults: &Draft<'a>, nodes: &[Node<'a>], objection: Objection<'_>
         Ok(draft)
     };
     let nodes = nodes.iter().enumerate();
-    nodes.map(|(position, &node)| read(position, node).map_err(|fault| blame(node, position, fault))).collect()
+    nodes.map(|(position, &node)| read(position, node).map_err(|fault| in_task(node, position, fault))).collect()
 }
 
 /// Checks that names are unique, and turns those in `after` into positions.
@@ -151,7 +153,7 @@ fn resolve_names(drafts: &mut [Draft<'_>], nodes: &[Node<'_>]) -> Result<(), Fau
     for (position, draft) in drafts.iter().enumerate() {
         if let Some(first) = positions.insert(draft.task.name.as_str(), position as u32) {
             let fault = nodes[position].fault(format!("task number {} has the same name", first + 1));
-            return Err(blame(nodes[position], position, fault));
+            return Err(in_task(nodes[position], position, fault));
         }
     }
     let mut resolved = Vec::new();
@@ -160,7 +162,7 @@ fn resolve_names(drafts: &mut [Draft<'_>], nodes: &[Node<'_>]) -> Result<(), Fau
             positions.get(name.as_str()).copied().ok_or_else(|| {
                 let advice = suggestion(name, drafts.iter().take(100_000).map(|draft| draft.task.name.as_str()));
                 let fault = node.fault(format!("`after`: no task is named {}{advice}", quoted(name)));
-                blame(nodes[position], position, fault)
+                in_task(nodes[position], position, fault)
             })
         };
         let mut after = draft.after.iter().map(find).collect::<Result<Vec<_>, _>>()?;
@@ -174,7 +176,7 @@ fn resolve_names(drafts: &mut [Draft<'_>], nodes: &[Node<'_>]) -> Result<(), Fau
     Ok(())
 }
 
-fn blame(task: Node<'_>, position: usize, fault: Fault) -> Fault {
+fn in_task(task: Node<'_>, position: usize, fault: Fault) -> Fault {
     let name = task.peek("name").and_then(|name| name.text().ok()).filter(|name| !name.is_empty());
     fault.within(format_args!("task {}", quoted(&name.unwrap_or_else(|| default_name(position)))))
 }

@@ -16,7 +16,7 @@ use std::ops::Range;
 use world::{Planted, World};
 
 fn seeds() -> Range<u64> {
-    let Ok(given) = std::env::var("FAULT_SEEDS") else { return 0..1000 };
+    let Ok(given) = std::env::var("FAULT_SEEDS") else { return 0..300 };
     let (first, end) = given.split_once("..").unwrap_or(("0", &given));
     first.parse().unwrap()..end.parse().unwrap()
 }

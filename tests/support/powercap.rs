@@ -40,7 +40,9 @@ fn write(path: &Path, value: impl ToString) {
 
 impl Powercap {
     pub fn start(folder: &Folder, Draw { idle, per_task, range_joules }: Draw) -> Self {
-        let (root, log, range) = (folder.path("sys/class/powercap"), folder.path("log"), range_joules * 1_000_000);
+        let root = folder.path("sys/class/powercap");
+        let log = folder.path("log");
+        let range = range_joules * 1_000_000;
         for (zone, name) in ZONES {
             fs::create_dir_all(root.join(zone)).unwrap();
             let texts = [("name", name), ("constraint_0_name", "short_term"), ("constraint_1_name", "long_term")];
@@ -51,12 +53,19 @@ impl Powercap {
                 ("constraint_1_max_power_uw", 200_000_000),
                 ("constraint_1_power_limit_uw", LIMIT_UW),
             ];
-            texts.into_iter().for_each(|(file, text)| write(&root.join(zone).join(file), text));
-            numbers.into_iter().for_each(|(file, number)| write(&root.join(zone).join(file), number));
+            for (file, text) in texts {
+                write(&root.join(zone).join(file), text);
+            }
+            for (file, number) in numbers {
+                write(&root.join(zone).join(file), number);
+            }
         }
-        let ((stop, stopped), tree) = (channel(), root.clone());
+        let (stop, stopped) = channel();
+        let tree = root.clone();
         let count = move || {
-            let (began, mut last, mut joules) = (Instant::now(), 0.0, 0.0);
+            let began = Instant::now();
+            let mut last = 0.0;
+            let mut joules = 0.0;
             while stopped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout) {
                 let log = fs::read_to_string(&log).unwrap_or_default();
                 let tasks: f64 = log.lines().map(|line| if line.starts_with("start") { 1.0 } else { -1.0 }).sum();

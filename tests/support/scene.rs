@@ -41,7 +41,8 @@ impl Scene {
     }
 
     pub fn on(tasks: Value, hosts: Vec<Host>, settings: Settings) -> Self {
-        let (workload, mut master) = (super::workload(tasks), Master::new(hosts, behavior));
+        let workload = super::workload(tasks);
+        let mut master = Master::new(hosts, behavior);
         let saved = Saved::with_run(Run::new(1, workload.declared(), Time(0)));
         let engine = Engine::new(settings, PolicyName::BinPacking.build(Default::default()), saved, Time(0));
         master.subscribe();

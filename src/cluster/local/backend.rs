@@ -254,7 +254,8 @@ impl Cluster for Local {
     async fn output(&self, attempt: &Attempt, stream: Stream, offset: u64) -> Result<Option<Chunk>, ClusterError> {
         let path = self.output_path(attempt, stream);
         let read = |mut file: File| {
-            let (mut data, size) = (Vec::new(), file.metadata()?.len());
+            let mut data = Vec::new();
+            let size = file.metadata()?.len();
             file.seek(SeekFrom::Start(offset.min(size)))?;
             file.take(CHUNK_BYTES).read_to_end(&mut data)?;
             Ok(Chunk { data, size })

@@ -38,7 +38,8 @@ pub(super) fn wrap(job: &mut Job, image: &str, program: &Program, allocation: &A
         argv.extend(allocation.ports.iter().map(|port| format!("--publish={port}:{port}")));
     }
     argv.extend(program.volumes.iter().map(|volume| {
-        let (source, mode) = (job.directory.join(&volume.host_path), if volume.read_only { "ro" } else { "rw" });
+        let source = job.directory.join(&volume.host_path);
+        let mode = if volume.read_only { "ro" } else { "rw" };
         format!("--volume={}:{}:{mode}", source.display(), volume.container_path)
     }));
     // Values go through the client's environment, out of sight of `ps`, unless they would steer the client itself.
@@ -52,7 +53,8 @@ pub(super) fn wrap(job: &mut Job, image: &str, program: &Program, allocation: &A
         Some(line) => argv.extend(["--entrypoint=/bin/sh".into(), image.into(), "-c".into(), line]),
         None => argv.extend(std::iter::once(image.into()).chain(program.args.iter().cloned())),
     }
-    (job.argv, job.container) = (argv, Some(name));
+    job.argv = argv;
+    job.container = Some(name);
 }
 
 pub(super) fn has_started(name: &str) -> bool {

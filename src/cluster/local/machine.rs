@@ -40,7 +40,8 @@ impl Machine {
         let mib = |bytes: u64| Mib::whole((bytes >> 20) as i64);
         let system =
             System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-        let (free_ports, free_gpus): (BTreeSet<_>, _) = (PORTS.collect(), gpus());
+        let free_ports: BTreeSet<_> = PORTS.collect();
+        let free_gpus = gpus();
         let total = Resources {
             cpu: Cores::whole(std::thread::available_parallelism().map_or(1, usize::from) as i64),
             ram: mib(system.map_or(0, |system| {
@@ -52,7 +53,9 @@ impl Machine {
             ..Resources::default()
         };
         let host = Host::new(&System::host_name().unwrap_or_else(|_| "localhost".into()), total);
-        let (allocated_ports, first_port, access) = (BTreeSet::new(), fastrand::u32(PORTS), Arc::default());
+        let allocated_ports = BTreeSet::new();
+        let first_port = fastrand::u32(PORTS);
+        let access = Arc::default();
         let mut machine =
             Self { host, in_use: Resources::default(), free_ports, allocated_ports, first_port, access, free_gpus };
         machine.list_ports();

@@ -51,7 +51,8 @@ impl SupervisorPool {
 
     /// Waits until nothing of an earlier process runs, and says when that ended.
     pub(super) async fn wait_for_earlier_supervisors(&self) -> io::Result<SystemTime> {
-        let (file, began) = (File::options().append(true).create(true).open(&self.lock)?, Instant::now());
+        let file = File::options().append(true).create(true).open(&self.lock)?;
+        let began = Instant::now();
         while let Err(refusal) = file.try_lock() {
             match refusal {
                 TryLockError::Error(error) => return Err(error),
@@ -124,7 +125,8 @@ impl SupervisorPool {
 async fn relay(mut child: Child, mut instructions: UnboundedReceiver<(AttemptId, Instruction)>, events: EventSender) {
     let (Some(mut input), Some(output)) = (child.stdin.take(), child.stdout.take()) else { return };
     let mut lines = BufReader::new(output).lines();
-    let (mut current, mut group) = (None, None);
+    let mut current = None;
+    let mut group = None;
     loop {
         tokio::select! {
             instruction = instructions.recv() => {

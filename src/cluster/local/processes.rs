@@ -24,7 +24,8 @@ pub(super) fn signal_all(signal: Signal) -> bool {
             children.entry(parent).or_default().push(pid);
         }
     }
-    let (mut parents, mut reached) = (vec![std::process::id()], false);
+    let mut parents = vec![std::process::id()];
+    let mut reached = false;
     while let Some(parent) = parents.pop() {
         for child in children.remove(&parent).unwrap_or_default() {
             reached |= Pid::from_raw(child as i32).is_some_and(|pid| kill_process(pid, signal).is_ok());

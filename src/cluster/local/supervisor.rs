@@ -108,7 +108,9 @@ async fn supervise(
         |(pipe, path): (Option<OwnedFd>, &PathBuf)| Some(tokio::spawn(keep_output(pipe?, path.clone(), dead.clone())));
     let copies: Vec<_> = pipes.into_iter().zip(&job.output).filter_map(copy).collect();
 
-    let (mut status, mut kill_at, mut is_leaving) = (None, None, false);
+    let mut status = None;
+    let mut kill_at = None;
+    let mut is_leaving = false;
     loop {
         let any_left = processes::reap(|pid, ended| status = status.or((pid == leader).then_some(ended)));
         // After SIGTERM, the shell's children get the rest of the grace period too.
@@ -173,7 +175,8 @@ fn end_event(job: &Job, status: Option<WaitStatus>, launched: bool, stopped: boo
 /// Output goes through a pipe, so that a full disk makes a task wait and not fail.
 async fn keep_output(pipe: OwnedFd, path: PathBuf, mut all_dead: watch::Receiver<bool>) -> io::Result<()> {
     let mut pipe = Receiver::from_owned_fd(pipe)?;
-    let (mut file, mut buffer) = (None, vec![0; 64 << 10]);
+    let mut file = None;
+    let mut buffer = vec![0; 64 << 10];
     loop {
         // A process outside the attempt may hold the pipe open, so its end cannot be waited for.
         let length = tokio::select! {

@@ -39,7 +39,8 @@ pub(super) async fn find(http: &MesosClient, address: &Address) -> Result<Peer, 
 }
 
 async fn probe(mut master: Peer) -> Result<Peer, MesosError> {
-    let (asked, query) = (master.root.clone(), http::query(wire::query::Kind::GetVersion));
+    let asked = master.root.clone();
+    let query = http::query(wire::query::Kind::GetVersion);
     let probed = timeout(PROBE_TIMEOUT, master.post_to_leader("api/v1", &query)).await;
     let response = probed.map_err(|_| MesosError::timed_out(&asked))??;
     // A master that keeps its operator API from us may still take a scheduler.
@@ -96,7 +97,8 @@ pub(super) async fn first_contact<T, F: Future<Output = Result<T, MesosError>>>(
             Err(MesosError::Transient(cause)) => {
                 sleep(Duration::from_millis(250)).await;
                 if Instant::now() >= deadline {
-                    let (address, waited) = (&settings.address, settings.connect_timeout.as_secs());
+                    let address = &settings.address;
+                    let waited = settings.connect_timeout.as_secs();
                     return Err(ClusterError::Unusable(anyhow!(
                         "no Mesos master at {address} after {waited} s: {cause:#}"
                     )));

@@ -46,7 +46,8 @@ impl Session {
         identity: Identity,
         events: UnboundedSender<Event>,
     ) -> Self {
-        let (identity, poller) = (Mutex::new(identity), Mutex::new(AgentPoller::new(&settings)));
+        let identity = Mutex::new(identity);
+        let poller = Mutex::new(AgentPoller::new(&settings));
         Self { settings, http, identity, poller, book: OfferBook::default(), events }
     }
 
@@ -65,7 +66,8 @@ impl Session {
         let mut failures = 0;
         loop {
             number += 1;
-            let (Subscription { sender, stream }, began) = (&mut subscription, Instant::now());
+            let Subscription { sender, stream } = &mut subscription;
+            let began = Instant::now();
             self.book.void_offers();
             self.emit(Event::Connected { framework: Some(sender.framework.clone()) });
             let calls = async {
@@ -247,8 +249,8 @@ impl Session {
         let (ending, message) = match tasks {
             None => (Ending::Dropped, "the offer was rescinded".into()),
             Some(tasks) => {
-                let (kind, launch) =
-                    (Some(call::operation::Kind::Launch.into()), Some(call::operation::Launch { tasks }));
+                let kind = Some(call::operation::Kind::Launch.into());
+                let launch = Some(call::operation::Launch { tasks });
                 let offers = offers.iter().map(wire::Text::of).collect();
                 let accept =
                     call::Accept { offers, operations: vec![call::Operation { kind, launch }], filter: filter(refuse) };

@@ -46,7 +46,8 @@ fn draw_of(held: Resources) -> Watts {
 
 impl AgentPoller {
     pub(super) fn new(settings: &MesosSettings) -> Self {
-        let (role, listed_hosts) = (settings.role.clone(), settings.listed_hosts.clone());
+        let role = settings.role.clone();
+        let listed_hosts = settings.listed_hosts.clone();
         Self { role, listed_hosts, others: Others::default(), warnings: Vec::new() }
     }
 

@@ -59,7 +59,9 @@ mod tests {
     use super::*;
 
     fn meaning(state: TaskState, source: Source, reason: Option<Reason>) -> ReportedState {
-        let (state, source, reason) = (Some(state.into()), Some(source.into()), reason.map(Into::into));
+        let state = Some(state.into());
+        let source = Some(source.into());
+        let reason = reason.map(Into::into);
         update(wire::Status { task: wire::Text::of("wattpack-7"), state, source, reason, ..Default::default() }).report
     }
 

@@ -81,7 +81,9 @@ fn container(program: &Program, ports: &[u32], containerizer: Containerizer) -> 
                 (Network::User, mappings())
             }
         };
-        let (image, network, force_pull) = (image.to_string(), Some(network.into()), Some(program.force_pull));
+        let image = image.to_string();
+        let network = Some(network.into());
+        let force_pull = Some(program.force_pull);
         container.docker = Some(container::Docker { image, network, port_mappings, force_pull });
         container.set_kind(container::Kind::Docker);
     } else {

@@ -53,12 +53,14 @@ impl Allocator {
             state.filters.clear();
         }
         self.changed.extend(std::mem::take(&mut self.hidden).into_values().flatten());
-        (self.suppressed, self.next_cycle) = (false, now);
+        self.suppressed = false;
+        self.next_cycle = now;
     }
 
     pub(super) fn resubscribe(&mut self, now: Time) {
         self.withdraw_all();
-        (self.suppressed, self.next_cycle) = (false, now);
+        self.suppressed = false;
+        self.next_cycle = now;
     }
 
     /// Takes back the offers of an agent.
@@ -105,7 +107,8 @@ impl Allocator {
         if span == Span::ZERO {
             return self.free(agent, refused);
         }
-        let (state, until) = (&mut self.agents[agent], now + span.max(INTERVAL));
+        let state = &mut self.agents[agent];
+        let until = now + span.max(INTERVAL);
         state.free += refused;
         state.filters.retain(|(earlier, end)| now < *end && !(*end <= until && earlier.fits_in(&refused)));
         state.filters.push((refused, until));

@@ -74,7 +74,8 @@ impl HostModel {
     }
 
     fn count_to(&mut self, now: Time) {
-        (self.joules, self.changed) = (self.joules + self.watts * (now - self.changed).as_f64(), now);
+        self.joules += self.watts * (now - self.changed).as_f64();
+        self.changed = now;
     }
 }
 
@@ -87,7 +88,8 @@ impl PowerModel {
                     .as_f64();
             // Every host has been read once before the start.
             let before = Time::default().0 - (SECOND + model.lag).thousandths();
-            let (read, changed) = (Time(before), Time(before));
+            let read = Time(before);
+            let changed = Time(before);
             HostModel {
                 id: host.id.clone(),
                 base,
@@ -102,7 +104,8 @@ impl PowerModel {
             }
         };
         let hosts: Vec<_> = hosts.map(state).collect();
-        let (awake, rng) = ((0..hosts.len()).map(|host| (host, 1)).collect(), Rng::with_seed(0));
+        let awake = (0..hosts.len()).map(|host| (host, 1)).collect();
+        let rng = Rng::with_seed(0);
         let mut power = Self {
             model,
             hosts,
@@ -164,7 +167,8 @@ impl PowerModel {
         }
         let watts = state.shown.0;
         let late = if self.model.hides_lag { self.model.lag } else { Span::ZERO };
-        let (from, to) = (std::mem::replace(&mut state.read, now) + late, now + late);
+        let from = std::mem::replace(&mut state.read, now) + late;
+        let to = now + late;
         let reading = Reading {
             from,
             to,
@@ -184,13 +188,14 @@ impl PowerModel {
             self.read(host, Time(now.0 - now.0 % SECOND.thousandths()));
         }
         let state = &mut self.hosts[host];
-        let (speed, ours) = (state.speed(), Watts::nearest(state.watts - state.base));
+        let speed = state.speed();
+        let ours = Watts::nearest(state.watts - state.base);
         state.count_to(now);
         change(state);
         // No host draws more than its cap of 100% allows.
         state.max = state.max.max(state.demand());
-        let (demand, allowed) =
-            (state.demand(), if state.cap < UNCAPPED { state.max * state.cap / UNCAPPED } else { f64::MAX });
+        let demand = state.demand();
+        let allowed = if state.cap < UNCAPPED { state.max * state.cap / UNCAPPED } else { f64::MAX };
         state.watts = allowed.max(state.base + FLOOR * (demand - state.base)).min(demand);
         let all =
             self.truth.last().map_or(Watts::ZERO, |(_, all)| *all) + Watts::nearest(state.watts - state.base) - ours;

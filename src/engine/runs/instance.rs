@@ -75,7 +75,7 @@ pub enum AttemptOutcome {
     /// By its own fault or, in a gang, perhaps because it lost a peer. It costs a retry.
     Failed,
     /// By the cluster's fault. It may start again at this time, at no cost.
-    #[serde(rename = "setback")]
+    #[serde(rename = "failure")]
     Requeued(Time),
     /// It may not start again.
     Fatal,

@@ -75,16 +75,19 @@ impl FetchSimulation {
     }
 
     fn answer(&mut self, project: &Project, request: &Request) -> FetchReply {
-        let (second, mut tasks) = (self.now.0 / 1000, Vec::new());
+        let second = self.now.0 / 1000;
+        let mut tasks = Vec::new();
         if (self.script)(project, ResourceKind::Cpu, second).is_none() {
             return FetchReply::Failed(crate::text::shared("it is down"));
         }
         for (kind, want) in ResourceKind::BOTH.into_iter().filter_map(|kind| Some((kind, request.want[kind]?))) {
-            let (mut seconds, mut instances) = (0.0, 0.0);
+            let mut seconds = 0.0;
+            let mut instances = 0.0;
             while seconds < want.seconds || instances < want.instances.into() {
                 let Some(mut task) = (self.script)(project, kind, second).filter(Value::is_object) else { break };
                 let width = task[if kind == ResourceKind::Cpu { "cpu" } else { "gpus" }].as_f64().unwrap_or(1.0);
-                (seconds, instances) = (seconds + width * task["runtime"].as_f64().unwrap(), instances + width);
+                seconds += width * task["runtime"].as_f64().unwrap();
+                instances += width;
                 self.sent += 1;
                 task["name"] = self.sent.to_string().into();
                 tasks.push(task);
@@ -116,7 +119,8 @@ impl FetchSimulation {
                 if let Record::Attempt(attempt) = record
                     && let Some(ended) = attempt.ended
                 {
-                    let (project, cores) = (self.projects[&attempt.task.run].clone(), attempt.need.cpu.as_f64());
+                    let project = self.projects[&attempt.task.run].clone();
+                    let cores = attempt.need.cpu.as_f64();
                     self.done.push((
                         project,
                         attempt.host.to_string(),
@@ -176,9 +180,11 @@ fn always(task: Value) -> Script {
 
 #[test]
 fn a_week_of_three_projects_with_one_down_a_third_of_the_time() {
-    let (shares, mut rng) = ([("a", 100.0), ("b", 200.0), ("c", 300.0)], fastrand::Rng::with_seed(1));
+    let shares = [("a", 100.0), ("b", 200.0), ("c", 300.0)];
+    let mut rng = fastrand::Rng::with_seed(1);
     let script = move |project: &str, _, second| {
-        let (runtime, error) = (rng.u32(900..3600), if project == "a" { 1.5 } else { 1.0 });
+        let runtime = rng.u32(900..3600);
+        let error = if project == "a" { 1.5 } else { 1.0 };
         let actual = f64::from(runtime) * error * (0.8 + 0.4 * rng.f64());
         let task = json!({"runtime": runtime, "cmd": format!("run {}", rng.u64(..)), "env": {"TAKES": actual.round()}});
         (project != "b" || second % (24 * HOUR) < 16 * HOUR).then_some(task)

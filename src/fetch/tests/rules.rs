@@ -72,7 +72,8 @@ fn saturation_ends_at_the_first_gap_and_millions_of_short_instances_are_played_i
 
 #[test]
 fn a_backup_is_asked_only_for_what_stands_idle_and_never_before_a_tiny_share() {
-    let (idle, low) = (on_four_cores(&[job(0, 99, 1)]), on_four_cores(&[job(0, 99, 4)]));
+    let idle = on_four_cores(&[job(0, 99, 1)]);
+    let low = on_four_cores(&[job(0, 99, 4)]);
     let backup = |outlook| project(0.0, 0.0, &[], outlook);
     assert_eq!(for_cores(&[backup(low)]), [Verdict::BackupNotNeeded]);
     assert_eq!(for_cores(&[backup(idle)]), [short(1.0, 3)]);

@@ -1,11 +1,11 @@
 //! The best arrangement, by dynamic programming up the tree of hosts, racks and domains.
 //!
 //! A state is a count of each kind of member, as one number in mixed radix. For each part of the tree, a table has the
-//! least score with which that part can seat each state.
+//! least score with which that part can take each state.
 
 use std::collections::BTreeMap;
 
-use super::problem::{Problem, Roles, Seat};
+use super::problem::{Assignment, Problem, Roles};
 use crate::resources::Resources;
 
 const MAX_STATES: usize = 4096;
@@ -14,20 +14,20 @@ const MAX_CELLS: usize = 200_000;
 const MAX_STEPS: usize = 4_000_000;
 
 pub(super) enum ExactResult {
-    Best(Vec<Seat>),
+    Best(Vec<Assignment>),
     Impossible,
     TooLarge,
 }
 
 struct ScoreTable {
-    /// Of the states that can be seated.
+    /// Of the states that can be assigned.
     scores: Vec<(usize, i64)>,
     origin: Origin,
 }
 
 enum Origin {
     Host(usize),
-    /// Each part, and the state that it takes of each state that it and the parts before it seat.
+    /// Each part, and the state that it takes of each state that it and the parts before it can hold.
     Parts(Vec<(Origin, Vec<u16>)>),
 }
 
@@ -42,26 +42,31 @@ struct Solver<'p> {
 
 pub(super) fn solve(problem: &Problem<'_>) -> ExactResult {
     let states = problem.kinds.iter().try_fold(1usize, |states, kind| states.checked_mul(kind.members.len() + 1));
-    if states.is_none_or(|states| states > MAX_STATES || states * problem.spots.len() > MAX_CELLS) {
+    if states.is_none_or(|states| states > MAX_STATES || states * problem.hosts.len() > MAX_CELLS) {
         return ExactResult::TooLarge;
     }
     let mut solver = Solver::new(problem);
-    let Some(ScoreTable { scores, origin }) = solver.table(3, (0..problem.spots.len()).collect()) else {
+    let Some(ScoreTable { scores, origin }) = solver.table(3, (0..problem.hosts.len()).collect()) else {
         return ExactResult::TooLarge;
     };
-    let (whole, mut seats) = (solver.packed.len() - 1, Vec::new());
+    let whole = solver.packed.len() - 1;
+    let mut assignments = Vec::new();
     if scores.iter().all(|(state, _)| *state != whole) {
         return ExactResult::Impossible;
     }
-    solver.trace(&origin, whole, &mut seats);
-    ExactResult::Best(seats)
+    solver.trace(&origin, whole, &mut assignments);
+    ExactResult::Best(assignments)
 }
 
 impl<'p> Solver<'p> {
     fn new(problem: &'p Problem<'p>) -> Self {
-        let (mut packed, mut roles, mut spare_bits, mut shift) = (vec![0u64], vec![Roles::default()], 0, 0);
+        let mut packed = vec![0u64];
+        let mut roles = vec![Roles::default()];
+        let mut spare_bits = 0;
+        let mut shift = 0;
         for kind in &problem.kinds {
-            let (most, earlier) = (kind.members.len() as u64, packed.len());
+            let most = kind.members.len() as u64;
+            let earlier = packed.len();
             for (count, state) in (1..=most).flat_map(|count| (0..earlier).map(move |state| (count, state))) {
                 packed.push(packed[state] | count << shift);
                 roles.push(std::array::from_fn(|role| {
@@ -74,24 +79,24 @@ impl<'p> Solver<'p> {
         Self { problem, packed, spare_bits, roles, steps: 0 }
     }
 
-    /// For the spots of one host, rack, domain or cluster (`level` 0 to 3). `None` once the steps have run out.
-    fn table(&mut self, level: usize, spots: Vec<usize>) -> Option<ScoreTable> {
-        let mut table = if level == 0 { self.of_host(spots[0]) } else { self.of_parts(level, spots)? };
+    /// For one host, rack, domain or cluster (`level` 0 to 3). `None` once the steps have run out.
+    fn table(&mut self, level: usize, hosts: Vec<usize>) -> Option<ScoreTable> {
+        let mut table = if level == 0 { self.of_host(hosts[0]) } else { self.of_parts(level, hosts)? };
         for (state, score) in table.scores.iter_mut().filter(|_| level < 3) {
             *score += self.problem.score_of_group(level, self.roles[*state]);
         }
         Some(table)
     }
 
-    fn of_host(&self, spot: usize) -> ScoreTable {
-        let mut seated: Vec<(usize, i64, Resources)> = vec![(0, 0, self.problem.spots[spot].site.room)];
+    fn of_host(&self, host: usize) -> ScoreTable {
+        let mut assigned: Vec<(usize, i64, Resources)> = vec![(0, 0, self.problem.hosts[host].site.room)];
         let mut stride = 1;
         for (kind, members) in self.problem.kinds.iter().map(|kind| kind.members.len()).enumerate() {
-            if let Some(need) = self.problem.need((kind, spot)) {
-                let each = self.problem.score_of_seat((kind, spot));
-                for (state, score, room) in seated.clone() {
+            if let Some(need) = self.problem.need((kind, host)) {
+                let each = self.problem.score_of_assignment((kind, host));
+                for (state, score, room) in assigned.clone() {
                     let counts = 1..=need.count_in(&room).min(members as u32);
-                    seated.extend(
+                    assigned.extend(
                         counts
                             .map(|n| (state + stride * n as usize, score + each * i64::from(n), room - need.times(n))),
                     );
@@ -100,31 +105,35 @@ impl<'p> Solver<'p> {
             stride *= members + 1;
         }
         ScoreTable {
-            scores: seated.into_iter().map(|(state, score, _)| (state, score)).collect(),
-            origin: Origin::Host(spot),
+            scores: assigned.into_iter().map(|(state, score, _)| (state, score)).collect(),
+            origin: Origin::Host(host),
         }
     }
 
-    fn of_parts(&mut self, level: usize, spots: Vec<usize>) -> Option<ScoreTable> {
+    fn of_parts(&mut self, level: usize, hosts: Vec<usize>) -> Option<ScoreTable> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        spots
-            .into_iter()
-            .for_each(|spot| groups.entry(self.problem.spots[spot].groups[level - 1]).or_default().push(spot));
-        let (mut scores, mut parts, whole) = (vec![(0, 0)], Vec::new(), self.packed.len() - 1);
-        for spots in groups.into_values() {
-            let part = self.table(level - 1, spots)?;
+        for host in hosts {
+            groups.entry(self.problem.hosts[host].groups[level - 1]).or_default().push(host);
+        }
+        let mut scores = vec![(0, 0)];
+        let mut parts = Vec::new();
+        let whole = self.packed.len() - 1;
+        for hosts in groups.into_values() {
+            let part = self.table(level - 1, hosts)?;
             self.steps += scores.len() * part.scores.len();
             if self.steps > MAX_STEPS {
                 return None;
             }
-            let (mut best, mut taken) = (vec![i64::MAX; whole + 1], vec![0; whole + 1]);
+            let mut best = vec![i64::MAX; whole + 1];
+            let mut taken = vec![0; whole + 1];
             for &(added, score) in &part.scores {
                 let rest = self.packed[whole - added] | self.spare_bits;
                 for &(state, before) in &scores {
                     if (rest - self.packed[state]) & self.spare_bits == self.spare_bits
                         && before + score < best[state + added]
                     {
-                        (best[state + added], taken[state + added]) = (before + score, added as u16);
+                        best[state + added] = before + score;
+                        taken[state + added] = added as u16;
                     }
                 }
             }
@@ -134,18 +143,18 @@ impl<'p> Solver<'p> {
         Some(ScoreTable { scores, origin: Origin::Parts(parts) })
     }
 
-    fn trace(&self, origin: &Origin, mut state: usize, seats: &mut Vec<Seat>) {
+    fn trace(&self, origin: &Origin, mut state: usize, assignments: &mut Vec<Assignment>) {
         match origin {
-            Origin::Host(spot) => {
+            Origin::Host(host) => {
                 for (kind, radix) in self.problem.kinds.iter().map(|kind| kind.members.len() + 1).enumerate() {
-                    seats.extend(std::iter::repeat_n((kind, *spot), state % radix));
+                    assignments.extend(std::iter::repeat_n((kind, *host), state % radix));
                     state /= radix;
                 }
             }
             Origin::Parts(parts) => {
                 for (part, taken) in parts.iter().rev() {
                     let taken = usize::from(taken[state]);
-                    self.trace(part, taken, seats);
+                    self.trace(part, taken, assignments);
                     state -= taken;
                 }
             }

@@ -8,7 +8,7 @@ mod search;
 mod tests;
 
 use self::exact::ExactResult;
-use self::problem::{Arrangement, Problem, Seat};
+use self::problem::{Arrangement, Assignment, Problem};
 use super::{Admission, Entry, Room, Site};
 use crate::resources::Resources;
 
@@ -21,13 +21,13 @@ pub(crate) fn fits(members: &[&Entry], sites: &[Site<'_>], admission: Admission<
 /// Finds a site for every instance of `members`, or for none. A small gang gets the best arrangement that there is.
 pub(super) fn arrange(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> Option<Arrangement> {
     let problem = Problem::new(members, sites, admission)?;
-    best(&problem).map(|seats| problem.arrangement(seats))
+    best(&problem).map(|assignments| problem.arrangement(assignments))
 }
 
 /// What the best arrangement takes.
 pub(crate) fn room_for(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> Option<Room> {
     let mut room = Room::default();
-    for (member, site) in arrange(members, sites, admission)?.seats {
+    for (member, site) in arrange(members, sites, admission)?.assignments {
         let entry = members[member];
         let site = &sites[site];
         room.add(site, entry.task.need_on(site.host), admission.margin(entry, site));
@@ -40,10 +40,10 @@ pub(crate) fn least_need(members: &[&Entry]) -> Resources {
     members.iter().map(|member| member.task.least_need().times(member.task.instances)).sum()
 }
 
-fn best(problem: &Problem<'_>) -> Option<Vec<Seat>> {
+fn best(problem: &Problem<'_>) -> Option<Vec<Assignment>> {
     // The exact search knows nothing of the shared limits, so what it finds is checked against them.
     match exact::solve(problem) {
-        ExactResult::Best(seats) if problem.is_affordable(&seats) => Some(seats),
+        ExactResult::Best(assignments) if problem.is_affordable(&assignments) => Some(assignments),
         ExactResult::Impossible => None,
         _ => search::solve(problem),
     }

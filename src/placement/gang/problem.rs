@@ -20,15 +20,15 @@ pub(super) const SAVINGS: [i64; 3] = [1, 3, 36];
 pub(super) const HOST_USED: i64 = 1_000_000;
 const NETWORK_UNIT: i64 = 1 << 33;
 
-/// An instance of a kind, on a spot.
-pub(super) type Seat = (usize, usize);
+/// An instance of a kind, on a host.
+pub(super) type Assignment = (usize, usize);
 /// Servers, and workers.
 pub(super) type Roles = [i64; 2];
 
 #[derive(Debug, Clone, PartialEq)]
 pub(in crate::placement) struct Arrangement {
     /// One for each instance: its task's place among the members, and its site.
-    pub seats: Vec<(usize, SiteIndex)>,
+    pub assignments: Vec<(usize, SiteIndex)>,
     pub network_cost: i64,
     /// Breaks ties: the hosts used, less how full each member's host is, over the number of members.
     pub crowding: f64,
@@ -43,7 +43,7 @@ pub(super) struct MemberKind<'a> {
     pub members: Vec<usize>,
 }
 
-pub(super) struct Spot<'a> {
+pub(super) struct CandidateHost<'a> {
     pub site: Site<'a>,
     number: SiteIndex,
     /// The numbers of its host, its rack and its domain, each counted from 0.
@@ -52,7 +52,7 @@ pub(super) struct Spot<'a> {
 
 pub(super) struct Problem<'a> {
     pub kinds: Vec<MemberKind<'a>>,
-    pub spots: Vec<Spot<'a>>,
+    pub hosts: Vec<CandidateHost<'a>>,
     /// What the shared limits leave for as long as the gang may run.
     pub allowance: Allowance,
     admission: Admission<'a>,
@@ -66,7 +66,7 @@ impl<'a> Problem<'a> {
         let kinds = kinds(members);
         let mut racks = HashMap::default();
         let mut domains = HashMap::default();
-        let mut spots = Vec::new();
+        let mut hosts = Vec::new();
         for (number, site) in sites.iter().enumerate() {
             if !kinds.iter().any(|kind| admission.admit(kind.entry, site).is_some()) {
                 continue;
@@ -74,11 +74,15 @@ impl<'a> Problem<'a> {
             // One rack's name may be used in two domains.
             let domain = site.host.attribute("domain");
             let rack = number_of((domain, site.host.attribute("rack")), &mut racks);
-            let groups = [spots.len(), rack, number_of(domain, &mut domains)];
-            spots.push(Spot { site: Site { room: admission.room_on(site, duration), ..*site }, number, groups });
+            let groups = [hosts.len(), rack, number_of(domain, &mut domains)];
+            hosts.push(CandidateHost {
+                site: Site { room: admission.room_on(site, duration), ..*site },
+                number,
+                groups,
+            });
         }
         let has_both_roles = kinds.iter().any(|kind| kind.role != kinds[0].role);
-        let problem = Self { kinds, spots, allowance: admission.allowance(duration), admission, has_both_roles };
+        let problem = Self { kinds, hosts, allowance: admission.allowance(duration), admission, has_both_roles };
 
         let least_watts =
             members.iter().map(|member| member.task.least_need().watts.times(member.task.instances.into()));
@@ -88,35 +92,36 @@ impl<'a> Problem<'a> {
 
     /// Whether all members of a kind would fit, if there were no others.
     fn has_room_for(&self, kind: usize) -> bool {
-        let mut seats = 0;
-        (0..self.spots.len()).any(|spot| {
-            seats += self.capacity(kind, spot);
-            seats >= self.kinds[kind].members.len()
+        let mut assignments = 0;
+        (0..self.hosts.len()).any(|host| {
+            assignments += self.capacity(kind, host);
+            assignments >= self.kinds[kind].members.len()
         })
     }
 
     /// What a member takes there, if it may run there at all.
-    pub(super) fn need(&self, (kind, spot): Seat) -> Option<Resources> {
+    pub(super) fn need(&self, (kind, host): Assignment) -> Option<Resources> {
         let entry = self.kinds[kind].entry;
-        let site = &self.spots[spot].site;
+        let site = &self.hosts[host].site;
         site.suits(entry).then(|| entry.task.need_on(site.host))
     }
 
     /// What a member that needs this much there counts against the shared limits.
-    pub(super) fn charge(&self, (kind, spot): Seat, need: &Resources) -> Watts {
-        need.watts + self.admission.margin(self.kinds[kind].entry, &self.spots[spot].site)
+    pub(super) fn charge(&self, (kind, host): Assignment, need: &Resources) -> Watts {
+        need.watts + self.admission.margin(self.kinds[kind].entry, &self.hosts[host].site)
     }
 
-    /// How many of a kind a spot could take, if it took no other.
-    pub(super) fn capacity(&self, kind: usize, spot: usize) -> usize {
-        let count = self.need((kind, spot)).map_or(0, |need| need.count_in(&self.spots[spot].site.room));
+    /// How many of a kind a host could take, if it took no other.
+    pub(super) fn capacity(&self, kind: usize, host: usize) -> usize {
+        let count = self.need((kind, host)).map_or(0, |need| need.count_in(&self.hosts[host].site.room));
         self.kinds[kind].members.len().min(count as usize)
     }
 
-    pub(super) fn is_affordable(&self, seats: &[Seat]) -> bool {
+    pub(super) fn is_affordable(&self, assignments: &[Assignment]) -> bool {
         let mut allowance = self.allowance.clone();
-        seats.iter().all(|&seat| {
-            self.need(seat).is_some_and(|need| allowance.take(self.spots[seat.1].site.power, self.charge(seat, &need)))
+        assignments.iter().all(|&assignment| {
+            self.need(assignment)
+                .is_some_and(|need| allowance.take(self.hosts[assignment.1].site.power, self.charge(assignment, &need)))
         })
     }
 
@@ -131,38 +136,39 @@ impl<'a> Problem<'a> {
     }
 
     /// Fuller hosts score lower: by their GPUs for a member that asks for any, and otherwise by their cores.
-    pub(super) fn score_of_seat(&self, (kind, spot): Seat) -> i64 {
+    pub(super) fn score_of_assignment(&self, (kind, host): Assignment) -> i64 {
         let need = self.kinds[kind].entry.task.need;
-        let Site { host, room, .. } = self.spots[spot].site;
+        let Site { host, room, .. } = self.hosts[host].site;
         let resource = if need.gpus > 0 { Resource::Gpus } else { Resource::Cpu };
         let total = host.total.thousandths(resource).max(1);
         let taken = (total - room.thousandths(resource) + need.thousandths(resource)).clamp(0, total);
         -((HOST_USED as f64 * taken as f64 / total as f64) as i64)
     }
 
-    pub(super) fn arrangement(&self, mut seats: Vec<Seat>) -> Arrangement {
-        seats.sort_unstable();
+    pub(super) fn arrangement(&self, mut assignments: Vec<Assignment>) -> Arrangement {
+        assignments.sort_unstable();
         let mut all = Roles::default();
         let mut groups = HashMap::<_, Roles>::default();
-        for &(kind, spot) in &seats {
+        for &(kind, host) in &assignments {
             let role = self.kinds[kind].role;
             all[role] += 1;
-            for (level, group) in self.spots[spot].groups.into_iter().enumerate() {
+            for (level, group) in self.hosts[host].groups.into_iter().enumerate() {
                 groups.entry((level, group)).or_default()[role] += 1;
             }
         }
         let saved: i64 = groups.iter().map(|(&(level, _), &roles)| SAVINGS[level] * self.pairs(roles)).sum();
         let hosts = groups.keys().filter(|(level, _)| *level == 0).count() as i64;
-        let crowding = hosts * HOST_USED + seats.iter().map(|&seat| self.score_of_seat(seat)).sum::<i64>();
+        let crowding =
+            hosts * HOST_USED + assignments.iter().map(|&assignment| self.score_of_assignment(assignment)).sum::<i64>();
 
         let members = self.kinds.iter().flat_map(|kind| &kind.members);
         let mut placed: Vec<_> =
-            members.zip(&seats).map(|(&member, &(_, spot))| (member, self.spots[spot].number)).collect();
+            members.zip(&assignments).map(|(&member, &(_, host))| (member, self.hosts[host].number)).collect();
         placed.sort_unstable();
         Arrangement {
-            seats: placed,
+            assignments: placed,
             network_cost: SAVINGS.iter().sum::<i64>() * self.pairs(all) - saved,
-            crowding: crowding as f64 / HOST_USED as f64 / seats.len() as f64,
+            crowding: crowding as f64 / HOST_USED as f64 / assignments.len() as f64,
         }
     }
 }

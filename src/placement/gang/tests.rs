@@ -68,8 +68,9 @@ fn yaos_second_example_costs_2_where_its_greedy_search_pays_40() {
 fn of_equal_costs_the_fuller_host_wins() {
     let hosts = hosts(&[(8, 1, 1), (8, 1, 1), (8, 1, 1)]);
     let mut sites: Vec<_> = empty_sites(&hosts);
-    (sites[1].room.gpus, sites[2].room.gpus) = (3, 2);
-    assert_eq!(arrange_within(gang(1, 2), &sites, Watts::UNLIMITED).unwrap().seats, [(0, 1), (1, 1), (1, 1)]);
+    sites[1].room.gpus = 3;
+    sites[2].room.gpus = 2;
+    assert_eq!(arrange_within(gang(1, 2), &sites, Watts::UNLIMITED).unwrap().assignments, [(0, 1), (1, 1), (1, 1)]);
 }
 
 #[test]
@@ -77,8 +78,8 @@ fn a_gang_goes_where_the_budget_allows_even_if_the_network_costs_more() {
     let hosts = fixtures::hosts(
         json!([{"name": "hot", "cpu": 4}, {"name": "cool", "count": 2, "cpu": 2, "attributes": {"class": "B"}}]),
     );
-    let (tasks, sites) =
-        (json!([{"gang": "g", "inst": 4, "watts": 50, "class_to_watts": {"B": 20}}]), empty_sites(&hosts));
+    let tasks = json!([{"gang": "g", "inst": 4, "watts": 50, "class_to_watts": {"B": 20}}]);
+    let sites = empty_sites(&hosts);
     let cost = |watts| arrange_within(tasks.clone(), &sites, Watts::whole(watts)).map(|placed| placed.network_cost);
     assert_eq!([200, 80, 79].map(cost), [Some(0), Some(4), None]);
 }
@@ -120,9 +121,10 @@ proptest! {
 
     #[test]
     fn a_small_gang_costs_what_brute_force_finds(mut places in prop::collection::vec((0..4u32, 0..2usize, 0..2usize), 1..7), servers in 0..3usize, workers in 1..6usize) {
-        let (placed, roles) = (arrange_on(gang(servers, workers), &hosts(&places)), roles(servers, workers));
-        if let Some(Arrangement { seats, network_cost, .. }) = &placed {
-            prop_assert_eq!(cost(&places, &roles, &seats.iter().map(|seat| seat.1).collect::<Vec<_>>()), *network_cost);
+        let placed = arrange_on(gang(servers, workers), &hosts(&places));
+let roles = roles(servers, workers);
+        if let Some(Arrangement { assignments, network_cost, .. }) = &placed {
+            prop_assert_eq!(cost(&places, &roles, &assignments.iter().map(|assignment| assignment.1).collect::<Vec<_>>()), *network_cost);
         }
         prop_assert_eq!(placed.map(|placed| placed.network_cost), least_cost(&mut places, &roles, &mut Vec::new()));
     }
@@ -154,9 +156,10 @@ fn a_gang_of_256_on_2000_hosts_fits_them_and_beats_the_greedy_search() {
     let mut rng = fastrand::Rng::with_seed(1);
     let places: Vec<_> = (0..2000).map(|host| (rng.u32(0..=8), host / 20, host / 400)).collect();
     for (servers, workers) in [(32, 224), (0, 256)] {
-        let (roles, Arrangement { seats, network_cost, .. }) =
-            (roles(servers, workers), arrange_on(gang(servers, workers), &hosts(&places)).unwrap());
-        let placed: Vec<_> = seats.iter().map(|seat| seat.1).collect();
+        let roles = roles(servers, workers);
+        let Arrangement { assignments, network_cost, .. } =
+            arrange_on(gang(servers, workers), &hosts(&places)).unwrap();
+        let placed: Vec<_> = assignments.iter().map(|assignment| assignment.1).collect();
         assert!(
             placed.iter().all(|host| placed.iter().filter(|other| *other == host).count() as u32 <= places[*host].0)
         );

@@ -251,13 +251,16 @@ impl HostPowerEstimator {
         self.ended.retain(|tracked| tracked.attempt.task.run != run);
     }
 
-    /// Takes in a reading. Nothing is learned from one under a cap.
+    /// Takes in a reading. One under a cap says nothing of what our tasks would draw without it.
     pub(crate) fn read(&mut self, reading: Reading, warm_up: Span) -> Observations {
         let overlaps: Vec<_> = self.tracked.iter().map(|tracked| tracked.attempt.overlap(&reading)).collect();
         let mut observations = Observations::default();
         if !reading.capped {
             self.update_filter(reading, &overlaps);
             observations = self.observe_attempts(reading, &overlaps, warm_up);
+        } else if overlaps.iter().all(|&overlap| overlap == Span::ZERO) {
+            // Or a base load that was high when the cap was set would keep tasks off the host until the cap is lifted.
+            self.update_filter(reading, &overlaps);
         }
         self.attribute_energy(reading, &overlaps);
         self.evict_ended(reading.to);

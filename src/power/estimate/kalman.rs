@@ -120,7 +120,9 @@ impl KalmanFilter {
                 ),
             ),
         };
-        self.covariance.iter_mut().for_each(|row| row.push(share * row[COMMON]));
+        for row in &mut self.covariance {
+            row.push(share * row[COMMON]);
+        }
         let mut row: Vec<_> = self.covariance[COMMON].iter().map(|cell| share * cell).collect();
         row[self.means.len()] += deviation.powi(2);
         self.covariance.push(row);
@@ -138,7 +140,9 @@ impl KalmanFilter {
     pub(super) fn remove(&mut self, part: usize) {
         self.means.remove(part);
         self.covariance.remove(part);
-        self.covariance.iter_mut().for_each(|row| _ = row.remove(part));
+        for row in &mut self.covariance {
+            row.remove(part);
+        }
         self.last = None;
     }
 
@@ -156,7 +160,9 @@ impl KalmanFilter {
             self.noise = (self.noise + FRESHNESS / 2.0 * (jump - self.noise)).max(MIN_NOISE.powi(2));
         }
         let present = || counts.iter().enumerate().filter(|(_, count)| **count > 0.0).map(|(part, _)| part);
-        present().for_each(|part| self.covariance[part][part] += (WANDER * self.means[part]).powi(2) * seconds);
+        for part in present() {
+            self.covariance[part][part] += (WANDER * self.means[part]).powi(2) * seconds;
+        }
         let error = watts - dot(&counts, &self.means);
         let noise = self.noise * watts.powi(2) + count_variance;
 

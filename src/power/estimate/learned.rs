@@ -69,7 +69,7 @@ pub(super) fn confirms(mean: f64, deviation: f64, expected: f64) -> bool {
     (mean - expected).abs() <= (3.0 * deviation).min((TOLERANCE - 1.0) * expected).max(1e-3)
 }
 
-/// A mean, and as much of its uncertainty as its distance from `expected`. So a figure that readings confirm attempts as it is.
+/// A mean, and as much of its uncertainty as its distance from `expected`. So a figure that readings confirm stays as it is.
 pub(super) fn cautious(mean: f64, uncertainty: f64, expected: f64) -> f64 {
     mean + uncertainty.min((mean - expected).abs())
 }
@@ -87,7 +87,9 @@ impl LearnedWatts {
             || is_higher
             || estimate.peak.is_some() && estimate.deviation <= 0.05 * estimate.mean
         {
-            (self.mean, self.deviation, self.whole) = (estimate.mean, estimate.deviation, whole);
+            self.mean = estimate.mean;
+            self.deviation = estimate.deviation;
+            self.whole = whole;
         }
         if let Some(peak) = estimate.peak {
             self.peak =

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use slotmap::SecondaryMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::headroom::{Balance, Headroom, HostPower, LimitHeadroom, LimitId, Step};
+use super::headroom::{Balance, Headroom, HostPower, LimitHeadroom, LimitId, LimitStep};
 use super::margins::{DeclarationCheck, TrackRecord};
 use super::{GroupLimits, Limit, Load, MeteredCharge, Scope};
 use crate::host::{Host, HostKey, LimitSource};
@@ -45,9 +45,9 @@ impl SharedLimit {
     }
 
     /// A step of this limit, with none of our attempts charged.
-    fn step(&self, from: Time, limit: Watts) -> Step {
+    fn step(&self, from: Time, limit: Watts) -> LimitStep {
         let left = Balance::of(limit).minus(self.charges.not_ours());
-        Step { from, limit, ceiling: left.available(), left }
+        LimitStep { from, limit, ceiling: left.available(), left }
     }
 }
 
@@ -316,13 +316,13 @@ impl Ledger {
         self.headroom_of(now, |shared| {
             let step = shared.limit.best_for(duration).map(|limit| {
                 let left = Balance::of(limit).minus(shared.charges.idle);
-                Step { from: now, limit, ceiling: left.available(), left }
+                LimitStep { from: now, limit, ceiling: left.available(), left }
             });
             step.into_iter().collect()
         })
     }
 
-    fn headroom_of(&self, now: Time, steps: impl Fn(&SharedLimit) -> SmallVec<[Step; 2]>) -> Headroom {
+    fn headroom_of(&self, now: Time, steps: impl Fn(&SharedLimit) -> SmallVec<[LimitStep; 2]>) -> Headroom {
         let limits = self.shared.iter().map(|shared| LimitHeadroom { steps: steps(shared), margins: Watts::ZERO });
         Headroom { now, limits: limits.collect(), margin_rule: self.track_record.rule(self.task_budget()) }
     }

@@ -183,7 +183,8 @@ pub(super) fn log(why: &Why, tails: ApiResult<Vec<Tail>>, view: Selection) -> Ma
 }
 
 pub(super) fn hosts(Overview { hosts, host_count, .. }: &Overview, view: Selection) -> Markup {
-    let (first, from) = (view.hosts_from.unwrap_or(0), |hosts_from| Selection { hosts_from, ..view }.link());
+    let first = view.hosts_from.unwrap_or(0);
+    let from = |hosts_from| Selection { hosts_from, ..view }.link();
     let of = |used: f64, total: f64| html! { td.part { (bar(used / total, "ours")) (format!("{} of {}", (used * 10.0).round() / 10.0, total.round())) } };
     html! {
         h2 { "Hosts" }

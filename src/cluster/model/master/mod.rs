@@ -203,7 +203,8 @@ impl Master {
     pub fn call(&mut self, call: Call) {
         match call {
             Call::Cap { host, percent } => {
-                let (agent, now) = (self.numbers[&host], self.now);
+                let agent = self.numbers[&host];
+                let now = self.now;
                 self.change_power(|power| power.cap(agent, now, percent));
                 self.events.push(Event::Capped(host, Ok(percent)));
             }
@@ -257,8 +258,10 @@ impl Master {
                 continue;
             }
             left -= launch.claim;
-            let (held, kill_grace) = (launch.claim, launch.task.program.kill_grace);
-            let (updates, forwarded) = (ArrayVec::new(), ReportedState::Pending);
+            let held = launch.claim;
+            let kill_grace = launch.task.program.kill_grace;
+            let updates = ArrayVec::new();
+            let forwarded = ReportedState::Pending;
             self.tasks
                 .insert(id, MesosTask { agent, held, kill_grace, ends: None, updates, forwarded, orphaned: false });
             if self.agents[agent].contact == Contact::Up {
@@ -269,7 +272,9 @@ impl Master {
     }
 
     fn start(&mut self, agent: usize, launch: &Launch) {
-        let (id, now, Behavior { runtime, ending, watts }) = (launch.attempt.id, self.now, (self.behavior)(launch));
+        let id = launch.attempt.id;
+        let now = self.now;
+        let Behavior { runtime, ending, watts } = (self.behavior)(launch);
         if ending == Ending::LaunchFailed {
             return self.send_from_agent(id, ReportedState::Ended(ending), self.now);
         }
@@ -362,7 +367,8 @@ impl Master {
         self.unacknowledged.insert(id);
         if agent.contact == Contact::Up && self.subscribed {
             task.forwarded = state;
-            let (host, receipt) = (Some(agent.host.id.clone()), Some(receipt(id, state)));
+            let host = Some(agent.host.id.clone());
+            let receipt = Some(receipt(id, state));
             self.events.push(Event::Update(Update { host, at: Some(at), receipt, ..Update::new(id, state, "") }));
         }
     }

@@ -13,7 +13,9 @@ const MAX_CANDIDATES: usize = 32;
 /// Within a class, the sites to fill first come first.
 pub(super) fn sites_by_class(round: &Round<'_, '_>, goal: Goal) -> Vec<Vec<SiteIndex>> {
     let mut classes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    round.sites().for_each(|site| classes.entry(round.site(site).host.class()).or_default().push(site));
+    for site in round.sites() {
+        classes.entry(round.site(site).host.class()).or_default().push(site);
+    }
     let preference = |&site: &SiteIndex| {
         let site = round.site(site);
         // Small gaps go first, which keeps large ones and GPUs for the tasks that need them. To use few hosts,
@@ -22,7 +24,9 @@ pub(super) fn sites_by_class(round: &Round<'_, '_>, goal: Goal) -> Vec<Vec<SiteI
         let cpu = site.room.cpu.thousandths();
         (wakes, site.room.gpus, if wakes { -cpu } else { cpu }, site.host.idle)
     };
-    classes.values_mut().for_each(|sites| sites.sort_by_cached_key(preference));
+    for sites in classes.values_mut() {
+        sites.sort_by_cached_key(preference);
+    }
     classes.into_values().collect()
 }
 
@@ -42,7 +46,9 @@ pub(super) fn fill(round: &mut Round<'_, '_>, classes: &[Vec<SiteIndex>]) {
         candidates: classes.iter().map(|sites| CandidateSites::new(sites)).collect(),
     };
     for class in 0..classes.len() {
-        (0..MAX_CANDIDATES / 2).for_each(|_| filler.admit(class));
+        for _ in 0..MAX_CANDIDATES / 2 {
+            filler.admit(class);
+        }
     }
     while let Some(Reverse(bid)) = filler.bids.pop() {
         filler.settle(bid);

@@ -100,7 +100,8 @@ pub(super) fn for_makespan(outlook: &Outlook<'_>) -> Vec<f64> {
 
     let backlogs = backlogs(outlook, &runtimes);
     let pace = horizon / work.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-    let (mut ranks, mut ahead) = (vec![0.0; entries.len()], 0.0);
+    let mut ranks = vec![0.0; entries.len()];
+    let mut ahead = 0.0;
     for at in order.into_iter().map(|(_, _, at)| at as usize) {
         let backlog = backlogs.get(&Arc::as_ptr(&entries[at].task.selector).addr()).copied().unwrap_or(0.0);
         let path = runtimes[at].max(backlog) + behind[at];
@@ -115,7 +116,8 @@ fn backlogs(outlook: &Outlook<'_>, runtimes: &[f64]) -> HashMap<usize, f64> {
     let mut groups = HashMap::new();
     for (entry, runtime) in outlook.entries.iter().zip(runtimes).filter(|(entry, _)| !entry.task.selector.admits_all())
     {
-        let (selector, is_full) = (&entry.task.selector, groups.len() == MAX_SELECTORS);
+        let selector = &entry.task.selector;
+        let is_full = groups.len() == MAX_SELECTORS;
         if is_full && !groups.contains_key(&Arc::as_ptr(selector).addr()) {
             continue;
         }

@@ -93,7 +93,8 @@ impl<F: Fn(usize, usize) -> bool> Packer<F> {
 
         let bins =
             rooms.iter().enumerate().map(|(number, &room)| Bin { free: amounts(room, 0), items: Vec::new(), number });
-        let (mut bins, mut left_over): (Vec<_>, _) = (bins.collect(), Vec::new());
+        let mut bins: Vec<_> = bins.collect();
+        let mut left_over = Vec::new();
         for ((need, bin), number) in items.iter().zip(0..) {
             let size = (size(need) / mean).powf(1.5) as f32;
             let item = Item { need: amounts(*need, 1), size, weight: size, settled_until: 0, number };
@@ -135,7 +136,9 @@ impl<F: Fn(usize, usize) -> bool> Packer<F> {
             self.take_turn();
         }
         for bin in &self.bins {
-            bin.items.iter().for_each(|item| self.best[item.number as usize] = Some(bin.number));
+            for item in &bin.items {
+                self.best[item.number as usize] = Some(bin.number);
+            }
         }
         true
     }
@@ -144,17 +147,21 @@ impl<F: Fn(usize, usize) -> bool> Packer<F> {
         self.turn += 1;
         let chosen = self.rng.usize(..self.left_over.len());
         if let Some(Move { bin, out, .. }) = self.cheapest_move(self.left_over[chosen]) {
-            let (item, bin) = (self.left_over.swap_remove(chosen), &mut self.bins[bin]);
+            let item = self.left_over.swap_remove(chosen);
+            let bin = &mut self.bins[bin];
             self.left_over.extend(out.into_iter().flatten().map(|position| bin.take(position)));
             bin.put(Item { settled_until: self.turn + self.rng.u32(2..4), ..item });
         }
-        self.left_over.iter_mut().for_each(|item| item.weight += 0.1 * item.size);
+        for item in &mut self.left_over {
+            item.weight += 0.1 * item.size;
+        }
         self.steps_left -= self.left_over.len() as i64;
     }
 
     fn cheapest_move(&mut self, item: Item) -> Option<Move> {
         let mut best = Move { cost: f32::INFINITY, bin: 0, out: [None; 2] };
-        let (first, mut steps) = (self.rng.usize(..self.bins.len()), 0);
+        let first = self.rng.usize(..self.bins.len());
+        let mut steps = 0;
         let can_go = |other: &Item| other.settled_until <= self.turn && other.need != item.need;
         for bin in (first..self.bins.len()).chain(0..first) {
             let Bin { free, items, number } = &self.bins[bin];

@@ -64,7 +64,8 @@ impl Part {
     fn search(&self, round: &Round<'_, '_>, steps: i64, assignment: &mut Assignment, goal: Search) {
         let suits = |&position| self.sites.iter().map(move |&site| round.site(site).suits(round.entry(position)));
         let allowed: Vec<_> = self.positions.iter().flat_map(suits).collect();
-        let (all_allowed, bins) = (!allowed.contains(&false), self.sites.len());
+        let all_allowed = !allowed.contains(&false);
+        let bins = self.sites.len();
         let steps = steps.min(STEPS_PER_PAIR * (self.items.len() as i64).pow(2));
         let mut packer =
             Packer::new(&self.items, &self.rooms, |item, bin| all_allowed || allowed[item * bins + bin], steps);
@@ -90,7 +91,9 @@ enum Search {
 
 fn placements_by_site(round: &Round<'_, '_>) -> HashMap<SiteIndex, Vec<usize>> {
     let mut on_site: HashMap<_, Vec<_>> = HashMap::new();
-    round.placed().iter().enumerate().for_each(|(number, placed)| on_site.entry(placed.site).or_default().push(number));
+    for (number, placed) in round.placed().iter().enumerate() {
+        on_site.entry(placed.site).or_default().push(number);
+    }
     on_site
 }
 
@@ -119,7 +122,9 @@ pub(super) fn fit_in_the_rest(round: &mut Round<'_, '_>, sites: &[SiteIndex]) {
         let mut new = assignment(round);
         part.search(round, STEPS / 4, &mut new, Search::PlaceAll);
         reassign(round, &new);
-        sites.iter().for_each(|&site| fill_site(round, site));
+        for &site in sites.iter() {
+            fill_site(round, site);
+        }
     }
 }
 
@@ -140,7 +145,9 @@ pub(super) fn free_hosts(round: &mut Round<'_, '_>, sites: &[SiteIndex]) {
         Part::new(round, &sites, &on_site).search(round, STEPS / parts as i64, &mut new, Search::FreeHosts);
     }
     reassign(round, &new);
-    sites.iter().for_each(|&site| fill_site(round, site));
+    for &site in sites.iter() {
+        fill_site(round, site);
+    }
 }
 
 /// Swaps tasks between classes, so that a cheap class goes to the tasks that save most on it.
@@ -186,5 +193,7 @@ pub(super) fn trade_classes(round: &mut Round<'_, '_>) {
         }
     }
     reassign(round, &new);
-    round.sites().for_each(|site| fill_site(round, site));
+    for site in round.sites() {
+        fill_site(round, site);
+    }
 }

@@ -121,7 +121,8 @@ impl QueueWindow {
     fn open(round: &Round<'_, '_>, start: Position, size: Option<u32>) -> Self {
         let offered: Resources = round.sites().map(|site| round.site(site).room).sum();
         let mut free = Resources { cpu: offered.cpu, ram: offered.ram, ..Resources::UNLIMITED };
-        let (mut left, mut entries) = (size, Vec::new());
+        let mut left = size;
+        let mut entries = Vec::new();
         for position in round.waiting_from(start) {
             let entry = round.entry(position);
             let count = entry.waiting.min(left.unwrap_or_else(|| entry.task.need.count_in(&free)));

@@ -78,7 +78,9 @@ fn median_watts(task: &Task) -> f64 {
 /// Splits points in two where the squared distances to the two means are least, and compares their instances.
 fn light_to_heavy(mut points: Vec<(f64, u32)>) -> Option<f64> {
     points.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (all, mut light, mut best) = (points.iter().map(|point| point.0).sum::<f64>(), 0.0, None);
+    let all = points.iter().map(|point| point.0).sum::<f64>();
+    let mut light = 0.0;
+    let mut best = None;
     for split in 1..points.len() {
         light += points[split - 1].0;
         // The sum of squares is the same for every split, so the least error is the greatest of this.

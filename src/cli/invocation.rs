@@ -18,12 +18,12 @@ pub(super) struct CommonFlags {
     settings: SettingFlags,
 }
 
-pub(super) struct Context {
+pub(super) struct Invocation {
     pub json: bool,
     pub config: Config,
 }
 
-impl Context {
+impl Invocation {
     pub(super) fn new(CommonFlags { json, config, settings }: CommonFlags) -> Result<Self> {
         Ok(Self { json, config: Config::load(*settings.0, config)? })
     }
