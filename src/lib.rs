@@ -1,13 +1,12 @@
 //! A power-aware batch scheduler for Apache Mesos, and for one machine.
 //!
-//! Modules depend only on those listed before them:
-//!
-//! 1. [`units`], [`resources`], [`input`], [`host`] and [`workload`] describe work and machines.
-//! 2. [`placement`] says what may start where, [`power`] what hosts draw, and [`fetch`] what to ask project servers for.
-//! 3. The [`engine`] turns events into calls and records, with no I/O and no clock.
-//! 4. A [`cluster`] runs the tasks, a [`meter`] reads a host, and the [`store`] keeps the records.
-//! 5. The [`scheduler`] and the [`driver`] join them, or a [`simulation`] stands in for all three.
-//! 6. A run's [`history`] becomes a [`report`], the [`service`] answers for runs, and the [`cli`] puts it all to use.
+//! | To | Use |
+//! |---|---|
+//! | Read a workload or a cluster file | [`workload`], [`host`], [`input`] |
+//! | Write a scheduling policy | [`placement`] |
+//! | Play a run in virtual time | [`simulation`], and [`history`] for its results |
+//! | Start, resume or serve runs | [`runtime`], with its settings from [`config`] |
+//! | Drive the scheduler from a loop of your own | [`engine`], [`store`], [`scheduler`] and [`cluster`] |
 //!
 //! To try a scheduling rule, implement [`placement::Policy`] and give it to a simulation:
 //!

@@ -12,7 +12,8 @@ use crate::error::{Error, Result, usage};
 
 use super::signals::Signals;
 use crate::meter::{Daemon, POWERCAP_DIR};
-use crate::web::{Listening, Tls, Token, bind};
+use crate::runtime::bind;
+use crate::web::{Listening, Tls, Token};
 
 const PORT: u16 = 9750;
 

@@ -23,6 +23,7 @@
 
 mod attach;
 mod detached;
+mod listen;
 mod retry;
 mod run;
 mod serve;
@@ -33,3 +34,4 @@ pub use serve::Service;
 
 pub(crate) use attach::{Ended, how_to_go_on};
 pub(crate) use detached::{apply_detached, cancel_detached};
+pub(crate) use listen::bind;

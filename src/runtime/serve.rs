@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::attach::{self, Attached, Ended, Endpoint};
+use super::bind;
 use crate::clock::Clock;
 use crate::cluster::Identity;
 use crate::config::{Config, Layers, both};
@@ -14,7 +15,7 @@ use crate::scheduler::Scheduler;
 use crate::service::{ADDRESS_FILE, ApiState, FetchClient, ServiceState, service_router};
 use crate::store::{self, RunInfo, Store};
 use crate::units::Span;
-use crate::web::{Listening, Tls, bind};
+use crate::web::{Listening, Tls};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7750";
 

@@ -61,7 +61,7 @@ pub struct Simulation<'a> {
 impl<'a> Simulation<'a> {
     /// Plays a workload to its end. A task with no runtime takes none: [`Workload::parse_for_simulation`] refuses it.
     ///
-    /// If tasks wait that never start, as under a policy that places nothing, it stops, and its history gives an error.
+    /// If tasks wait and nothing starts, it stops, and its history gives an error.
     pub fn run(workload: &'a Workload, trial: Trial, policy: Box<dyn Policy>, mut tell: impl FnMut(Message)) -> Self {
         let needs_meters = trial.needs_meters(workload);
         let mut watchdog = Watchdog::new(&trial.settings, &trial.hosts);

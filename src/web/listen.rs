@@ -1,7 +1,7 @@
 //! Serving a router on a port or a Unix socket.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,9 +11,6 @@ use axum_server::Handle;
 use axum_server::tls_openssl::{OpenSSLAcceptor, OpenSSLConfig};
 use tokio::task::JoinHandle;
 
-use crate::error::Error;
-use crate::text::quoted;
-
 /// For the last replies to go out.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 
@@ -22,18 +19,6 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 pub(crate) struct Tls {
     pub chain: PathBuf,
     pub key: PathBuf,
-}
-
-/// A bare port is on loopback.
-pub(crate) fn bind(address: &str) -> crate::error::Result<(TcpListener, SocketAddr)> {
-    let port = address.trim().trim_start_matches(':');
-    let address = if port.parse::<u16>().is_ok() { format!("127.0.0.1:{port}") } else { address.trim().into() };
-    let bound =
-        TcpListener::bind(&address).and_then(|listener| listener.local_addr().map(|address| (listener, address)));
-    bound.map_err(|error| {
-        let error = if error.kind() == io::ErrorKind::AddrInUse { Error::unusable(error) } else { Error::usage(error) };
-        error.context(format_args!("cannot listen on {}", quoted(&address)))
-    })
 }
 
 pub(crate) struct Listening {
