@@ -40,7 +40,6 @@ fn hosts(count: usize) -> Vec<Host> {
         .unwrap()
 }
 
-/// From a run that has been read to the calls and records of its first round.
 fn offers(hosts: &[Host]) -> Event {
     Event::Offers(hosts.iter().map(Offer::of_all_that_is_free).collect())
 }
@@ -56,7 +55,7 @@ fn first_round(run: Run, hosts: &[Host], policy: PolicyName) -> (Engine, Output)
     (engine, output)
 }
 
-/// Bin-packing with no index : it walks the sorted queue for each offer.
+/// Bin-packing with no index: it walks the sorted queue for each offer.
 fn plain_scan(workload: &Workload, hosts: &[Host]) -> usize {
     let mut queue: Vec<_> = workload.tasks.iter().map(|task| task.need).collect();
     queue.sort_by_key(|need| need.watts);

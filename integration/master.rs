@@ -1,4 +1,4 @@
-//! Looking at a real master from the side.
+//! Querying a real master directly, without wattpack.
 
 use std::process::Command;
 

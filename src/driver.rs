@@ -19,7 +19,7 @@ const TICK: Span = Span::from_thousandths(250);
 type Confirmation = Box<dyn FnOnce() + Send>;
 type SchedulerCommand = Box<dyn FnOnce(&mut Scheduler, Time) -> Option<Confirmation> + Send>;
 
-/// A way to the scheduler from other tasks. Each method gives `None` if the scheduler has gone.
+/// A handle to the scheduler for other async tasks. Each method returns `None` if the scheduler has stopped.
 #[derive(Clone)]
 pub(crate) struct SchedulerHandle(mpsc::Sender<SchedulerCommand>);
 
@@ -124,7 +124,7 @@ impl Driver {
         }
     }
 
-    /// Until there is something to step for. A command that only inspects the engine is not.
+    /// Waits until the scheduler needs a step. A command that only inspects the engine does not end the wait.
     async fn wait(&mut self, until: Instant) -> Result<()> {
         loop {
             let mut commands = Vec::new();

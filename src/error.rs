@@ -9,7 +9,7 @@ use crate::power::UnknownIdle;
 use crate::store::StoreError;
 use crate::text::with_causes;
 
-/// Whose move it is.
+/// Whether the user's input is at fault, or the cluster or the state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ErrorKind {
     /// Bad usage or input, found before anything was started.
@@ -43,7 +43,7 @@ macro_rules! unusable {
 pub(crate) use unusable;
 
 impl Error {
-    /// Whose move it is.
+    /// Whether the user's input is at fault, or the cluster or the state.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

@@ -115,7 +115,7 @@ impl Resources {
         self.shares_of(whole).into_iter().fold(0.0, f64::max)
     }
 
-    /// For so many instances.
+    /// The resources of `count` instances.
     pub fn times(self, count: u32) -> Self {
         let factor = i64::from(count);
         Self {

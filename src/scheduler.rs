@@ -11,7 +11,7 @@ const STORE_RETRY_INTERVAL: Span = Span::whole(1);
 
 /// An engine and its store. Give the engine its events, then [`step`](Self::step) in place of polling it.
 pub struct Scheduler {
-    /// Decides.
+    /// Makes the decisions.
     pub engine: Engine,
     /// Keeps what has been decided.
     pub store: Store,
@@ -19,7 +19,7 @@ pub struct Scheduler {
     unsaved: Vec<Record>,
     acknowledgements: Vec<Call>,
     requests: Vec<(Project, Request)>,
-    /// While it cannot, when to try again.
+    /// When to try the store again, while it cannot be written.
     retry_at: Option<Time>,
 }
 

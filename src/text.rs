@@ -39,7 +39,7 @@ pub(crate) fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str
         .map_or_else(String::new, |(_, nearest)| format!(": did you mean {}?", quoted(nearest)))
 }
 
-/// The same for names that differ only as typing does: in case, in Unicode form, or by a stop at the end.
+/// Normalises a name, so that names match if they differ only in case, Unicode form or trailing punctuation.
 pub(crate) fn folded(name: &str) -> String {
     name.nfkc().collect::<String>().to_lowercase().trim_end_matches(['.', ',', ';']).to_owned()
 }

@@ -255,7 +255,7 @@ impl fmt::Display for Mib {
 
 impl fmt::Display for Watts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Measured figures have more digits than meaning.
+        // Rounded, because measured figures have more digits than are significant.
         write!(f, "{} W", if *self < Self::whole(10) { self.as_f64() } else { (self.as_f64() * 10.0).round() / 10.0 })
     }
 }

@@ -1,4 +1,4 @@
-//! Whatever breaks, each instance runs once and the budget holds. The tasks' own log is the witness.
+//! Whatever breaks, each instance runs once and the budget holds, as checked from the tasks' own log.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;

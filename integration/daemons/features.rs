@@ -55,8 +55,7 @@ fn offers_are_gathered_for_a_starving_task_and_merged() {
     let cluster = Cluster::start(Plan { agents: 1, ..USUAL });
     let small = json!({"cmd": "sleep 1.$WATTPACK_SLOT$WATTPACK_SLOT", "cpu": 1, "inst": 100_000});
     let folder = Folder::with(json!([small, {"cmd": GATED, "cpu": 4}]));
-    let _run =
-        folder.start(&format!("run w.json --master {} --reservation-after 10s --policy bin-packing", cluster.url));
+    let _run = folder.start(&format!("run w.json --master {} --earmark-after 10s --policy bin-packing", cluster.url));
     folder.await_starts(1);
     assert!(list(&folder.json("why task-2")["attempts"])[0]["start_s"].as_f64() >= Some(10.0));
 }

@@ -1,4 +1,4 @@
-//! Elektron's command line, put into the words of `run`. docs/elektron.md has the map.
+//! Translates Elektron's command line into arguments for `run`. docs/elektron.md lists the mapping.
 
 use std::collections::HashMap;
 use std::ffi::OsString;

@@ -63,7 +63,7 @@ pub(super) async fn plan(invocation: &Invocation, file: &Path, learned: bool) ->
             (Workload::parse_for(&source, |task| cluster.objection(task))?, cluster.snapshot().await?)
         }
     };
-    // A task that can never fit is to be explained, not given up.
+    // `plan` should explain a task that can never fit, not skip it.
     let settings = Settings { unfit_grace: Span::UNLIMITED, ..options.settings(on_mesos)? };
     let mut hosts = snapshot.hosts.clone();
     for host in &mut hosts {

@@ -68,7 +68,7 @@ impl Progress {
             say(format_args!("[{elapsed:>7}] {line}", elapsed = elapsed.to_string()));
             self.last_line = line;
         }
-        // A log of days needs no line for each second.
+        // Lines become less frequent as the run goes on, so that a run of days does not print one each second.
         self.next_update = now + Span::from_thousandths((elapsed.thousandths() / 60).clamp(1000, 60_000));
     }
 }

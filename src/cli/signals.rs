@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 pub(super) struct Signals {
     interrupt: Signal,
     terminate: Signal,
-    /// `None` under `nohup`, which asks us to go on.
+    /// `None` under `nohup`, where SIGHUP must be ignored.
     hang_up: Option<Signal>,
 }
 

@@ -77,7 +77,7 @@ impl Setup {
         Ok(Self { invocation, report, subject, workload, trial: Trial { hosts, settings, learned, meters } })
     }
 
-    /// With `warn`, it says which figures of the input match nothing. All else is left to the summary.
+    /// With `warn`, prints the figures in the input that match no host. The summary reports everything else.
     fn run(&self, policy: Box<dyn Policy>, warn: bool) -> Simulation<'_> {
         let tell = |notice: Message| {
             if warn && matches!(notice.0, Notice::UnusedFigures(_) | Notice::UnusedClasses { .. }) {

@@ -10,7 +10,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::engine::{Message, Notice};
 
-/// Of the messages about single tasks and meters.
+/// The rate limit for messages about single tasks and meters.
 const MESSAGES_A_MINUTE: u32 = 50;
 
 pub(super) static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);

@@ -141,7 +141,7 @@ pub(super) async fn budget(invocation: &Invocation, new: Option<BudgetArgument>)
 
 pub(super) async fn prune(invocation: &Invocation, older_than: Span) -> Result<Exit> {
     let client = invocation.config.client()?;
-    // Looking first makes no state folder where there is none.
+    // Read first, so that a missing state folder is not created.
     client.get::<RunList>("runs", &[("limit", 1)]).await?;
     let pruned: Pruned =
         client.json(client.request(Method::POST, "prune").query(&[("older_than", older_than)])).await?;

@@ -16,10 +16,10 @@ pub enum ClusterError {
     Unusable(anyhow::Error),
 }
 
-/// Who we are to a cluster that outlives us.
+/// How a cluster recognises our framework across restarts of wattpack.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Identity {
-    /// Ours from before we first subscribe, so that we know our framework even if we die before storing its id.
+    /// Stored before the first subscription, so that the framework is found even if we crash before storing its id.
     pub tag: String,
     /// Our framework's id, once the master has given one.
     pub framework: Option<String>,

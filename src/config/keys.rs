@@ -143,7 +143,6 @@ macro_rules! define_options {
         #[derive(Clone, Default, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         #[non_exhaustive]
-        #[expect(rustdoc::bare_urls, reason = "the text is the command line's help")]
         pub struct Options {
             $($(#[doc = $help] pub $key: Option<$kind>,)*)*
             /// Figures for hosts, by name.

@@ -34,8 +34,8 @@ impl Layers {
         serde_json::to_string(self).map_err(Error::usage)
     }
 
-    /// These settings over those that a run was stored with. A flag of then beats the config file of now, and only a
-    /// flag can change the master or raise the budget.
+    /// Merges these settings over those stored with a run. The run's original flags override the current config file,
+    /// and only a flag can change the master or raise the budget.
     pub(crate) fn resuming(&self, run: &RunInfo) -> Result<Self> {
         let then = Self::of(run)?;
         let mut configured = self.configured.clone().or(then.configured.clone());

@@ -104,7 +104,7 @@ impl FetchOptions {
     }
 }
 
-/// A bound that is left out makes way for the one that is given.
+/// If only one bound is given, the other's default is adjusted so that they do not conflict.
 fn range(
     name: &str,
     min: Option<Span>,

@@ -55,7 +55,7 @@ pub struct Attempt {
     pub unreachable_since: Option<Time>,
     /// When it ended.
     pub ended: Option<Time>,
-    /// As the store has it. The engine does not keep it up.
+    /// As loaded from the store. The engine does not update it.
     pub metered: AttemptEnergy,
 }
 
@@ -68,7 +68,7 @@ impl Attempt {
         self.ended.map_or(until, |ended| ended.min(until)) - self.launched
     }
 
-    /// Above idle: by the meters, and by its figure for any time that they did not cover.
+    /// Energy above idle: metered, plus its watts figure for any time that the meters did not cover.
     pub fn joules(&self, until: Time) -> f64 {
         let unmetered = self.duration(until).saturating_sub(self.metered.covered);
         let joules = self.metered.joules + self.need.watts.as_f64() * unmetered.as_f64();

@@ -7,8 +7,8 @@ use slab::Slab;
 
 use super::AttemptId;
 
-/// A new value takes the place of the last one removed, which is still in cache. On a large cluster, that matters more
-/// than the extra lookup. Its order follows from what was done to it, so the same events give the same calls.
+/// A new value reuses the most recently freed slot, which is still in cache. On a large cluster, that matters more than
+/// the extra lookup. Iteration order is deterministic, so the same events give the same calls.
 #[derive(Debug)]
 pub(crate) struct AttemptMap<T> {
     places: HashMap<AttemptId, u32, FixedState>,

@@ -106,7 +106,8 @@ impl Attempts {
         }
     }
 
-    /// The cluster knows the attempt. It is `on_host` once that has spoken of it, and may have been running since a time.
+    /// Notes that the cluster knows the attempt. `on_host` means that its host has reported it, and `running_since` is
+    /// its start time, if known.
     pub(super) fn mark_alive(&mut self, id: AttemptId, on_host: bool, running_since: Option<Time>, cx: &mut Context) {
         self.update(id, cx, |attempt| {
             attempt.started = attempt.started.or(running_since);

@@ -43,7 +43,7 @@ pub(super) struct Caps {
     /// `None` where nothing may be capped.
     capper: Option<Capper>,
     reviews_launches: bool,
-    /// Only of hosts that have been asked for one.
+    /// Only for hosts on which a cap has been requested.
     caps: SecondaryMap<HostKey, Cap>,
     next_review: Time,
 }
@@ -76,7 +76,7 @@ impl Caps {
         self.caps.get(host).is_some_and(|cap| cap.period.start < reading.to && reading.from < cap.period.end)
     }
 
-    /// A host that stays above what its cap should allow has more to 100% than was thought.
+    /// Raises the estimate of the watts at 100% if a host stays above what its cap should allow.
     pub(super) fn calibrate(&mut self, host: HostKey, estimator: &HostPowerEstimator) {
         let Some(Cap { percent, changed, full: Some(full), .. }) = self.caps.get_mut(host) else { return };
         let settled = || estimator.recent().iter().filter(|reading| reading.from >= *changed + EFFECT);

@@ -22,7 +22,7 @@ pub struct Output {
 pub(super) struct Context {
     pub now: Time,
     pub output: Output,
-    /// The next poll that any component has asked for. Each poll starts with none, so it follows from their state.
+    /// The earliest poll time that any component has asked for. Each poll resets it, so it follows from their state.
     pub wake: Option<Time>,
 }
 

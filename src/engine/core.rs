@@ -367,7 +367,7 @@ impl Engine {
         match reading {
             Ok(reading) => {
                 if !self.state.meters.is_on() {
-                    // Margins begin, and they depend on which tasks repeat.
+                    // With the first reading, margins start to apply, and they depend on which tasks repeat.
                     self.state.queue.invalidate();
                 }
                 self.lifecycle().measure(key, reading, warm_up);
@@ -435,7 +435,7 @@ impl Engine {
         self.request_snapshot();
     }
 
-    // What one component has changed, for the others
+    // Passing changes between components
 
     fn pass_on_changes(&mut self) {
         if self.state.hosts.has_changes() {
@@ -475,7 +475,7 @@ impl Engine {
                     }
                 }
                 HostChange::Availability => self.reservations.invalidate(self.cx.now),
-                // It reports the attempts that it has, and is silent on those that it has not.
+                // A host that reconnects reports the attempts that it has, but not the ones that it has lost.
                 HostChange::Reconnected(key) => self.reconcile_host(key),
                 HostChange::Unlisted(key) => {
                     unlisted.extend(self.state.hosts.get(key).map(|known| known.host.id.clone()));
@@ -494,8 +494,8 @@ impl Engine {
         is_resized || self.state.ledger.load().idle != idle_before
     }
 
-    /// The limits, the hosts or other frameworks' draw have changed. If the cluster `is_resized`, so may what could
-    /// ever fit.
+    /// Handles a change in the limits, the hosts or other frameworks' draw. If the cluster `is_resized`, also checks
+    /// again which tasks could ever fit.
     fn on_new_power_level(&mut self, is_resized: bool) {
         let level = self.state.power_level(self.cx.now);
         self.cx.output.records.extend(self.state.runs.iter().map(|run| Record::PowerLevel(run.id, level)));

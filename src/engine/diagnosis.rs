@@ -14,7 +14,7 @@ use crate::workload::{Selector, Task};
 pub(super) struct Diagnosis<'a> {
     sites: Vec<Site<'a>>,
     ledger: &'a Ledger,
-    /// By the address of a selector: the sites that it admits, less those that another is as good as in every way.
+    /// By the address of a selector: the sites that it admits, without those that another site dominates.
     best: HashMap<usize, Vec<Site<'a>>>,
 }
 
@@ -117,7 +117,8 @@ impl<'a> Diagnosis<'a> {
     }
 }
 
-/// If the shared limits cover `task` on none of the sites that have room for it, the limit where it draws least.
+/// If `task` would exceed a shared limit on every site that has room for it, returns the limit that it exceeds on the
+/// site where it draws least.
 fn exceeds_limits(task: &Task, sites: &[Site<'_>], ledger: &Ledger, headroom: &Headroom) -> Option<Reason> {
     let mut shortfalls = Vec::new();
     for site in sites.iter().filter(|site| has_room(task, site)) {

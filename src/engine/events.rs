@@ -36,7 +36,7 @@ pub enum Event {
     Offers(Vec<Offer>),
     /// An offer is no longer valid.
     Rescinded(OfferId),
-    /// News of an attempt.
+    /// A status update for an attempt.
     Update(Update),
     /// The master has lost contact with a host.
     HostLost(HostId),
@@ -57,7 +57,7 @@ pub enum Event {
         /// The task's position in its workload.
         task: Option<u32>,
     },
-    /// The user's word that nothing runs on the lost hosts of this name.
+    /// The user declares that nothing runs on the lost hosts of this name.
     Forget(String),
     /// A new budget, or none.
     Budget(Option<Watts>),
@@ -67,7 +67,7 @@ pub enum Event {
     Interrupt,
     /// The store has failed, or works again.
     Storage {
-        /// Nothing starts unless it is.
+        /// Nothing starts while this is false.
         writable: bool,
     },
 }
@@ -101,7 +101,7 @@ pub struct Offer {
 pub struct Access {
     /// In the cluster's own terms, where its output will be.
     pub locator: Arc<str>,
-    /// The host's, for its gang. If it is empty, the host's name serves.
+    /// The host's address, which other gang members use. If it is empty, the host's name is used.
     pub address: String,
     /// The numbers of the ports on offer. A simulated cluster has none.
     pub ports: Vec<RangeInclusive<u32>>,
@@ -155,7 +155,7 @@ pub enum ReportedState {
     Unreachable,
     /// The cluster no longer has its host. It too may be running.
     HostUnknown,
-    /// Its host is there and does not have it. A launch still on its way reads the same.
+    /// Its host is reachable and does not have it. A launch that is still in transit is reported the same way.
     Absent,
     /// It no longer runs.
     Ended(Ending),

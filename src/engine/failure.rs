@@ -5,7 +5,7 @@ use super::{Attempt, AttemptOutcome, AttemptState, Ending, Instance, StopReason}
 use crate::units::Time;
 use crate::workload::Task;
 
-/// An instance has failed once its launch has failed on this many hosts, or this often where fewer could take it.
+/// An instance fails once its launch has failed on this many hosts, or this many times if fewer could take it.
 const LAUNCH_TRIES: usize = 3;
 
 /// An attempt that has ended in any way but by finishing.

@@ -9,7 +9,7 @@ use crate::resources::Resources;
 use crate::units::{Span, Time};
 use crate::workload::{Project, Share};
 
-/// What a crash can lose of a project's use.
+/// How often a project's use is stored. A crash loses at most this much of it.
 const STORE_INTERVAL: Span = Span::whole(10);
 /// Attempts that end early or overrun make the usage drift. It is counted anew this often, and once one in this many
 /// attempts has ended.
@@ -41,7 +41,7 @@ pub(super) struct FairShare {
     accounts: BTreeMap<Project, Account>,
     /// The projects that have tasks in the queue. With one, there is nothing to share.
     contenders: BTreeSet<Project>,
-    /// What rounds go by: recent use, and what running attempts have still to do.
+    /// The usage that orders projects in a round: recent use, plus the remaining work of running attempts.
     usage: FairShareUsage,
     counted_at: Option<Time>,
     ended_since_count: usize,
@@ -193,8 +193,8 @@ impl FairShare {
         FairShareUsage { projects: projects.collect(), capacity: Usage::of(capacity), half_life: self.half_life }
     }
 
-    /// Raises a project's use to that of the others for its share. One that had no work to give is owed nothing for
-    /// that time, or it would shut the others out on its return.
+    /// Raises a project's use per share to the others' level. A project earns no credit while it has no work, or it
+    /// would shut the others out on its return.
     pub(super) fn catch_up(&mut self, project: &Project, capacity: Resources, now: Time) {
         let usage = self.recent_usage(capacity, now);
         let mut others_used = Usage::default();

@@ -112,7 +112,8 @@ impl Lifecycle<'_> {
         }
     }
 
-    /// Only a fresh report replaces an attempt: its host may have come back while we were away.
+    /// An attempt is replaced only after a fresh unreachable update, since its host may have come back while we were
+    /// disconnected.
     pub(super) fn mark_unreachable(&mut self, id: AttemptId, grace: Span) {
         let now = self.cx.now;
         let State { attempts, hosts, runs, .. } = &mut *self.state;
@@ -130,7 +131,8 @@ impl Lifecycle<'_> {
         }
     }
 
-    /// Moves an instance on from an attempt that is unreachable. That stays counted until it is known to have ended.
+    /// Applies `outcome` to an unreachable attempt's instance. The attempt stays counted until it is known to have
+    /// ended.
     fn give_up_on(&mut self, id: AttemptId, outcome: AttemptOutcome) {
         let State { attempts, runs, .. } = &mut *self.state;
         let Some(LiveAttempt { attempt, .. }) = attempts.get(id) else { return };

@@ -74,7 +74,7 @@ impl Meters {
         self.estimator(host).filter(|_| self.trust != Trust::Declared).map(HostPowerEstimator::charge)
     }
 
-    /// What an attempt counts against the limits, if a meter has a say in that.
+    /// What an attempt counts against the limits, if a meter determines that.
     pub(super) fn watts_of(&self, host: HostKey, attempt: AttemptId) -> Option<Watts> {
         self.estimator(host).filter(|_| self.trust != Trust::Declared)?.watts_of(attempt)
     }
@@ -169,7 +169,8 @@ impl Meters {
         self.is_on() && self.is_sample_stale && cx.has_reached(self.next_sample)
     }
 
-    /// Stores one a second while the youngest run is new, and fewer as it grows too `old` for a chart to show them.
+    /// Stores one sample a second while the newest run is young, and fewer as its age `old` grows, since a chart could
+    /// not show them all.
     pub(super) fn store_sample(&mut self, sample: Sample, old: Span, cx: &mut Context) {
         self.next_sample = cx.now + old.scaled(0.001).clamp(Span::whole(1), Span::whole(30));
         self.is_sample_stale = false;

@@ -17,7 +17,7 @@ use crate::power::Headroom;
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 
-/// For what no waiting task can use. A REVIVE ends it as soon as one can.
+/// How long to refuse resources that no waiting task can use. A REVIVE clears the filter as soon as one can.
 const LONG_REFUSAL: Span = Span::whole(600);
 const SHORT_REFUSAL: Span = Span::whole(1);
 /// A REVIVE makes the master allocate the whole cluster. Past this many hosts, they are sent less often.
@@ -99,7 +99,7 @@ enum Flow {
 
 #[derive(Debug, Default)]
 pub(super) struct Offers {
-    /// Whether other frameworks use the master, so that it is to be spared.
+    /// Whether other frameworks use the master, so that we should limit the load that we put on it.
     is_shared: bool,
     /// In the order that they came.
     held: IndexMap<HostId, Vec<Offer>, FixedState>,
@@ -225,8 +225,8 @@ impl Offers {
         self.is_worth_another_look = true;
     }
 
-    /// The end of an attempt brings an offer of its host by itself, unless that offer came first and was refused for
-    /// want of watts that only we count.
+    /// When an attempt ends, the master offers its host again, unless that offer came first and we refused it because
+    /// of a power limit that the master does not know of.
     pub(super) fn note_attempt_ended(&mut self, key: HostKey, hosts: &Hosts) {
         let known = &hosts[key];
         let is_hidden = |refused: &Resources| known.free().with_watts(Watts::ZERO).fits_in(refused);
@@ -234,7 +234,7 @@ impl Offers {
             || (known.host.limit == LimitSource::Configured && self.refused.get(key).is_some_and(is_hidden));
     }
 
-    /// A lower reading brings no offer.
+    /// The master sends no new offer when a reading falls, so a refused one may need to be revived.
     pub(super) fn note_lower_reading(&mut self, key: HostKey, hosts: &Hosts) {
         let has_limit = hosts.get(key).is_some_and(|known| known.host.limit != LimitSource::None);
         self.is_worth_another_look |= self.refused_for_watts || (has_limit && self.refused.contains_key(key));

@@ -22,7 +22,7 @@ pub(super) struct TaskQueue {
     queue: Queue,
     policy: Box<dyn Policy>,
     is_sorted: bool,
-    /// Since the last sort: how many attempts have finished, and whether any took longer or less than expected.
+    /// Since the last sort: how many attempts have finished, and whether any runtime differed from its estimate.
     finished: usize,
     has_new_runtimes: bool,
     earliest_sort: Time,
@@ -79,14 +79,14 @@ impl TaskQueue {
         let Some(position) = self.position(key) else { return false };
         let (waiting, excluded_hosts) = progress.map_or((0, &[][..]), TaskProgress::next_batch);
         let before = &self.queue[position];
-        let is_news = waiting > 0 && (before.waiting == 0 || before.excluded_hosts != excluded_hosts);
+        let is_news = waiting > 0 && (before.waiting == 0 || *before.excluded_hosts != *excluded_hosts);
         self.queue.update(position, |entry| {
             if entry.waiting == 0 {
                 entry.since = now;
             }
             entry.waiting = waiting;
             entry.unstarted = progress.map_or(0, |progress| progress.counts.waiting);
-            entry.excluded_hosts = excluded_hosts.to_vec();
+            entry.excluded_hosts = excluded_hosts.into();
         });
         is_news
     }
@@ -103,7 +103,7 @@ impl TaskQueue {
         self.is_sorted = false;
     }
 
-    /// A runtime that is a `surprise` has the queue sorted once enough attempts have finished to pay for that.
+    /// After a `surprise` runtime, the queue is sorted again once enough attempts have finished to justify the cost.
     pub(super) fn note_finish(&mut self, surprise: bool) {
         self.has_new_runtimes |= surprise;
         self.finished += 1;

@@ -71,7 +71,7 @@ pub(crate) enum Reason {
         first_host: Arc<str>,
         hosts: usize,
     },
-    /// With its parts among the projects that wait, and the project that goes first.
+    /// With its fractions of use and shares among the waiting projects, and the project that goes first.
     OverShare {
         project: Project,
         parts: Parts,

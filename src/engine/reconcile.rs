@@ -86,7 +86,8 @@ impl Reconciler {
         self.orphans_alive_until = Some(now + grace + KILL_SLACK);
     }
 
-    /// Repeats the questions and kills that are due. `can_lose_updates` has every attempt reconciled now and then.
+    /// Repeats the reconciliations and kills that are due. With `can_lose_updates`, all attempts are reconciled
+    /// periodically.
     pub(super) fn poll(&mut self, attempts: &Attempts, hosts: &Hosts, can_lose_updates: bool, cx: &mut Context) {
         let now = cx.now;
         let orphans_are_gone = self.orphans_alive_until.take_if(|until| *until <= now).is_some();

@@ -9,7 +9,7 @@ use crate::placement::Entry;
 use crate::units::Span;
 use crate::workload::Fingerprint;
 
-/// A new runtime weighs at least one in this many, so that the mean follows a program that changes.
+/// A new runtime has a weight of at least `1 / MEMORY`, so that the mean follows a program that changes.
 const MEMORY: u32 = 10;
 
 #[derive(Debug, Default)]
@@ -19,7 +19,7 @@ pub(super) struct RuntimeEstimates {
 }
 
 impl RuntimeEstimates {
-    /// What is known already is the newer, and stays.
+    /// Keeps any figure that is already in memory, since it is newer than the stored one.
     pub(super) fn restore(&mut self, stored: Vec<LearnedRuntime>) {
         for runtime in stored {
             let by_class = self.learned.entry(runtime.fingerprint).or_default();
@@ -29,7 +29,7 @@ impl RuntimeEstimates {
         }
     }
 
-    /// The store has the others for any run that wants them again.
+    /// Drops the kinds that are not `in_use`. The store keeps them for later runs.
     pub(super) fn retain(&mut self, in_use: &HashSet<Fingerprint>) {
         self.learned.retain(|kind, _| in_use.contains(kind));
     }

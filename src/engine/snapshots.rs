@@ -1,17 +1,17 @@
-//! When to ask the cluster for its list of hosts, which is the only word of what other frameworks draw.
+//! When to ask the cluster for its list of hosts, which is the only source for other frameworks' draw.
 
 use super::Call;
 use super::context::Context;
 use crate::units::{Span, Time};
 
-/// A snapshot is fresh for a millisecond a host, since a large one costs the master more, and for at least this long.
+/// A snapshot stays fresh for 1 ms per host, since a large one costs the master more, and for at least this long.
 const MIN_FRESHNESS: Span = Span::from_thousandths(500);
-/// While nothing depends on it, the next is asked for after this many times as long.
+/// While nothing waits on a snapshot, the interval between two is this many times longer.
 const IDLE_FACTOR: i64 = 10;
 
 #[derive(Debug, Default)]
 pub(super) struct Snapshots {
-    /// When the last one came, unless it has been put in doubt since.
+    /// When the last snapshot came, unless it has been invalidated since.
     received: Option<Time>,
     is_requested: bool,
     has_ever_had_one: bool,
@@ -43,7 +43,7 @@ impl Snapshots {
         self.received = None;
     }
 
-    /// The request went with the connection.
+    /// Any pending request was lost with the connection.
     pub(super) fn disconnect(&mut self) {
         self.received = None;
         self.is_requested = false;

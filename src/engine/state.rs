@@ -130,7 +130,7 @@ impl State {
     pub(super) fn gang_could_fit(&self, key: TaskKey, excluded: &[HostId], now: Time) -> bool {
         let mut members: Vec<Entry> = self.queue.gang_entries(key).into_iter().cloned().collect();
         for member in &mut members {
-            member.excluded_hosts = excluded.to_vec();
+            member.excluded_hosts = excluded.into();
         }
         let duration = members.iter().map(Entry::time_needed).max().unwrap_or_default();
         let headroom = self.ledger.best_headroom(now, duration);

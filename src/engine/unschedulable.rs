@@ -1,5 +1,5 @@
-//! Tasks that no host, or no share of the limits, could ever take. They stay out of the queue, and are given up unless
-//! the cluster changes within a grace period.
+//! Tasks that could never fit a host or the power limits. They stay out of the queue, and are given up unless the
+//! cluster changes within a grace period.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -95,7 +95,7 @@ impl Unschedulable {
     }
 }
 
-/// Whether one host could take any task of the run, which spares a look at each.
+/// Whether one host could take any task of the run, so that the tasks need not be checked one by one.
 fn plainly_fits(run: &Run, state: &State, now: Time) -> bool {
     let Some(need) = run.largest else { return false };
     let headroom = state.ledger.best_headroom(now, Span::UNLIMITED);

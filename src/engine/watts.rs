@@ -14,8 +14,8 @@ use crate::power::{LearnedWatts, Ledger, Margins, PowerEstimate, Trust};
 use crate::units::{Span, Time, Watts};
 use crate::workload::{Basis, Fingerprint, Task};
 
-/// So that not every reading has the queue sorted again, a figure moves in steps: of this part of itself, or of this
-/// part of its deviation if that is more.
+/// A figure moves in steps, so that not every reading sorts the queue again. A step is the larger of these fractions of
+/// the figure and of its deviation.
 const STEP_OF_FIGURE: f64 = 0.001;
 const STEP_OF_DEVIATION: f64 = 0.25;
 
@@ -42,7 +42,7 @@ impl WattsEstimates {
         }
     }
 
-    /// What is known already is the newer, and stays.
+    /// Keeps any figure that is already in memory, since it is newer than the stored one.
     pub(super) fn restore(&mut self, stored: Vec<LearnedWatts>) {
         for learned in stored {
             if self.get(learned.fingerprint, &learned.class).is_none() {
@@ -55,7 +55,7 @@ impl WattsEstimates {
         self.learned.is_empty()
     }
 
-    /// The store has the others for any run that wants them again.
+    /// Drops the kinds that are not `in_use`. The store keeps them for later runs.
     pub(super) fn retain(&mut self, in_use: &HashSet<Fingerprint>) {
         self.learned.retain(|kind, _| in_use.contains(kind) || self.unstored.contains(kind));
     }

@@ -6,7 +6,7 @@ use super::{Amount, ByKind, FetchSettings, ResourceKind, Saturation};
 use crate::units::{Span, Time};
 use crate::workload::Share;
 
-/// Outside these factors a project's runtimes say nothing, so it is asked for the least.
+/// If its correction factor is outside this range, a project's runtimes are unreliable and it is asked for the minimum.
 const TRUSTED: std::ops::RangeInclusive<f64> = 0.02..=80.0;
 
 /// A project that has a server or work, as the choice sees it.
@@ -100,8 +100,8 @@ impl fmt::Display for Verdict {
 /// For each candidate. Only one is asked to fill the buffer of a resource.
 pub(crate) type Choice = Vec<ByKind<Verdict>>;
 
-/// BOINC's, lowered by the work that is queued. The highest goes first, and -1 is on target. Backups rank only among
-/// themselves.
+/// BOINC's scheduling priority for each project, lowered by its queued work. The highest goes first, and -1 is on
+/// target. Backups rank only among themselves.
 pub(crate) fn priorities(candidates: &[Candidate], capacity: ByKind<f64>, settings: &FetchSettings) -> Vec<f64> {
     let sum = |figure: fn(&Candidate) -> f64| candidates.iter().map(figure).sum::<f64>().max(f64::MIN_POSITIVE);
     let used = sum(|one| one.recent_use);
@@ -134,7 +134,8 @@ pub(crate) fn choose(candidates: &[Candidate], capacity: ByKind<f64>, settings: 
             one.reporting || ResourceKind::BOTH.into_iter().any(|kind| wishes[kind].is_need() && !taken[kind]);
         choice[at] = ByKind::new(|kind| match wishes[kind] {
             wish if wish.amount().is_none() => wish,
-            // A top-up that waits for the better project's next request keeps the others from taking its place.
+            // A top-up is deferred to this project's next request. Meanwhile, lower-ranked projects are not asked
+            // instead.
             Verdict::ToppedUp(_) if !is_posted => {
                 taken[kind] |= one.outlook[kind].instances >= capacity[kind];
                 Verdict::Covered(one.outlook[kind].saturated)
@@ -182,7 +183,7 @@ impl Field {
         let part = one.share.weight() / self.shares.max(f64::MIN_POSITIVE);
         let due = (self.capacity * part).min(usable);
         let amount = |seconds: f64| Amount {
-            // The server counts in its own runtimes.
+            // The server measures work in its declared runtimes, so the request is scaled down by the correction.
             seconds: if TRUSTED.contains(&one.correction) {
                 (seconds / one.correction.max(1.0) * 1000.0).round().max(1.0) / 1000.0
             } else {

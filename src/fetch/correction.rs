@@ -10,7 +10,7 @@ const MAX_KINDS: usize = 1000;
 /// One slow task raises a factor by no more than this.
 const MAX_RISE: f64 = 2.0;
 
-/// Tasks that run the same program in the same room, whatever its arguments.
+/// Tasks that run the same program with the same resources, whatever its arguments.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct TaskKind {
     image: Option<Arc<str>>,
@@ -69,7 +69,7 @@ impl Corrections {
         }
     }
 
-    /// That of the kind which finished last.
+    /// The factor of the kind of task that finished last.
     pub(crate) fn factor(&self) -> f64 {
         self.latest.unwrap_or(1.0)
     }

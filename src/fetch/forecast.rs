@@ -1,4 +1,4 @@
-//! Playing the queued work forward, to see when and for how long a resource would stand idle.
+//! Simulating the queued work, to see when and for how long a resource would be idle.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -48,10 +48,10 @@ pub(crate) struct Forecast {
 }
 
 impl Forecast {
-    /// Lanes take their turns in order, and the jobs of each in the order given. A job starts while anything is free,
-    /// even if it is wider than that: what is too narrow for the work at hand is no reason to fetch more.
+    /// Lanes take turns in order, and each lane's jobs go in the order given. A job starts whenever anything is free,
+    /// even if it needs more than that: a gap too small for the queued work is no reason to fetch more.
     pub(crate) fn play(mut pools: Vec<HostPool>, jobs: Vec<QueuedJob>, horizon: Span) -> Self {
-        // Jobs go first where few others could.
+        // Fill first the pools that the fewest lanes can use.
         pools.sort_by_key(|pool| pool.admits.iter().filter(|&&admits| admits).count());
         let mut lanes = vec![VecDeque::new(); pools.first().map_or(0, |pool| pool.admits.len())];
         for job in jobs {

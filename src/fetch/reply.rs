@@ -11,7 +11,7 @@ use crate::workload::{CheckedTask, Editable, Keys, Task, UnlinkedTask, Workload,
 pub(crate) const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_REPLY_TASKS: usize = 100_000;
 const RETRY_AFTER_RANGE: (Span, Span) = (Span::whole(1), Span::whole(24 * 3600));
-/// Of `constraints` and `avoid`, which are held against every host again and again.
+/// The most values in `constraints` and `avoid`, which are matched against every host repeatedly.
 const MAX_HOST_VALUES: usize = 1000;
 
 /// What has become of a name that a project has sent before.
@@ -92,7 +92,7 @@ impl Reply {
         spread_refusals(&mut items);
 
         let mut work = assemble(&items, file.clone(), project, policy);
-        // Tasks that are sound one by one can still be at odds, as in a circle of `after`.
+        // Tasks that are each valid can still conflict, as in a cycle of `after`.
         for suspect in [SentTask::is_linked, |_: &SentTask| true] {
             let Err(error) = &work else { break };
             for item in items.iter_mut().filter(|item| item.task.is_ok() && suspect(item)) {
@@ -171,7 +171,7 @@ impl SentTask {
 fn spread_refusals(items: &mut [SentTask]) {
     let mut dependents = HashMap::<_, Vec<_>>::new();
     let mut gangs = HashMap::<_, Vec<_>>::new();
-    // A task that could not be read is known by its own key.
+    // For a task that could not be parsed, read its raw `gang` key.
     let written = |item: &SentTask| {
         serde_json::from_str::<String>(item.keys.get("gang")?.get()).ok().map(|gang| gang.trim().into())
     };
@@ -203,7 +203,7 @@ fn under_policy(mut keys: Keys, task: &Task, project: &str, policy: &ProjectPoli
     }
 
     if policy.images_only && task.program.network.is_none() {
-        // Otherwise a gang's members would get the host's.
+        // Otherwise a gang's members would use the host's network.
         keys.set("network", "bridge");
     }
     let selector = policy.narrow((*task.selector).clone(), ResourceKind::of(&task.need));

@@ -86,9 +86,9 @@ pub(crate) enum RequestOutcome {
 #[derive(Default)]
 pub(crate) struct ServerState {
     pub corrections: Corrections,
-    /// It has had nothing to run, and nothing to give.
+    /// The project has run out of work, and its server has had none to send.
     pub is_dry: bool,
-    /// With its last reply.
+    /// What was wrong with its last reply.
     pub last_error: Option<String>,
     results: VecDeque<TaskResult>,
     report_at: Time,
@@ -99,7 +99,7 @@ pub(crate) struct ServerState {
     /// Since when it has been asked to fill a buffer that is still low.
     filling_since: Option<Time>,
     buffer: Span,
-    /// Why it is asked for work or is not, for each resource that the cluster has. There is none before the first review.
+    /// Why it is asked for work or not, for each resource that the cluster has. `None` before the first review.
     verdicts: ByKind<Option<Verdict>>,
     /// When it was last asked for work, and for what.
     last_asked: Option<(Time, ByKind<Option<Verdict>>)>,
@@ -187,7 +187,7 @@ impl ServerState {
         request
     }
 
-    /// The times at which the choice may change for its sake. Some may have passed.
+    /// The times at which this server's state may change the choice. Some may have passed.
     pub(crate) fn moments(&self, settings: &FetchSettings) -> impl Iterator<Item = Time> {
         let by_kind = ResourceKind::BOTH
             .into_iter()

@@ -1,4 +1,4 @@
-//! JSON values that remember where they stand. Each is a slice of the text, parsed only when asked for.
+//! JSON values that keep their position in the file. Each is a slice of the text, parsed only when asked for.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,7 +25,7 @@ impl<'a> Document<'a> {
         Self { source, json }
     }
 
-    /// Hands the top value to `read`, and gives a line to whatever that finds wrong.
+    /// Passes the top value to `read`, and adds the line number to any error.
     pub(crate) fn read<T>(&self, read: impl FnOnce(Node<'_>) -> Result<T, Fault>) -> Result<T, InputError> {
         if self.json.trim().is_empty() {
             return Err(InputError { file: self.source.name.clone(), line: None, cause: "the file is empty".into() });

@@ -14,7 +14,7 @@ pub(super) struct Rate {
 }
 
 impl Rate {
-    /// The mean watts since the last values that were taken, and when that was. It is never 0.
+    /// The mean watts since the last accepted values, and the time of those values. The watts are never 0.
     pub(super) fn next(&mut self, values: MeterValues, now: Time) -> Option<(Time, f64)> {
         // A counter that stands still may just be slow to refresh.
         if self.last.as_ref().is_some_and(|(_, last)| !values.counters.is_empty() && last.counters == values.counters) {

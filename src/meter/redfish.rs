@@ -31,7 +31,7 @@ impl Redfish {
         Self { http, url, found: None }
     }
 
-    /// A link is taken as a path, so that none can lead the password elsewhere.
+    /// Only a link's path is used, so that no link can send the password to another server.
     async fn get(&self, path: &str) -> Result<Value> {
         let mut url = self.url.clone();
         url.set_path(path);
@@ -60,7 +60,7 @@ impl Redfish {
         match &sources[..] {
             [] => Err(anyhow!("no chassis reports its power")),
             [(_, source)] => Ok(source.clone()),
-            // One may hold the other, or other hosts too.
+            // One chassis may contain the other, or other hosts too, so their readings cannot be added.
             [(a, _), (b, _), ..] => Err(anyhow!(
                 "several chassis report power, such as {} and {}: add the path of one to the URL",
                 abridged(a, 80),

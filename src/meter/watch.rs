@@ -14,7 +14,6 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(250);
 /// Intervals without a reading after which the last one is stale.
 const STALE_AFTER: i64 = 5;
 
-/// Gives `report` the sum of `meters` at each interval, and says once when that stops.
 /// One of a host's meters.
 struct WatchedMeter {
     meter: Box<dyn Meter>,

@@ -67,7 +67,7 @@ impl<'a> Admission<'a> {
         self.headroom.allowance(duration, self.reserved_watts(duration), self.margins)
     }
 
-    /// The waiting entry nearest one end of a stretch that may start on `site`.
+    /// The waiting entry nearest one end of a range that may start on `site`.
     pub(super) fn find(
         self,
         queue: &Queue,

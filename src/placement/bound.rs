@@ -1,10 +1,10 @@
-//! What the queue's index keeps of a stretch of entries.
+//! What the queue's index stores for a range of entries.
 
 use super::Entry;
 use crate::resources::{Resource, Resources};
 use crate::units::Span;
 
-/// The least that any waiting entry of a stretch needs, or the most that a site has.
+/// The least that any waiting entry in a range needs, or the most that a site has.
 ///
 /// Floats keep it to half a cache line. Rounding keeps order, so nothing that fits is ruled out, and what is not ruled
 /// out is then checked exactly.
@@ -12,7 +12,7 @@ use crate::units::Span;
 pub(super) struct Bound {
     /// Each of [`Resource::ALL`], then time.
     pub(super) amounts: [f32; 7],
-    /// A bit for each selector in the stretch. Selectors share the bits, so a match is only a maybe.
+    /// A bit for each selector in the range. Selectors share bits, so a match may be a false positive.
     pub(super) selectors: u32,
 }
 

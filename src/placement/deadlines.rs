@@ -27,7 +27,7 @@ pub(crate) fn mark_urgent(
         SAFETY * entry.task.need.dominant_share_of(&capacity).min(1.0) * runtime(entry) * f64::from(entry.unstarted)
     };
     let own_deadline = |entry: &Entry| match entry.task.deadline.map(|deadline| started(entry.key.run) + deadline) {
-        // One that has passed is no reason to make others miss theirs.
+        // A deadline that has passed is ignored, so that it does not make other tasks miss theirs.
         Some(deadline) if entry.unstarted > 0 && deadline > now => (deadline - now).as_f64(),
         _ => f64::INFINITY,
     };

@@ -13,9 +13,9 @@ use super::{
 };
 use crate::power::Headroom;
 
-/// A turn starts one instance, or this part of what the round has started. So a large round has few turns.
+/// A turn starts one instance, or `1 / TURN_PART` of what the round has started, so a large round has few turns.
 const TURN_PART: usize = 16;
-/// Gangs that a round may search for in vain, though there is room for them in sum.
+/// The most failed searches in a round, for gangs that would fit the total free room.
 const MAX_FAILED_SEARCHES: u32 = 16;
 
 /// Decides one round, and takes what it places out of `queue`. A gang's placements are all there, or none is.
@@ -149,7 +149,7 @@ impl<'a> Turns<'_, 'a> {
         true
     }
 
-    /// Starts the first gang of a stretch that fits, and leaves the stretch to those behind it.
+    /// Starts the first gang in `stretch` that fits, and narrows `stretch` to the entries after it.
     fn start_a_gang(&mut self, stretch: &mut Range<Position>) -> bool {
         let room = self.round.total_room();
         while let Some(position) = self.round.queue().first_waiting(stretch.clone()) {

@@ -13,6 +13,7 @@ use crate::workload::{Basis, Project, Task, TaskKey};
 const UNKNOWN_RUNTIME: Span = Span::whole(24 * 3600);
 
 /// A task in the queue, and how many of its instances may start now.
+// Keep it small: sorting a large queue is bound by the memory that it reads.
 #[derive(Debug, Clone)]
 pub struct Entry {
     /// Its run, and its place there.
@@ -28,7 +29,7 @@ pub struct Entry {
     /// When the task became ready, or last started an instance.
     pub since: Time,
     /// Hosts on which the waiting instances have failed to launch.
-    pub(crate) excluded_hosts: Vec<HostId>,
+    pub(crate) excluded_hosts: Box<[HostId]>,
     /// Its deadline, once it must go ahead of the rest to meet it.
     pub(crate) urgent: Option<Time>,
     /// Whether its project gets only what others leave idle.
@@ -36,7 +37,7 @@ pub struct Entry {
     /// Whether there is more than one instance of what it runs.
     pub(crate) repeats: bool,
     /// For a member of a gang, once the queue has been sorted.
-    pub(super) gang_totals: Option<GangTotals>,
+    pub(super) gang_totals: Option<Arc<GangTotals>>,
 }
 
 /// The most that all members of a gang may draw, and the longest that any is allowed.
@@ -53,7 +54,7 @@ pub(crate) struct Tier {
     priority: Reverse<i32>,
 }
 
-/// A stretch of the queue whose entries take their turns together.
+/// A range of the queue whose entries take their turns together.
 #[derive(Debug, Clone)]
 pub(crate) struct Lane {
     pub tier: Tier,
@@ -71,7 +72,7 @@ impl Entry {
             waiting: task.instances,
             unstarted: task.instances,
             runtime: task.runtime,
-            excluded_hosts: Vec::new(),
+            excluded_hosts: Box::default(),
             urgent: None,
             backup: false,
             repeats: task.instances > 1,
@@ -117,7 +118,7 @@ impl Entry {
             _ if self.repeats && !is_first => Certainty::LaterInstance,
             _ => Certainty::FirstInstance,
         };
-        let totals = self.gang_totals.unwrap_or(GangTotals { watts, duration: self.time_needed() });
+        let totals = self.gang_totals.as_deref().copied().unwrap_or(GangTotals { watts, duration: self.time_needed() });
         Demand { watts, certainty, together: totals.watts, duration: totals.duration }
     }
 }

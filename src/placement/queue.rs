@@ -1,4 +1,4 @@
-//! Waiting tasks in policy order, indexed so that a search skips whole stretches that cannot fit.
+//! Waiting tasks in policy order, indexed so that a search skips whole ranges that cannot fit.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -97,7 +97,6 @@ impl Queue {
     /// Sorts and indexes the queue. `rank` gives a rank for each entry.
     pub(crate) fn reorder(&mut self, rank: impl FnOnce(&[Entry]) -> Vec<f64>) {
         self.entries_mut();
-        self.add_up_gangs();
         let ranks = rank(&self.entries);
         assert_eq!(ranks.len(), self.entries.len(), "a policy must rank every entry");
 
@@ -133,6 +132,9 @@ impl Queue {
         for (position, &number) in (0..).zip(&self.order) {
             self.positions[number as usize] = position;
         }
+        if !self.gang_lanes.is_empty() {
+            self.add_up_gangs();
+        }
         self.index();
     }
 
@@ -143,8 +145,9 @@ impl Queue {
                 totals.watts += entry.task.greatest_need().watts.times(entry.task.instances.into());
                 totals.duration = totals.duration.max(entry.time_needed());
             }
+            let totals = Arc::new(totals);
             for member in members {
-                self.entries[member].gang_totals = Some(totals);
+                self.entries[member].gang_totals = Some(totals.clone());
             }
         }
     }
@@ -214,7 +217,7 @@ impl Queue {
     /// The waiting entry of a run that is nearest the front.
     pub(crate) fn first_waiting_of(&self, run: RunId) -> Option<&Entry> {
         let numbers = self.runs.get(&run)?.clone();
-        // Walking the queue is quick where the run is most of it, and walking the run is where it is not.
+        // Scanning the queue is faster if the run makes up most of it. Otherwise scanning the run is faster.
         let near = self.iter_waiting().take(64).find(|entry| entry.key.run == run);
         let waiting = numbers.filter(|&number| self.entries[number].waiting > 0);
         near.or_else(|| waiting.min_by_key(|&number| self.positions[number]).map(|number| &self.entries[number]))
@@ -298,19 +301,19 @@ impl Queue {
         }
     }
 
-    /// The first entry of a stretch that has instances waiting.
+    /// The first entry in a range that has instances waiting.
     pub(crate) fn first_waiting(&self, within: Range<Position>) -> Option<Position> {
         self.search(within, Direction::Forward, &Bound::ANY_ROOM, |_| true)
     }
 
-    /// The first entry that waits in a stretch and draws at most `watts` on some class of host.
+    /// The first waiting entry in a range that draws at most `watts` on some class of host.
     pub(super) fn first_within(&self, within: Range<Position>, watts: Watts) -> Option<Position> {
         let mut room = Bound::ANY_ROOM;
         room.amounts[Resource::Watts as usize] = watts.thousandths() as f32;
         self.search(within, Direction::Forward, &room, |entry| entry.task.least_need().watts <= watts)
     }
 
-    /// The waiting entry nearest one end of a stretch that is within `fit` and `is_admitted`.
+    /// The waiting entry nearest one end of a range that is within `fit` and `is_admitted`.
     pub(super) fn find(
         &self,
         within: Range<Position>,

@@ -31,7 +31,7 @@ pub struct Round<'q, 'a> {
     headroom: Headroom,
     placements: Vec<Placement>,
     turn: Turn<'a>,
-    /// A task lacks only watts that margins hold. It keeps its place, so nothing else starts until they have ended.
+    /// A task would fit but for the margins. It keeps its place, so nothing else starts until they have ended.
     awaits_margins: bool,
 }
 
@@ -197,7 +197,7 @@ impl<'a> Round<'_, 'a> {
     }
 }
 
-/// For whoever gives out the turns.
+/// Methods for the code that assigns turns, not for policies.
 impl<'q, 'a> Round<'q, 'a> {
     pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], headroom: Headroom) -> Self {
         let sites = sites.iter().map(|&site| OpenSite { site, untried: 0..0, closed: false }).collect();
@@ -221,7 +221,7 @@ impl<'q, 'a> Round<'q, 'a> {
         self.placements
     }
 
-    /// Opens a turn in which up to `count` instances of a stretch may start, if they leave `reservations` free.
+    /// Opens a turn in which up to `count` instances from `positions` may start, if they leave `reservations` free.
     pub(super) fn open_turn(&mut self, positions: Range<Position>, count: usize, reservations: Vec<&'a Reservation>) {
         for placement in &self.placements[self.turn.first_placement..] {
             self.sites[placement.site].site.busy = true;

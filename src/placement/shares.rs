@@ -61,7 +61,7 @@ impl Mul<f64> for Usage {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct ProjectUsage {
     pub share: Share,
-    /// Lately, and by what its running attempts have still to do.
+    /// Its recent use, plus the remaining work of its running attempts.
     pub used: Usage,
 }
 

@@ -1,4 +1,4 @@
-//! How much more than its declaration an unmeasured task is allowed for.
+//! The extra watts that are kept free for an unmeasured task, beyond what it declares.
 
 use crate::units::Watts;
 

@@ -39,7 +39,7 @@ impl Endpoint {
     }
 }
 
-/// Why a wait is over.
+/// Why the driver loop stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ended {
     Done,

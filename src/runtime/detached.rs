@@ -21,7 +21,7 @@ struct StandIn {
 impl StandIn {
     /// Stores what `steering` does to a run or, given none, to the latest.
     fn apply(config: &Config, run: Option<RunId>, steering: Option<Steering>, clock: Clock) -> Result<Self> {
-        // Reading first makes no state folder where there is none.
+        // Read first, so that a missing state folder is not created.
         Store::read(&config.state)?;
         let store = Store::open(&config.state)?;
         let run = store.run(run)?.ok_or_else(|| StoreError::Missing(config.state.clone()))?;

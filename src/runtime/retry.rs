@@ -9,11 +9,12 @@ use crate::store::{FinishedInstances, RunInfo, Store};
 use crate::text::shell_word;
 use crate::workload::{Fingerprint, RunId, TaskKey, Workload, default_name};
 
-/// What makes a task the same one in a file that has been mended.
+/// What identifies a task across edits of the workload file.
 #[derive(PartialEq, Eq, Hash)]
 enum TaskIdentity {
     Named(String),
-    /// A generated name follows the position, so such a task is known by what it runs, and by how many like it come first.
+    /// A generated name depends on the position, so such a task is identified by its fingerprint and by how many tasks
+    /// with that fingerprint come before it.
     Unnamed(Fingerprint, u32),
 }
 

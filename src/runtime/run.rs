@@ -121,8 +121,8 @@ impl ActiveRun {
         &self.description
     }
 
-    /// Schedules the run until it is complete, or until `interrupt` returns. On this machine, tasks are then given their
-    /// grace period, unless it returns a second time. `watch` is called at least four times a second.
+    /// Schedules the run until it is complete, or until `interrupt` returns. On this machine, tasks are then given
+    /// their grace period, unless it returns a second time. `watch` is called at least four times a second.
     pub async fn wait(
         self,
         mut interrupt: impl AsyncFnMut(),

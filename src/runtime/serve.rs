@@ -125,8 +125,8 @@ impl Service {
     }
 }
 
-/// A service takes its settings anew at each start. But unfinished runs neither move nor lose their budget by a flag
-/// that was left out.
+/// A service reads its settings again at each start. But omitting a flag neither moves unfinished runs to another
+/// cluster nor removes their budget.
 fn layers_for(config: &Config, unfinished: Option<&RunInfo>) -> Result<Layers> {
     let mut layers = config.layers.clone();
     let Some(run) = unfinished else { return Ok(layers) };

@@ -1,4 +1,4 @@
-//! The other end of the API.
+//! The API's client.
 
 use std::fs::File;
 use std::os::unix::net::UnixStream;
@@ -42,7 +42,6 @@ enum Transport {
 
 impl Client {
     /// `server` is a URL, or `host:port` for plain HTTP.
-    /// `server` is a URL, or `host:port` for plain HTTP.
     pub(crate) fn of_server(server: &str, token: Token, authorities: Option<&[u8]>) -> ApiResult<Self> {
         let scheme = match authorities {
             _ if server.contains("://") => "",
@@ -63,8 +62,7 @@ impl Client {
         })
     }
 
-    /// `api` has no scheduler. It answers where the state folder has none either.
-    /// `api` has no scheduler. It answers where the state folder has none either.
+    /// `api` must have no scheduler. It answers requests when no scheduler is running on the state folder.
     pub(crate) fn of_folder(api: Arc<ApiState>) -> ApiResult<Self> {
         let socket = File::open(&api.folder).ok().filter(|folder| UnixStream::connect(socket::path_in(folder)).is_ok());
         let mut http = plain_client();
@@ -126,7 +124,7 @@ fn unreachable(error: reqwest::Error) -> ApiError {
     ApiError::unavailable(format!("the scheduler cannot be reached: {}", without_url(error)))
 }
 
-/// The outer error is silence, and the inner one a broken connection.
+/// The outer error is a timeout, and the inner one a broken connection.
 async fn over_http(request: RequestBuilder) -> ApiResult<reqwest::Result<Exchange>> {
     let silence =
         |_| ApiError::unavailable("the scheduler did not answer in two minutes; it may be suspended, or its disk full");

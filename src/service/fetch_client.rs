@@ -72,7 +72,7 @@ impl FetchClient {
         });
     }
 
-    /// An error is what the engine has yet to be told.
+    /// On failure, returns the reply that the caller must pass to the engine.
     async fn exchange(self: &Arc<Self>, project: &Project, request: Request) -> Result<(), FetchReply> {
         let failed = |error: anyhow::Error| FetchReply::Failed(shared(error));
         let server = &self.servers[project];

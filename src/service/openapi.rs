@@ -39,6 +39,14 @@ pub(crate) fn openapi() -> Value {
     let refused = RefOr::T(refused.content("application/json", error).build());
     for path in api.paths.paths.values_mut() {
         for operation in [&mut path.get, &mut path.post, &mut path.put].into_iter().flatten() {
+            for response in operation.responses.responses.values_mut() {
+                // OpenAPI 3.1 requires a description.
+                if let RefOr::T(response) = response
+                    && response.description.is_empty()
+                {
+                    response.description = "Done".into();
+                }
+            }
             operation.responses.responses.insert("default".into(), refused.clone());
         }
     }

@@ -1,4 +1,4 @@
-//! What the API's handlers share: the way to the scheduler, and connections to the store.
+//! What the API's handlers share: the scheduler's handle, and connections to the store.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -35,7 +35,7 @@ pub(crate) struct ServiceState {
     pub(super) latest: Mutex<LatestStatus>,
 }
 
-/// What the scheduler last showed of itself.
+/// The scheduler's latest status.
 #[derive(Debug, Default)]
 pub(super) struct LatestStatus {
     pub is_ready: bool,

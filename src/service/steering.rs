@@ -105,7 +105,7 @@ impl ApiState {
         .await
     }
 
-    /// Deletes the runs that ended longer ago than this, with their output on this machine, and says how many they were.
+    /// Deletes the runs that ended longer ago than this, with their output on this machine. Returns how many.
     pub(crate) async fn prune(&self, older_than: Span) -> ApiResult<usize> {
         let time = Time(Clock::start().now().0 - older_than.thousandths());
         let mut own_store = self.scheduler.is_none().then(|| Store::open(&self.folder)).transpose()?;

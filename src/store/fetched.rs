@@ -1,4 +1,4 @@
-//! What project servers have sent, and what they are owed.
+//! The tasks that project servers have sent, and the results that are due to them.
 
 use rusqlite::params;
 

@@ -18,7 +18,7 @@ fn as_list(kinds: &[Fingerprint]) -> Json<BTreeSet<i64>> {
 }
 
 impl Store {
-    /// Who we are to the cluster. `fresh_tag` is taken if we are nobody yet.
+    /// Our identity on the cluster. `fresh_tag` is stored if there is none yet.
     pub fn identity(&mut self, fresh_tag: &str) -> Result<Identity> {
         execute(&self.db, "INSERT OR IGNORE INTO identity (only, tag) VALUES (1, ?)", [fresh_tag])?;
         self.one("SELECT * FROM identity", [], |row| {

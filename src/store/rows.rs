@@ -131,3 +131,30 @@ pub(super) fn watts(row: &NamedRow<'_>) -> Result<LearnedWatts> {
         whole: row.get("whole")?,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{AttemptState, InstanceState, SkipReason, StopReason};
+
+    /// `stored` is a JSON array of values as format 1 has them.
+    fn assert_kept<T: Serialize + DeserializeOwned>(stored: &str) {
+        let values: Vec<T> = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::json!(values), serde_json::from_str::<serde_json::Value>(stored).unwrap());
+    }
+
+    /// A renamed variant must keep its stored name, or come with a migration.
+    #[test]
+    fn every_variant_keeps_its_stored_name() {
+        assert_kept::<InstanceState>(
+            r#"[{"waiting": {"until": 5}}, {"running": 1}, "finished", {"failed": 1}, "not_run",
+                {"parked": [1, "finished"]}, {"parked": [1, "stopped"]}, {"parked": [1, "failed"]},
+                {"parked": [1, {"setback": 5}]}, {"parked": [1, "fatal"]}, {"parked": [1, "cancelled"]}]"#,
+        );
+        assert_kept::<SkipReason>(r#"["cancelled", {"unfit": "too large"}, {"blocked": 0}]"#);
+        assert_kept::<StopReason>(r#"["timed_out", "cancelled", "interrupted", "superseded", "gang_down"]"#);
+        assert_kept::<AttemptState>(
+            r#"["staging", "running", "unreachable", "finished", "failed", "launch_failed", "dropped", "killed", "lost"]"#,
+        );
+    }
+}

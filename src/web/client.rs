@@ -1,4 +1,4 @@
-//! Asking servers that may be slow, huge or somebody else's.
+//! HTTP requests to servers that may be slow or untrusted, or send huge replies.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! The graph that `after` draws.
+//! The dependency graph that `after` defines.
 
 use std::sync::Arc;
 

@@ -54,7 +54,7 @@ pub(super) fn form(drafts: &mut [Draft<'_>]) -> Result<(), (usize, String)> {
     Ok(())
 }
 
-/// What one task asks of when the gang starts, or starts again, holds for all.
+/// Merges the tasks' priority, retries, `at_most_once`, deadline and `after`, which apply to the whole gang.
 fn common_terms<'a>(tasks: impl Iterator<Item = &'a Task>, mut terms: Task) -> Task {
     for task in tasks {
         terms.priority = terms.priority.max(task.priority);

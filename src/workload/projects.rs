@@ -69,8 +69,8 @@ pub(super) fn shares(table: Node<'_>) -> Result<BTreeMap<Project, Share>, Fault>
     Ok(shares.into_iter().map(|(name, share)| (name.trim().into(), share)).collect())
 }
 
-/// A project need not be listed. But one that is not, beside a like name that is and has no task, is misspelt.
-/// So is one that is nearly another.
+/// Catches misspelt project names. A project need not be listed, but an unlisted name is refused if it resembles a
+/// listed project that has no tasks, or is nearly the same as another project's name.
 pub(super) fn check(tasks: &[Arc<Task>], listed: &BTreeMap<Project, Share>) -> Result<(), (usize, String)> {
     let mut used = HashSet::new();
     let firsts: Vec<_> = tasks.iter().enumerate().filter(|(_, task)| used.insert(&*task.project)).collect();

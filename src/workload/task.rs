@@ -28,7 +28,7 @@ pub struct TaskKey {
 /// Work that a workload lists. Each of its instances runs the same program.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Task {
-    /// Its own in the workload.
+    /// Unique in the workload.
     pub name: String,
     /// How many copies run.
     pub instances: u32,

@@ -10,7 +10,7 @@ use crate::judge::{Verdict, ensure};
 const MAX_IDLE: Span = Span::whole(200);
 /// An attempt that an agent has lost without a word is found only by the full reconciliation, every ten minutes.
 const MAX_IDLE_WITH_LOST_ATTEMPT: Span = Span::whole(800);
-/// It covers a reconnection that began before the calm.
+/// Long enough for a reconnection that began before the faults stopped.
 const MAX_WAIT_FOR_OFFER: Span = Span::whole(90);
 const CHECK_INTERVAL: Span = Span::whole(5);
 

@@ -115,7 +115,7 @@ impl Local {
         self.ready.push(Event::Update(Update::new(attempt, ReportedState::Ended(ending), message)));
     }
 
-    /// An attempt that we do not have was an earlier process's, and died with it.
+    /// An unknown attempt belonged to an earlier wattpack process, and died with it.
     fn report_if_lost(&mut self, attempt: AttemptId) {
         if !self.allocations.contains_key(&attempt) {
             let update = Update::new(attempt, ReportedState::Ended(Ending::Lost), "wattpack was stopped");

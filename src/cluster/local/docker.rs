@@ -29,7 +29,7 @@ pub(super) fn wrap(job: &mut Job, image: &str, program: &Program, allocation: &A
     let mut argv: Vec<String> = ["docker", "run"].map(Into::into).into();
     argv.push(format!("--name={name}"));
     argv.push(format!("--network={network}"));
-    // Docker takes no less than these.
+    // Docker rejects limits below these minimums.
     argv.push(format!("--cpus={}", allocation.claim.cpu.as_f64().max(0.01)));
     argv.push(format!("--memory={}m", allocation.claim.ram.as_f64().ceil().max(6.0)));
     argv.extend(program.force_pull.then(|| "--pull=always".into()));

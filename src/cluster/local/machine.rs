@@ -22,7 +22,7 @@ pub(super) struct Machine {
     /// Neither allocated nor, when last tried, in use by another program.
     free_ports: BTreeSet<u32>,
     allocated_ports: BTreeSet<u32>,
-    /// Where offers start to list ports. It is random, so that two wattpacks seldom reach for the same.
+    /// The first port that offers list. It is random, so that two wattpack processes seldom pick the same ports.
     first_port: u32,
     pub access: Arc<Access>,
     free_gpus: BTreeSet<String>,

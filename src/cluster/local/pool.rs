@@ -21,7 +21,7 @@ type Supervisor = UnboundedSender<(AttemptId, Instruction)>;
 type EventSender = UnboundedSender<(AttemptId, JobEvent)>;
 
 pub(super) struct SupervisorPool {
-    /// Every supervisor holds a shared lock on this file, and touches it as it goes.
+    /// Every supervisor holds a shared lock on this file, and updates its modification time on exit.
     lock: PathBuf,
     /// The limit on open files that we were started with, which tasks are to have too.
     original_file_limit: Option<u64>,
@@ -34,7 +34,7 @@ pub(super) struct SupervisorPool {
 
 impl SupervisorPool {
     pub(super) fn new(lock: PathBuf) -> Self {
-        // Each supervisor takes three. If this fails, attempts past the limit wait their turn.
+        // Each supervisor takes three file descriptors. If raising the limit fails, attempts past it have to wait.
         let Rlimit { current: original_file_limit, maximum } = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let (sender, receiver) = unbounded_channel();

@@ -1,4 +1,4 @@
-//! A supervisor's descendants. A supervisor adopts orphans, so not even a daemon that a task starts is out of its reach.
+//! A supervisor's descendants. It adopts orphans, so it can kill even a daemon that a task starts.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub(super) fn reap(mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
     }
 }
 
-/// Says whether the signal reached any.
+/// Returns whether the signal reached any descendant.
 pub(super) fn signal_all(signal: Signal) -> bool {
     let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
     for process in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
@@ -43,7 +43,7 @@ fn with_parent(pid: &str) -> Option<(u32, u32)> {
     Some((number, parent))
 }
 
-/// Returns once none is left, but for any that has become another user's.
+/// Returns once no descendant is left, except any that now run as another user.
 pub(super) fn kill_all() {
     while reap(|_, _| {}) && signal_all(Signal::KILL) {
         std::thread::sleep(Duration::from_millis(2));

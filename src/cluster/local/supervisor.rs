@@ -1,7 +1,7 @@
 //! A small helper process that runs one attempt at a time and keeps its output.
 //!
-//! It takes instructions on a pipe from wattpack. However wattpack ends, even by SIGKILL, that pipe closes, and the supervisor
-//! kills all that the attempt started.
+//! It takes instructions on a pipe from wattpack. However wattpack ends, even by SIGKILL, that pipe closes, and the
+//! supervisor kills all that the attempt started.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -70,7 +70,7 @@ struct Instructions {
 }
 
 impl Instructions {
-    /// `None` once the supervisor is to clean up and go.
+    /// `None` once the supervisor should clean up and exit.
     async fn next(&mut self) -> Option<Instruction> {
         tokio::select! {
             line = self.lines.next_line() => serde_json::from_str(&line.ok()??).ok(),
@@ -80,7 +80,7 @@ impl Instructions {
 }
 
 fn send(event: &JobEvent) {
-    // If wattpack is gone, the end of its instructions says so.
+    // If wattpack has exited, we find out when the instruction pipe closes.
     let _ = serde_json::to_string(event).map(|line| writeln!(io::stdout(), "{line}"));
 }
 
@@ -93,7 +93,7 @@ fn spawn(job: &Job) -> io::Result<Child> {
     command.spawn()
 }
 
-/// `None` if the supervisor is to go.
+/// `None` if the supervisor should exit.
 async fn supervise(
     job: &Job,
     mut child: Child,

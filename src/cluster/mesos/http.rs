@@ -133,7 +133,7 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    /// Waits for the head of the reply, and leaves its body to the sender.
+    /// Waits for the head of the reply, and leaves its body to the caller.
     pub(super) async fn post(
         &self,
         path: &str,
@@ -153,7 +153,7 @@ impl Peer {
         sent.map_err(|error| MesosError::of_transport(&self.root, &error))
     }
 
-    /// Posts to whichever master this one redirects to, and becomes that master.
+    /// Posts to the leader, following redirects, and points this peer at it.
     /// reqwest would drop the credentials on the way, and does not read every form that Mesos writes.
     pub(super) async fn post_to_leader(&mut self, path: &str, body: &impl Message) -> Result<Response, MesosError> {
         for _ in 0..=MAX_REDIRECTS {

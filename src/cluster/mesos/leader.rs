@@ -43,7 +43,7 @@ async fn probe(mut master: Peer) -> Result<Peer, MesosError> {
     let query = http::query(wire::query::Kind::GetVersion);
     let probed = timeout(PROBE_TIMEOUT, master.post_to_leader("api/v1", &query)).await;
     let response = probed.map_err(|_| MesosError::timed_out(&asked))??;
-    // A master that keeps its operator API from us may still take a scheduler.
+    // A master that denies us its operator API may still accept a scheduler.
     if !http::is_denial(&response) {
         master.answer(response).await?;
     }
@@ -86,7 +86,8 @@ async fn elected(servers: &str, path: &str, digest: Option<&str>, scheme: &str) 
     Ok(address.hostname.iter().chain(&address.ip).filter_map(|host| server_url(scheme, host, address.port)).collect())
 }
 
-/// Repeats `attempt` for a short while. A master that has never answered is more likely mistyped than away.
+/// Repeats `attempt` for a short while only: if a master has never answered, a wrong address is likelier than an
+/// outage.
 pub(super) async fn first_contact<T, F: Future<Output = Result<T, MesosError>>>(
     settings: &MesosSettings,
     mut attempt: impl FnMut() -> F,

@@ -1,4 +1,4 @@
-//! The offers that we hold, as Mesos wrote them, so that a launch can hand back their very entries.
+//! The offers that we hold, as Mesos sent them, so that a launch can reuse their exact resource entries.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -47,7 +47,7 @@ impl OfferBook {
         entered
     }
 
-    /// Takes offers out of the book. Gives what they held, unless any of them was already gone.
+    /// Removes the offers. Returns their resources, or `None` if any of them was already gone.
     pub(super) fn remove(&self, offers: &[OfferId]) -> Option<OfferedResources> {
         let mut contents = self.0.lock();
         let removed: Vec<_> = offers.iter().map(|id| contents.held.remove(id)).collect();

@@ -82,7 +82,7 @@ impl Session {
                     Err(failure) => failure.into(),
                 },
             };
-            // While our old stream is open, a new subscription would evict it as if it were a rival's.
+            // If our old stream were still open, the new subscription would evict it as if it were another scheduler's.
             drop(subscription);
             self.emit(Event::Disconnected);
             let mut failure = self.handle_end(end).await;
@@ -133,7 +133,7 @@ impl Session {
         let is_new = identity.framework.replace(framework.clone()).is_none();
         *self.identity.lock().await = Identity { must_be_known: false, ..identity.clone() };
         if is_new {
-            // Two schedulers that start together each pass the first look. The later one gives way.
+            // Two schedulers that start together both pass the first check for a rival. The later one backs out.
             let known = KnownFrameworks::find(master, &self.settings, &identity).await?;
             if let Some(rival) = known.rival.filter(|rival| rival.id < *framework) {
                 let refusal = rival.refusal(master, &self.settings);

@@ -117,7 +117,7 @@ fn tag_label(identity: &Identity) -> wire::Pair {
 #[derive(Default)]
 pub(super) struct KnownFrameworks {
     pub ours: Option<String>,
-    /// The oldest of the others.
+    /// The oldest framework that has our name and is not ours.
     pub rival: Option<Rival>,
 }
 

@@ -1,4 +1,4 @@
-//! An agent, and how the master stands with it.
+//! An agent, and the state of its connection to the master.
 
 use crate::host::Host;
 

@@ -12,12 +12,12 @@ use crate::units::{Span, Time, Watts};
 use crate::workload::assumed_watts;
 
 const SECOND: Span = Span::whole(1);
-/// Speed is 1 less this times the square of the part of its draw that a cap takes from a host. It is the least-squares
-/// fit to 603 capped training runs on four models of GPU, from the Zeus project's traces.
+/// A host's speed is `1 - SLOWDOWN * shed²`, where `shed` is the fraction of its draw that a cap removes. This is the
+/// least-squares fit to 603 capped training runs on four models of GPU, from the Zeus project's traces.
 const SLOWDOWN: f64 = 1.64;
 /// No cap leaves less than this part of the speed, or of the tasks' draw.
 const FLOOR: f64 = 0.1;
-/// Readings of an unchanged draw that an exact meter gives before it rests. Its next one covers the gap.
+/// An exact meter pauses after this many readings of an unchanged draw. Its next reading covers the gap.
 const STEADY_READINGS: u8 = 8;
 
 /// How simulated meters fall short of the truth. The default is exact.
@@ -147,7 +147,7 @@ impl PowerModel {
         std::iter::from_fn(move || self.in_transit.pop_front_if(|(at, _)| *at <= now)).map(|(_, event)| event)
     }
 
-    /// Reads every host that rests, so that all energy up to `now` is counted.
+    /// Reads every host whose meter is paused, so that all energy up to `now` is counted.
     pub(super) fn wake_all(&mut self) {
         for host in 0..self.hosts.len() {
             self.awake.entry(host).or_insert(1);
@@ -182,7 +182,8 @@ impl PowerModel {
         self.in_transit.insert(place, (arrives, Event::Reading(state.id.clone(), Ok(reading))));
     }
 
-    /// Changes a host. Gives how many times as long its attempts now take and, if that is news, which they are.
+    /// Changes a host. Returns the factor by which its attempts' time is now scaled and, if that is a change, the
+    /// attempts.
     fn change(&mut self, host: usize, now: Time, change: impl FnOnce(&mut HostModel)) -> (f64, Vec<AttemptId>) {
         if self.awake.insert(host, STEADY_READINGS).is_none() {
             self.read(host, Time(now.0 - now.0 % SECOND.thousandths()));

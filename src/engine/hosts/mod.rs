@@ -114,7 +114,7 @@ impl KnownHost {
         self.attempts.iter().map(|&(_, _, id)| id)
     }
 
-    /// The lowest that no live attempt of `task` has here.
+    /// The lowest slot number that no live attempt of `task` has here.
     pub(super) fn free_slot(&self, task: TaskKey) -> u32 {
         let from_task = &self.attempts[self.attempts.partition_point(|(of, ..)| *of < task)..];
         (0..).zip(from_task).take_while(|&(slot, &(of, taken, _))| of == task && taken == slot).count() as u32
@@ -308,7 +308,8 @@ impl Hosts {
         cx.record(Record::Host(host.id, None));
     }
 
-    /// An offer shows that a host is online, and is the only word of its maintenance. Says whether the host is listed.
+    /// An offer shows that a host is online, and is the only source of its maintenance window. Returns whether the host
+    /// is listed.
     pub(super) fn note_offer(&mut self, offer: &Offer) -> bool {
         let Some(key) = self.listed_key_of(&offer.host) else { return false };
         self.hosts[key].host.maintenance = offer.maintenance;
@@ -331,7 +332,7 @@ impl Hosts {
         known.attempts.retain(|&(_, _, id)| id != attempt.id);
     }
 
-    /// Notes whether the user knows that attempts there are unreachable, and gives whether they did before.
+    /// Sets whether the user has been told that attempts there are unreachable, and returns the previous value.
     pub(super) fn set_reported(&mut self, key: HostKey, is_reported: bool) -> bool {
         std::mem::replace(&mut self.hosts[key].is_reported, is_reported)
     }

@@ -42,7 +42,7 @@ impl FairSharePlanner {
         self.next_review = cx.now + REVIEW_INTERVAL + REVIEW_INTERVAL_PER_ATTEMPT.times(state.attempts.len() as i64);
         cx.wake_at(self.next_review);
 
-        // Room that the project's own attempts hold is no gain to it.
+        // Reserving room that the project's own attempts hold would gain it nothing.
         let is_rivals = |live: &LiveAttempt| {
             state.runs.task(live.attempt.task).is_some_and(|task| is_ahead(&task.project, next, usage))
         };

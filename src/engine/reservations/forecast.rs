@@ -40,7 +40,7 @@ pub(super) struct Opening {
 }
 
 impl<'s> AvailabilityForecast<'s> {
-    /// Only our own reachable attempts can be expected to end. Of those, it waits for the ones that are `awaited`.
+    /// Only our own reachable attempts can be expected to end. `is_awaited` selects which of those to wait for.
     pub(super) fn new(state: &'s State, is_awaited: impl Fn(&LiveAttempt) -> bool, now: Time) -> Self {
         let mut ending = Vec::new();
         let mut staying = Vec::new();

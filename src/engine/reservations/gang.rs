@@ -10,7 +10,7 @@ use crate::resources::Resources;
 use crate::units::{Span, Time};
 
 const MAX_HOLD: Span = Span::whole(1);
-/// After a reservation that did not start its gang.
+/// The pause after a reservation that did not start its gang.
 const COOLDOWN: Span = Span::whole(2);
 /// Gangs that are searched for at one time.
 const MAX_CANDIDATES: usize = 16;

@@ -66,7 +66,7 @@ impl ReservationPlanner {
         }
     }
 
-    /// Before a round. Gives the starving tasks for which no room can be expected, which are to wait their time again.
+    /// Called before a round. Returns the starving tasks for which no room can be expected, whose wait must start over.
     pub(super) fn review(&mut self, state: &State, cx: &mut Context) -> Vec<TaskKey> {
         let mut hopeless = Vec::new();
         self.replace(Purpose::Starvation, |planner, current| {

@@ -171,7 +171,7 @@ impl StarvationPlanner {
         self.end_streak(state, cx);
     }
 
-    /// Once its host has room, no attempt there has watts left to release for it.
+    /// Reserves all of the owner's watts. Once its host has room, no attempt there is left to release any for it.
     pub(super) fn with_all_watts(&self, mut reservation: Reservation) -> Reservation {
         reservation.room.watts = self.watts.clone();
         reservation

@@ -64,7 +64,8 @@ impl InstanceState {
     }
 }
 
-/// What the end of an attempt means for its instance. In a gang, the last in this order decides for all.
+/// What the end of an attempt means for its instance. In a gang, the members' worst outcome (the last in this order)
+/// applies to all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AttemptOutcome {
@@ -75,7 +76,7 @@ pub enum AttemptOutcome {
     /// By its own fault or, in a gang, perhaps because it lost a peer. It costs a retry.
     Failed,
     /// By the cluster's fault. It may start again at this time, at no cost.
-    #[serde(rename = "failure")]
+    #[serde(rename = "setback")]
     Requeued(Time),
     /// It may not start again.
     Fatal,

@@ -1,4 +1,4 @@
-//! All runs: their instances, the retries, the dependencies between tasks, and gangs' common fate.
+//! All runs: their instances, the retries, the dependencies between tasks, and gangs' shared outcomes.
 
 mod instance;
 mod run;

@@ -27,7 +27,8 @@ pub struct Run {
     pub(in crate::engine) has_deadlines: bool,
     pub(in crate::engine) tasks: Vec<TaskProgress>,
     pub(in crate::engine) counts: Counts,
-    /// Room for any one of its tasks, if none is constrained or in a gang. A host that has this spares a look at each.
+    /// Room for any one of its tasks, if none is constrained or in a gang. If a host has this much, the tasks need not
+    /// be checked one by one.
     pub(in crate::engine) largest: Option<Resources>,
     /// By task, once any is needed.
     fingerprints: OnceLock<Vec<Fingerprint>>,

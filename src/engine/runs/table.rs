@@ -1,4 +1,4 @@
-//! Moving instances between waiting, running and their outcomes, and following each move through.
+//! Moving instances between waiting, running and their outcomes, and applying the effects of each change.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -143,7 +143,7 @@ impl Runs {
         Some((index, number))
     }
 
-    /// Whichever attempt finishes first finishes the instance, even one that had been replaced. Not so in a gang.
+    /// The first attempt to finish completes the instance, even if it had been replaced. This does not apply to gangs.
     pub(crate) fn finish(&mut self, attempt: &Attempt, cx: &mut Context) {
         let Some(instance) = self.open_instance(attempt.task, attempt.instance).cloned() else { return };
         let is_current = instance.state == InstanceState::Running(attempt.id);
@@ -190,7 +190,7 @@ impl Runs {
         }
     }
 
-    /// Stores an instance's new state, and follows it through.
+    /// Stores an instance's new state, and applies its effects.
     fn set(&mut self, key: TaskKey, index: u32, mut instance: Instance, cx: &mut Context) {
         let Some(run) = self.runs.get_mut(&key.run) else { return };
         if instance.state.is_waiting() && run.tasks[key.index as usize].skipped.is_some() {
@@ -244,7 +244,8 @@ impl Runs {
         })
     }
 
-    /// After a member's attempt has ended so. One that fails stops the others, and the last to end decides for all.
+    /// Called when a member's attempt ends with `outcome`. A failure stops the other members, and once the last has
+    /// ended they all get one outcome.
     fn review_gang(&mut self, key: TaskKey, outcome: AttemptOutcome, cx: &mut Context) {
         let attempt_of = |(_, _, member): (_, _, &Instance)| match member.state {
             InstanceState::Running(attempt) => Some(attempt),

@@ -13,7 +13,7 @@ use crate::resources::Resources;
 use crate::units::{Cores, Span, Time, Watts};
 use crate::workload::{Project, Selector, assumed_watts};
 
-/// Tasks with further kinds of constraint are played as if they had none.
+/// Past this many distinct selectors, the forecast treats tasks as unconstrained.
 const MAX_SELECTORS: usize = 64;
 
 #[derive(Default)]

@@ -29,7 +29,7 @@ pub(super) struct WorkFetch {
     settings: FetchSettings,
     servers: BTreeMap<Project, ServerState>,
     rng: fastrand::Rng,
-    /// When the choice may next change by itself. Any news brings that forward.
+    /// When the choice may next change with time alone. Any relevant event brings the review forward.
     next_review: Time,
     earliest_review: Time,
 }

@@ -9,7 +9,7 @@ use super::problem::{Assignment, Problem, Roles};
 use crate::resources::Resources;
 
 const MAX_STATES: usize = 4096;
-/// States times hosts, which is what the tables take.
+/// The limit on states times hosts, which is the size of the tables.
 const MAX_CELLS: usize = 200_000;
 const MAX_STEPS: usize = 4_000_000;
 
@@ -27,7 +27,7 @@ struct ScoreTable {
 
 enum Origin {
     Host(usize),
-    /// Each part, and the state that it takes of each state that it and the parts before it can hold.
+    /// Each part, with a table from the combined state of it and the earlier parts to its own share of that state.
     Parts(Vec<(Origin, Vec<u16>)>),
 }
 

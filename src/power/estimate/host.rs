@@ -197,7 +197,7 @@ impl HostPowerEstimator {
         self.base() + self.live().map(|tracked| self.mean_of(tracked.part)).sum::<f64>()
     }
 
-    /// The deviation of [`demand`](Self::demand), which readings know better than its parts.
+    /// The deviation of [`demand`](Self::demand). Readings determine this sum more precisely than its parts.
     fn demand_deviation(&self) -> f64 {
         let mut counts = self.base_only();
         for tracked in self.live() {
@@ -259,7 +259,8 @@ impl HostPowerEstimator {
             self.update_filter(reading, &overlaps);
             observations = self.observe_attempts(reading, &overlaps, warm_up);
         } else if overlaps.iter().all(|&overlap| overlap == Span::ZERO) {
-            // Or a base load that was high when the cap was set would keep tasks off the host until the cap is lifted.
+            // None of our attempts ran, so the reading is used despite the cap. Otherwise a base load that was high
+            // when the cap was set would keep tasks off the host until the cap is lifted.
             self.update_filter(reading, &overlaps);
         }
         self.attribute_energy(reading, &overlaps);
@@ -301,7 +302,7 @@ impl HostPowerEstimator {
             let attempt = &mut tracked.attempt;
             let was_warm = tracked.watched >= warm_up;
             tracked.watched += overlap;
-            // Short instances are known by what they have shown together.
+            // Instances too short for the warm-up count as measured by their combined time.
             let has_finished = attempt.has_finished
                 && attempt.ended.is_some_and(|ended| ended <= reading.to)
                 && self.kinds[tracked.part - FIRST_KIND].seconds_watched >= 1.0;
@@ -366,7 +367,7 @@ impl HostPowerEstimator {
         self.record_energy(reading, meter_j, scale * tasks_j);
     }
 
-    /// What is not the tasks' is the base load's.
+    /// Energy that is not attributed to tasks goes to the base load.
     fn record_energy(&mut self, reading: Reading, meter_j: f64, tasks_j: f64) {
         let base_j = meter_j - tasks_j;
         let idle_j = base_j * (self.idle_as_metered(reading.whole) / self.base().max(1e-9)).min(1.0);

@@ -90,7 +90,7 @@ impl KalmanFilter {
         (self.means[part].max(0.0), self.covariance[part][part].max(0.0).sqrt())
     }
 
-    /// Whether the kinds that were new here have, taken together, drawn clearly more than `ratio` times what they declare.
+    /// Whether the kinds that were new here have together drawn clearly more than `ratio` times their declared watts.
     pub(super) fn is_common_ratio_over(&self, ratio: f64) -> bool {
         let (mean, deviation) = self.estimate(COMMON);
         mean - deviation > ratio
@@ -168,7 +168,7 @@ impl KalmanFilter {
 
         let (mut gains, mut variance) = self.gains(&counts, noise);
         self.drift += FRESHNESS * (error / variance.sqrt() - self.drift);
-        // The mean of so many errors has a third of the deviation of one.
+        // `drift` is a moving mean of errors, and has a third of the deviation of a single error.
         if error.abs() > SURPRISE * variance.sqrt() || self.drift.abs() > SURPRISE / 3.0 {
             let weight = |part: usize| self.means[part].max(1.0);
             let all = present().skip(1).map(|part| (counts[part] * weight(part)).powi(2)).sum::<f64>();

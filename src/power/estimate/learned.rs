@@ -69,7 +69,8 @@ pub(super) fn confirms(mean: f64, deviation: f64, expected: f64) -> bool {
     (mean - expected).abs() <= (3.0 * deviation).min((TOLERANCE - 1.0) * expected).max(1e-3)
 }
 
-/// A mean, and as much of its uncertainty as its distance from `expected`. So a figure that readings confirm stays as it is.
+/// The mean plus its uncertainty, which is capped at the mean's distance from `expected`. So a figure that readings
+/// confirm stays as it is.
 pub(super) fn cautious(mean: f64, uncertainty: f64, expected: f64) -> f64 {
     mean + uncertainty.min((mean - expected).abs())
 }
@@ -80,7 +81,7 @@ impl LearnedWatts {
         Self { fingerprint, class: class.into(), mean, deviation, peak, whole }
     }
 
-    /// Of the hosts' estimates, one that is about as sure as the last replaces it, and so does one that is surely higher.
+    /// Takes in one host's estimate. It replaces the last one if it is about as precise, or clearly higher.
     pub(crate) fn absorb(&mut self, estimate: &PowerEstimate, whole: bool) {
         let is_higher = estimate.mean - self.mean > 3.0 * estimate.deviation.hypot(self.deviation);
         if estimate.deviation <= 1.5 * self.deviation
@@ -97,8 +98,8 @@ impl LearnedWatts {
         }
     }
 
-    /// What to count for a task that declares `declared`. Only a draw that is sure to be past the `ceiling` goes past
-    /// it, because the task can then never run.
+    /// What to count for a task that declares `declared`. The result exceeds `ceiling` only if the draw certainly does,
+    /// because the task can then never run.
     pub(crate) fn figure(&self, (declared, basis): (Watts, Basis), trust: Trust, ceiling: Watts) -> Watts {
         let is_level = self.peak.is_none_or(|peak| peak <= TOLERANCE * declared.as_f64());
         if is_level && confirms(self.mean, self.deviation, declared.as_f64()) {
@@ -109,7 +110,7 @@ impl LearnedWatts {
         let hottest = cautious(self.mean, uncertainty, declared.as_f64()).max(self.peak.unwrap_or(0.0));
         let sure = Watts::nearest(self.mean - 2.0 * self.deviation);
         let figure = Watts::nearest(hottest).min(ceiling.max(declared)).max(sure);
-        // A figure falls only once a whole instance has been seen. A guess has no standing against any meter.
+        // A figure falls only once a whole instance has been seen. Any meter may lower an assumed figure.
         let may_fall = self.peak.is_some() && (self.whole || trust == Trust::Measured || basis == Basis::Assumed);
         if may_fall { figure } else { figure.max(declared) }
     }

@@ -30,7 +30,7 @@ pub(crate) struct ExpectedCharge {
 struct SharedLimit {
     scope: Scope,
     limit: Limit,
-    /// The sum over its hosts. The `budget` in it is not kept up.
+    /// The sum over its hosts. The `budget` field in it is not updated.
     charges: Load,
     is_exceeded: bool,
 }
@@ -71,7 +71,7 @@ impl HostAccount {
     }
 }
 
-/// Owns every watt. Nothing else adds charges up, or works out what a limit leaves.
+/// Holds every limit and charge. Nothing else adds charges up, or works out what a limit leaves.
 #[derive(Debug)]
 pub(crate) struct Ledger {
     /// By [`LimitId`]. The first is the budget.
@@ -235,7 +235,7 @@ impl Ledger {
         self.track_record.rule(self.task_budget()) != before
     }
 
-    /// A new run's declarations have earned no trust.
+    /// Resets the trust in declarations, since a new run's have not been confirmed by readings.
     pub(crate) fn distrust_declarations(&mut self) {
         self.track_record.start_afresh();
     }

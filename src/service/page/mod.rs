@@ -1,4 +1,4 @@
-//! The live page. Its shell holds nothing: a script asks for the body, with the token, again and again.
+//! The live page. Its HTML shell has no data: a script polls for the body, with the token.
 
 mod sections;
 mod selection;

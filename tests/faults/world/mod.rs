@@ -322,7 +322,7 @@ impl World {
         Span::from_thousandths(self.rng.i64(1..longest))
     }
 
-    /// The master does not always notice.
+    /// Drops the scheduler's connection. The master does not always notice.
     fn hang_up(&mut self) {
         if self.listening.take().is_some() && self.rng.bool() {
             self.master.disconnect();

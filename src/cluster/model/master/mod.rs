@@ -20,7 +20,7 @@ use crate::units::{Span, Time, Watts};
 
 const RESEND_INTERVAL: Span = Span::whole(10);
 
-/// What a launch comes to, if nothing interferes.
+/// What a launched attempt does, if nothing interferes.
 #[derive(Debug, Clone, Copy)]
 pub struct Behavior {
     /// How long it takes, uncapped.

@@ -1,4 +1,4 @@
-//! The order of the queue. It is only an order, never a timetable, so wrong runtimes bend it and do not break it.
+//! The order of the queue. It is not a timetable, so wrong runtimes make it less efficient but never invalid.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ impl Weights {
     }
 }
 
-/// Least work for each instance finished goes first. A task counts as one with those behind it that lower its figure.
+/// Ranks by work per finished instance, least first. A task is averaged with its dependents where that lowers its rank.
 pub(super) fn for_turnaround(outlook: &Outlook<'_>) -> Vec<f64> {
     let Weights { runtimes, sizes, .. } = Weights::new(outlook, 0.5);
     let mut ranks: Vec<_> = runtimes.into_iter().zip(sizes).map(|(runtime, size)| runtime * size).collect();
@@ -76,7 +76,7 @@ pub(super) fn for_turnaround(outlook: &Outlook<'_>) -> Vec<f64> {
 /// Tasks that others wait for go first, by the length of their path. The rest go by runtime times size squared, since
 /// wide tasks pack worst and small ones can fill any gap later. A task that this would leave too late is moved up.
 pub(super) fn for_makespan(outlook: &Outlook<'_>) -> Vec<f64> {
-    // An unknown task is taken as long: it then starts early, and is known sooner.
+    // A task with no known runtime is assumed to be long, so that it starts early and its runtime is learned sooner.
     let Weights { runtimes, sizes, horizon } = Weights::new(outlook, 0.9);
     let entries = outlook.entries;
     let work: Vec<_> =

@@ -2,7 +2,7 @@
 //!
 //! An item that is left over is put where it pushes out the least weight, in up to two other items. Items gain weight
 //! for as long as they are left over, so the awkward ones come to be placed first and the easy ones fit around them.
-//! The rng are seeded and the effort is counted in steps, so the same input always gives the same packing.
+//! The RNG is seeded and the effort is counted in steps, so the same input always gives the same packing.
 
 use fastrand::Rng;
 
@@ -50,7 +50,7 @@ struct Bin {
 struct Move {
     cost: f32,
     bin: usize,
-    /// The later one first.
+    /// The items that are pushed out, the later one first.
     out: [Option<usize>; 2],
 }
 

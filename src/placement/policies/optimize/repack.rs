@@ -136,7 +136,7 @@ pub(super) fn free_hosts(round: &mut Round<'_, '_>, sites: &[SiteIndex]) {
     if in_use.len() < 2 || in_use.iter().all(|&site| round.site(site).busy) {
         return;
     }
-    // Dealt out in turn, since the fill leaves large tasks on the first sites and small ones on the last.
+    // Sites go to the parts round-robin, since the fill leaves large tasks on the first sites and small on the last.
     let instances: usize = in_use.iter().filter_map(|site| on_site.get(site)).map(Vec::len).sum();
     let parts = instances.max(in_use.len()).div_ceil(PART);
     let mut new = assignment(round);

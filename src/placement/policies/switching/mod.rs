@@ -110,7 +110,7 @@ impl Policy for Switching {
 }
 
 struct QueueWindow {
-    /// With the instances of each that are inside it.
+    /// Each entry, with how many of its instances are in the window.
     entries: Vec<(Position, u32)>,
     /// Those that may yet fit the site at hand.
     untried: std::ops::Range<usize>,

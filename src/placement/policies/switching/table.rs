@@ -83,7 +83,7 @@ fn light_to_heavy(mut points: Vec<(f64, u32)>) -> Option<f64> {
     let mut best = None;
     for split in 1..points.len() {
         light += points[split - 1].0;
-        // The sum of squares is the same for every split, so the least error is the greatest of this.
+        // The sum of squares is the same for every split, so maximising this term minimises the error.
         let fit = light * light / split as f64 + (all - light).powi(2) / (points.len() - split) as f64;
         if points[split - 1].0 < points[split].0 && best.is_none_or(|(most, _)| fit > most) {
             best = Some((fit, split));
