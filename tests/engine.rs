@@ -227,3 +227,23 @@ fn ten_million_instances_are_counted_and_not_expanded() {
     scene.until(15).handle(Event::Cancel { run: 1, task: None });
     assert_eq!(scene.until(19).outcomes(), [2, 0, 9_999_998]);
 }
+
+#[test]
+fn a_revive_that_could_overtake_an_accept_is_repeated() {
+    let tasks = json!([{"cpu": 2, "inst": 2, "runtime": 99}]);
+    let mut scene = Scene::new(tasks, json!([{"name": "n", "cpu": 3}]), Settings::default());
+    assert_eq!(scene.until(0).count(|call| *call == Call::Revive), 1);
+    assert_eq!(scene.until(50).count(|call| *call == Call::Revive), 2);
+}
+
+#[test]
+fn an_offer_that_was_refused_before_a_task_was_ready_is_asked_for_when_its_watts_come_free() {
+    let tasks = json!([
+        {"name": "hot", "host": "a", "watts": 60, "runtime": 100, "priority": 1},
+        {"name": "waits for a", "host": "a", "watts": 1, "inst": 99},
+        {"name": "gate", "host": "c", "watts": 1, "runtime": 5},
+        {"name": "late", "host": "b", "watts": 60, "after": "gate"},
+    ]);
+    let hosts = json!(["a", "b", "c"].map(|name| json!({"name": name, "cpu": 1})));
+    assert_eq!(Scene::new(tasks, hosts, budget(100)).until(200).starts("late"), [100]);
+}

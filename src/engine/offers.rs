@@ -23,6 +23,8 @@ const SHORT_REFUSAL: Span = Span::whole(1);
 /// A REVIVE makes the master allocate the whole cluster. Past this many hosts, they are sent less often.
 const SMALL_CLUSTER: usize = 100;
 const REVIVE_GAP: Span = Span::from_thousandths(200);
+/// The master sets the filter of an ACCEPT only once it has authorized the launches, so a REVIVE can overtake it.
+const ACCEPT_DELAY: Span = Span::from_thousandths(100);
 const REVIVE_GAP_PER_HOST: Span = Span::from_thousandths(10);
 
 /// The waiting tasks, under the limits of the moment.
@@ -90,7 +92,7 @@ fn ids_of(offers: Vec<Offer>) -> Vec<OfferId> {
 /// Whether the master is sending offers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Flow {
-    /// After subscribing, when filters of an earlier subscription may still be in force.
+    /// Filters that we know nothing of may be in force: of an earlier subscription, or set after the last REVIVE.
     #[default]
     Unknown,
     Suppressed,
@@ -111,6 +113,8 @@ pub(super) struct Offers {
     /// Something has changed that could make a refused offer useful.
     is_worth_another_look: bool,
     next_revive: Time,
+    /// Until then, the filter of an ACCEPT may still be on its way.
+    filters_set_by: Time,
 }
 
 impl Offers {
@@ -193,6 +197,9 @@ impl Offers {
             if !launches.is_empty() {
                 // A policy may leave room that it wants again at once, as first-fit does.
                 let refuse = if work.could_use(host, left) { Span::ZERO } else { self.refuse(host, left, work) };
+                if self.is_shared && refuse > Span::ZERO {
+                    self.filters_set_by = cx.now + ACCEPT_DELAY;
+                }
                 cx.call(Call::Accept { offers: ids_of(offers), launches, refuse });
             } else if !work.is_paused && is_kept(host, left) {
                 self.held.insert(offers[0].host.clone(), offers);
@@ -253,10 +260,13 @@ impl Offers {
         tracing::debug!("reviving offers");
         cx.call(Call::Revive);
         self.refused.clear();
-        self.flow = Flow::Revived;
+        self.flow = if cx.now < self.filters_set_by { Flow::Unknown } else { Flow::Revived };
         self.refused_for_watts = false;
         self.is_worth_another_look = false;
         self.next_revive = cx.now + gap_for(hosts) + if self.is_shared { REVIVE_GAP } else { Span::ZERO };
+        if self.flow == Flow::Unknown {
+            cx.wake_at(self.next_revive);
+        }
     }
 
     /// Suppresses offers while nothing could start. Filters know nothing of our reasons, so only a REVIVE brings back
@@ -280,6 +290,11 @@ impl Offers {
         if self.flow != Flow::Revived || self.refused.iter().any(is_useful) {
             self.revive(hosts, cx);
         } else {
+            // A task that has become ready since the refusal may lack only watts.
+            let lacks_only_watts =
+                |(host, &refused)| hosts.get(host).is_some() && work.could_use_given_watts(host, refused);
+            self.refused_for_watts = self.refused_for_watts
+                || (work.state.ledger.has_shared_limit() && self.refused.iter().any(lacks_only_watts));
             self.is_worth_another_look = false;
             self.next_revive = cx.now + gap_for(hosts);
         }

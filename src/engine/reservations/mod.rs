@@ -56,7 +56,11 @@ impl ReservationPlanner {
     fn replace(&mut self, purpose: Purpose, plan: impl FnOnce(&mut Self, Option<Reservation>) -> Option<Reservation>) {
         let before = self.reservations.remove(purpose);
         let after = plan(self, before.clone());
-        let kept = |reservation: &Reservation| (reservation.owner, reservation.tier, reservation.room.clone());
+        // A later start lets longer tasks use the room meanwhile. Only a starving task's start lies ahead.
+        let kept = |reservation: &Reservation| {
+            let start = (purpose == Purpose::Starvation).then_some(reservation.start);
+            (reservation.owner, reservation.tier, reservation.room.clone(), start)
+        };
         if before.as_ref().map(kept) != after.as_ref().map(kept) {
             tracing::debug!(?purpose, reservation = ?after, "a reservation changed");
             self.has_changed = true;
