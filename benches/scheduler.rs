@@ -15,7 +15,7 @@ use wattpack::input::Source;
 use wattpack::placement::policies::PolicyName;
 
 use wattpack::store::{NewRun, Store};
-use wattpack::units::Time;
+use wattpack::units::{Span, Time};
 use wattpack::workload::Workload;
 
 #[global_allocator]
@@ -46,7 +46,9 @@ fn offers(hosts: &[Host]) -> Event {
 
 /// From a run that has been read to the calls and records of its first round.
 fn first_round(run: Run, hosts: &[Host], policy: PolicyName) -> (Engine, Output) {
-    let mut engine = Engine::new(Settings::default(), policy.build(Default::default()), Saved::with_run(run), Time(0));
+    // No task is to starve, however many rounds are timed.
+    let settings = Settings { starvation: Span::whole(1_000_000_000), ..Settings::for_known_hosts() };
+    let mut engine = Engine::new(settings, policy.build(Default::default()), Saved::with_run(run), Time(0));
     let snapshot = ClusterSnapshot { hosts: hosts.into(), ..ClusterSnapshot::default() };
     for event in [Event::Connected { framework: None }, Event::Snapshot(snapshot), offers(hosts)] {
         engine.handle(event, Time(0));
@@ -108,6 +110,7 @@ fn later_round(criterion: &mut Criterion) {
         let workload = Workload::parse(&tasks(count)).unwrap();
         let (mut engine, mut output) =
             first_round(Run::new(1, workload.declared(), Time(0)), &hosts, PolicyName::Optimize);
+        let mut now = Time(0);
         group.bench_function(BenchmarkId::new("tasks waiting", count), |bencher| {
             bencher.iter(|| {
                 let mut launched = 0;
@@ -115,13 +118,14 @@ fn later_round(criterion: &mut Criterion) {
                     let Call::Accept { launches, .. } = call else { continue };
                     for launch in launches {
                         let dropped = Update::new(launch.attempt.id, ReportedState::Ended(Ending::Dropped), "");
-                        engine.handle(Event::Update(dropped), Time(0));
+                        engine.handle(Event::Update(dropped), now);
                         launched += 1;
                     }
                 }
                 assert!(launched > 0);
-                engine.handle(offers(&hosts), Time(0));
-                output = engine.poll(Time(0));
+                now = now + Span::whole(60);
+                engine.handle(offers(&hosts), now);
+                output = engine.poll(now);
             });
         });
     }

@@ -161,7 +161,7 @@ fn hosts_of(entry: Node<'_>, most: u32) -> Result<Vec<Host>, Fault> {
     let mut count = None;
     let mut set = |key, value: Node<'_>| {
         match key {
-            "name" => name = value.text()?,
+            "name" => name = value.text()?.trim().into(),
             "count" => count = Some(value.count(1, most)?),
             "cpu" => host.total.cpu = value.positive()?,
             "ram" => host.total.ram = value.positive()?,

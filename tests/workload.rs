@@ -187,3 +187,8 @@ fn a_project_or_gang_that_is_spelt_in_two_ways_is_refused() {
         }
     }
 }
+
+#[test]
+fn spaces_around_a_hosts_name_are_ignored() {
+    assert_eq!(&*support::hosts(json!([{"name": " n ", "count": 1, "cpu": 1}]))[0].name, "n-1");
+}
