@@ -59,7 +59,7 @@ fn relay(client: TcpStream, server: TcpStream, faults: Arc<Faults>) {
                 }
             }
             for end in ends.iter() {
-                end.shutdown(Shutdown::Both);
+                let _ = end.shutdown(Shutdown::Both);
             }
         });
     }
