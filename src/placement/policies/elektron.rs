@@ -45,8 +45,6 @@ pub enum Rule {
     Serialize,
     Deserialize,
     strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
     strum::VariantArray,
     strum::EnumMessage,
 )]

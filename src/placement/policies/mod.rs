@@ -25,8 +25,6 @@ use super::Policy;
     Serialize,
     Deserialize,
     strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
     strum::VariantArray,
     strum::EnumMessage,
 )]

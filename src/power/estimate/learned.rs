@@ -18,8 +18,6 @@ use crate::workload::{Basis, Fingerprint, TaskKey};
     Serialize,
     Deserialize,
     strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
     strum::VariantArray,
     strum::EnumMessage,
 )]

@@ -21,8 +21,6 @@ use crate::placement::{Outlook, Policy, Round};
     Serialize,
     Deserialize,
     strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
     strum::VariantArray,
     strum::EnumMessage,
 )]

@@ -21,8 +21,6 @@ use crate::resources::Resources;
     Serialize,
     Deserialize,
     strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
     strum::VariantArray,
     strum::EnumMessage,
 )]
