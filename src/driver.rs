@@ -3,13 +3,14 @@
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use crate::clock::Clock;
+use crate::clock::{Clock, SuspendWatch};
 use crate::cluster::Cluster;
 use crate::engine::{Event, Message, Status};
 use crate::error::{Error, Result};
 use crate::fetch::Request;
+use crate::host::MaintenanceWindow;
 use crate::scheduler::Scheduler;
-use crate::units::{Span, Time};
+use crate::units::{ClockOffset, Span, Time};
 use crate::workload::Project;
 
 /// The longest time between two calls of a watcher.
@@ -71,13 +72,31 @@ pub(crate) struct Driver {
     pub clock: Clock,
     /// Carries a request to a project's server. The reply comes back through a [`SchedulerHandle`].
     pub post: Box<dyn FnMut(Project, Request) + Send>,
+    offset: ClockOffset,
+    suspends: SuspendWatch,
     commands: CommandQueue,
     unconfirmed: Vec<Confirmation>,
 }
 
 impl Driver {
-    pub(crate) fn new(scheduler: Scheduler, cluster: Box<dyn Cluster>, clock: Clock, commands: CommandQueue) -> Self {
-        Self { scheduler, cluster, clock, post: Box::new(|_, _| ()), commands, unconfirmed: Vec::new() }
+    pub(crate) fn new(
+        scheduler: Scheduler,
+        cluster: Box<dyn Cluster>,
+        clock: Clock,
+        commands: CommandQueue,
+    ) -> Result<Self> {
+        let offset = scheduler.store.wall_offset()?;
+        let suspends = SuspendWatch::start();
+        Ok(Self {
+            scheduler,
+            cluster,
+            clock,
+            post: Box::new(|_, _| ()),
+            offset,
+            suspends,
+            commands,
+            unconfirmed: Vec::new(),
+        })
     }
 
     /// Whoever still waits for an answer is told that there is none.
@@ -93,6 +112,42 @@ impl Driver {
         self.scheduler.engine.handle(event, self.clock.now());
     }
 
+    /// The time, once the engine has been told of any suspend, and of any change of the wall clock.
+    fn follow_clock(&mut self) -> Time {
+        let now = self.clock.now();
+        if let Some(length) = self.suspends.take() {
+            self.scheduler.engine.handle(Event::Suspended(length), now);
+        }
+        if let Some(offset) = self.clock.new_wall_offset(self.offset) {
+            self.offset = offset;
+            self.scheduler.engine.handle(Event::ClockSet(offset), now);
+        }
+        now
+    }
+
+    /// A cluster gives times by the wall clock, and a meter from the machine's boot.
+    fn convert_times(&self, event: &mut Event) {
+        let convert = |time: &mut Time| *time = self.offset.from_wall(*time);
+        let convert_window = |window: &mut MaintenanceWindow| {
+            convert(&mut window.start);
+            window.end.as_mut().map(convert);
+        };
+        match event {
+            Event::Update(update) => update.at.iter_mut().for_each(convert),
+            Event::Offers(offers) => {
+                offers.iter_mut().flat_map(|offer| &mut offer.maintenance).for_each(convert_window)
+            }
+            Event::Snapshot(snapshot) => {
+                snapshot.hosts.iter_mut().flat_map(|host| &mut host.maintenance).for_each(convert_window);
+            }
+            Event::Reading(_, Ok(reading)) => {
+                reading.from.0 += self.clock.origin.0;
+                reading.to.0 += self.clock.origin.0;
+            }
+            _ => {}
+        }
+    }
+
     /// Runs until `is_done` holds and all is stored. The future may be dropped, and the call made again.
     pub(crate) async fn run_until(
         &mut self,
@@ -100,7 +155,7 @@ impl Driver {
         mut watch: impl FnMut(Status<'_>, &[Message]),
     ) -> Result<()> {
         loop {
-            let now = self.clock.now();
+            let now = self.follow_clock();
             let step = self.scheduler.step(now)?;
             for call in step.calls {
                 self.cluster.send(call);
@@ -113,9 +168,7 @@ impl Driver {
             for confirm in self.unconfirmed.extract_if(.., |_| is_saved) {
                 confirm();
             }
-            if let Some(error) = self.scheduler.engine.error() {
-                return Err(Error::unusable(error.clone()));
-            }
+
             if is_saved && is_done(self.status()) {
                 return Ok(());
             }
@@ -130,8 +183,9 @@ impl Driver {
             let mut commands = Vec::new();
             tokio::select! {
                 events = self.cluster.events() => {
-                    let now = self.clock.now();
-                    for event in events.map_err(Error::unusable)? {
+                    let now = self.follow_clock();
+                    for mut event in events.map_err(Error::unusable)? {
+                        self.convert_times(&mut event);
                         self.scheduler.engine.handle(event, now);
                     }
                     return Ok(());
@@ -140,8 +194,9 @@ impl Driver {
                 () = sleep_until(until) => return Ok(()),
             }
             let before = self.unconfirmed.len();
+            let now = self.follow_clock();
             for command in commands {
-                self.unconfirmed.extend(command(&mut self.scheduler, self.clock.now()));
+                self.unconfirmed.extend(command(&mut self.scheduler, now));
             }
             if self.unconfirmed.len() > before {
                 return Ok(());

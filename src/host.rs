@@ -98,6 +98,13 @@ impl Host {
         self.attributes.get(name)?.last().map(String::as_str)
     }
 
+    /// Its values of an attribute. That of `hostname` is its name.
+    pub(crate) fn values_of(&self, attribute: &str) -> impl Iterator<Item = &str> {
+        let name = (attribute == "hostname").then_some(&*self.name);
+        let listed = self.attributes.get(attribute).filter(|_| name.is_none());
+        name.into_iter().chain(listed.into_iter().flatten().map(String::as_str))
+    }
+
     /// Whether it has this value of an attribute, or this `hostname`.
     pub fn has(&self, attribute: &str, wanted: &str) -> bool {
         if attribute == "hostname" {

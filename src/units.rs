@@ -304,11 +304,35 @@ impl Add<Span> for Time {
     }
 }
 
+impl Sub<Span> for Time {
+    type Output = Self;
+
+    fn sub(self, span: Span) -> Self {
+        Self(self.0.saturating_sub(span.0))
+    }
+}
+
 /// The time from one moment to a later one. As with `Instant`, it is zero if they are the other way round.
 impl Sub for Time {
     type Output = Span;
     fn sub(self, earlier: Self) -> Span {
         Span(self.0.saturating_sub(earlier.0).max(0))
+    }
+}
+
+/// How far the wall clock is ahead of the scheduler's own, in milliseconds. It changes when the wall clock is set.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ClockOffset(pub i64);
+
+impl ClockOffset {
+    /// What the wall clock shows at a moment of the scheduler's clock.
+    pub fn to_wall(self, time: Time) -> Time {
+        Time(time.0.saturating_add(self.0))
+    }
+
+    /// The other way round.
+    pub fn from_wall(self, wall: Time) -> Time {
+        Time(wall.0.saturating_sub(self.0))
     }
 }
 

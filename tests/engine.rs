@@ -7,7 +7,7 @@ use wattpack::engine::{AttemptState, Call, Event, Run, Settings};
 use wattpack::host::{LimitSource, MaintenanceWindow};
 use wattpack::units::{Time, Watts};
 
-use support::scene::{Scene, budget};
+use support::scene::{Scene, budget, budget_change};
 
 #[test]
 fn the_budget_covers_idle_draw_and_other_frameworks_and_is_used_again_at_once() {
@@ -216,7 +216,7 @@ fn runs_share_one_budget_which_can_change() {
         Scene::new(json!([{"name": "t", "watts": 60, "runtime": 100}]), json!([{"name": "n", "cpu": 8}]), budget(100));
     let second = Run::new(2, scene.workload.declared(), Time(0));
     scene.until(5).handle(Event::Submit(Box::new(second)));
-    scene.until(20).handle(Event::Budget(Some(Watts::whole(120))));
+    scene.until(20).handle(budget_change(120));
     assert_eq!(scene.until(121).starts("t"), [0, 20]);
     assert!(scene.engine.status().is_complete(1) && scene.engine.status().is_complete(2));
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::exit::Exit;
-use super::flags::Section::{Client, Mesos, Meters, Power, Scheduling, Security, Service, Switching};
+use super::flags::Section::{Client, Mesos, Meters, Power, Scheduling, Security, Service, Shedding, Switching};
 use super::flags::showing;
 use super::invocation::{CommonFlags, Invocation};
 use super::{init, inspect, logs, meter, plan, profile, report, run, serve, show, simulate, steer, submit};
@@ -34,7 +34,7 @@ pub(super) enum Command {
         file: PathBuf,
     },
     /// Run a workload to its end, or resume the unfinished run in the state folder
-    #[command(mut_args = showing(&[Scheduling, Switching, Power, Meters, Mesos, Security]))]
+    #[command(mut_args = showing(&[Scheduling, Switching, Power, Shedding, Meters, Mesos, Security]))]
     Run(run::RunFlags),
     /// Show what one round of offers would start where, and why the rest would wait
     #[command(mut_args = showing(&[Scheduling, Switching, Mesos, Security]))]
@@ -48,7 +48,7 @@ pub(super) enum Command {
         common: CommonFlags,
     },
     /// Play a whole run in virtual time, on the hosts of --cluster
-    #[command(mut_args = showing(&[Scheduling, Switching, Power]))]
+    #[command(mut_args = showing(&[Scheduling, Switching, Power, Shedding]))]
     Simulate {
         #[command(flatten)]
         trial: simulate::TrialFlags,
@@ -56,13 +56,13 @@ pub(super) enum Command {
         form: report::FormatFlags,
     },
     /// Simulate a run under every policy, side by side
-    #[command(mut_args = showing(&[Scheduling, Switching, Power]))]
+    #[command(mut_args = showing(&[Scheduling, Switching, Power, Shedding]))]
     Compare {
         #[command(flatten)]
         trial: simulate::TrialFlags,
     },
     /// Schedule many runs under one budget, with an API and a live page
-    #[command(mut_args = showing(&[Service, Scheduling, Switching, Power, Meters, Mesos, Security]))]
+    #[command(mut_args = showing(&[Service, Scheduling, Switching, Power, Shedding, Meters, Mesos, Security]))]
     Serve {
         #[command(flatten)]
         common: CommonFlags,
@@ -134,14 +134,9 @@ pub(super) enum Command {
         #[command(flatten)]
         common: CommonFlags,
     },
-    /// Show the power budget, or change it during a run
-    #[command(mut_args = showing(&[Client]))]
-    Budget {
-        /// Such as 1.5kW, or none
-        watts: Option<steer::BudgetArgument>,
-        #[command(flatten)]
-        common: CommonFlags,
-    },
+    /// Show the power limits, or change one during a run
+    #[command(mut_args = showing(&[Shedding, Client]))]
+    Budget(steer::BudgetFlags),
     /// Declare that an unreachable host is off, so that its watts are no longer counted
     #[command(mut_args = showing(&[Client]))]
     Forget {
@@ -206,7 +201,7 @@ impl Command {
                 logs::logs(&Invocation::new(chosen.common)?, chosen.run, selection).await
             }
             Self::Cancel { task, run, common } => steer::cancel(&Invocation::new(common)?, run, task).await,
-            Self::Budget { watts, common } => steer::budget(&Invocation::new(common)?, watts).await,
+            Self::Budget(arguments) => steer::budget(arguments).await,
             Self::Forget { host, common } => steer::forget(&Invocation::new(common)?, host).await,
             Self::Prune { older_than, common } => steer::prune(&Invocation::new(common)?, older_than).await,
             Self::Profile(arguments) => profile::profile(arguments),

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use strum::{EnumMessage, VariantArray};
 
@@ -23,6 +23,7 @@ pub(super) enum Section {
     Scheduling,
     Switching,
     Power,
+    Shedding,
     Meters,
     Service,
     Client,
@@ -37,6 +38,7 @@ impl Section {
             Self::Scheduling => "Scheduling",
             Self::Switching => "Switching, which any of these selects",
             Self::Power => "Measured power",
+            Self::Shedding => "Shedding",
             Self::Meters => "Meters",
             Self::Service => "Service",
             Self::Client => "A service elsewhere",
@@ -98,6 +100,13 @@ macro_rules! flag_values {
 flag_values! {
     parsed: String, PathBuf, NonZeroU32, Span, Watts;
     named: Containerizer, Criterion, Goal, PolicyName, Rule, Sort, Strategy, Trust
+}
+
+impl FlagValue for bool {
+    fn set_parser(arg: Arg) -> Arg {
+        let arg = arg.value_parser(BoolishValueParser::new()).hide_possible_values(true);
+        arg.num_args(0..=1).require_equals(true).default_missing_value("true")
+    }
 }
 
 impl FlagValue for Strings {

@@ -57,7 +57,7 @@ pub(super) async fn status(invocation: &Invocation, number: Option<RunId>) -> Re
 
 fn write_status(
     out: &mut dyn Write,
-    RunDetails { run, totals, energy: breakdown, projects, tasks }: &RunDetails,
+    RunDetails { run, totals, limits, energy: breakdown, projects, tasks }: &RunDetails,
     invocation: &Invocation,
 ) -> io::Result<()> {
     let phase = match run.state {
@@ -69,8 +69,9 @@ fn write_status(
     writeln!(out, "Tasks:  {}", run.counts)?;
     if let Some(power) = &run.power {
         writeln!(out, "Power:  {}", show::power(power))?;
+        show::write_limits(out, power, "        ")?;
     }
-    summary::write_totals(out, totals, breakdown)?;
+    summary::write_totals(out, totals, limits, breakdown)?;
     for host in run.unreachable_hosts.iter().map(|host| shell_word(host)) {
         writeln!(
             out,
@@ -144,7 +145,7 @@ pub(super) async fn why(invocation: &Invocation, number: Option<RunId>, task: Op
 
 fn write_why(out: &mut dyn Write, Why { task: status, attempts, project_status, .. }: &Why) -> io::Result<()> {
     writeln!(out, "{}: {}", quoted(&status.task), status.counts)?;
-    let state = if status.counts.waiting > 0 { "waiting" } else { "not run" };
+    let state = if status.counts.not_run == 0 || status.counts.waiting > 0 { "waiting" } else { "not run" };
     for why in &status.reasons {
         writeln!(out, "  {} {state}: {}", why.count, printable(&why.reason))?;
     }

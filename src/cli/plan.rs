@@ -56,6 +56,8 @@ pub(super) async fn plan(invocation: &Invocation, file: &Path, learned: bool) ->
     let on_mesos = options.address()?.is_some() && (given.cluster.is_none() || given.master.is_some());
     let listed_hosts = options.listed_hosts()?.filter(|_| !on_mesos);
     let learned = learned || listed_hosts.is_none();
+    let settings =
+        if listed_hosts.is_none() && !on_mesos { options.local_settings() } else { options.settings(on_mesos) }?;
     let (workload, snapshot) = match listed_hosts {
         Some(hosts) => (Workload::parse(&source)?, ClusterSnapshot { hosts, ..ClusterSnapshot::default() }),
         None => {
@@ -64,10 +66,10 @@ pub(super) async fn plan(invocation: &Invocation, file: &Path, learned: bool) ->
         }
     };
     // `plan` should explain a task that can never fit, not skip it.
-    let settings = Settings { unfit_grace: Span::UNLIMITED, ..options.settings(on_mesos)? };
+    let settings = Settings { unfit_grace: Span::UNLIMITED, ..settings };
     let mut hosts = snapshot.hosts.clone();
     for host in &mut hosts {
-        settings.figures.complete(host, settings.has_shared_limit())?;
+        settings.complete(host)?;
     }
 
     let now = Clock::start().now();

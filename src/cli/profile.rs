@@ -52,25 +52,27 @@ struct Profile<'a> {
 }
 
 /// What is known of one kind of task on one class of host.
-#[derive(Default, Clone, Copy)]
+#[derive(Default)]
 struct Known<'a> {
-    watts: Option<&'a LearnedWatts>,
+    /// For each declaration.
+    watts: Vec<&'a LearnedWatts>,
     runtime: Option<Span>,
 }
 
 fn profiles<'a>(workload: &'a Workload, learned: &'a Learned, trust: Trust) -> Vec<Profile<'a>> {
     let mut known = BTreeMap::<_, BTreeMap<&str, Known<'_>>>::new();
     for watts in &learned.watts {
-        known.entry(watts.fingerprint).or_default().entry(&watts.class).or_default().watts = Some(watts);
+        known.entry(watts.fingerprint).or_default().entry(&watts.class).or_default().watts.push(watts);
     }
     for runtime in &learned.runtimes {
         known.entry(runtime.fingerprint).or_default().entry(&runtime.class).or_default().runtime = Some(runtime.mean);
     }
     let mut profiles = Vec::new();
     for (position, (task, kind)) in workload.tasks.iter().zip(workload.fingerprints()).enumerate() {
-        for (&class, &Known { watts, runtime }) in known.get(&kind).into_iter().flatten() {
-            let class = Some(class).filter(|class| !class.is_empty());
+        for (&class_name, Known { watts, runtime }) in known.get(&kind).into_iter().flatten() {
+            let class = Some(class_name).filter(|class| !class.is_empty());
             let (declared_watts, watts_basis) = task.watts_on(class);
+            let watts = LearnedWatts::find(watts.iter().copied(), class_name, declared_watts);
             let counted_watts = match watts {
                 Some(watts) if trust != Trust::Declared => {
                     watts.figure((declared_watts, watts_basis), trust, Watts::UNLIMITED)
@@ -86,7 +88,7 @@ fn profiles<'a>(workload: &'a Workload, learned: &'a Learned, trust: Trust) -> V
                 measured_watts: watts.map(|watts| Watts::nearest(watts.mean)),
                 doubt_watts: watts.map(|watts| Watts::nearest(watts.deviation)),
                 counted_watts,
-                runtime_s: runtime,
+                runtime_s: *runtime,
             });
         }
     }

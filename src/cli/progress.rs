@@ -55,7 +55,12 @@ impl Progress {
         let held_back = held_back_by.map(|cause| format!("; held back: {}", printable(cause))).unwrap_or_default();
         let measured = power.measured.map(|watts| format!(", {:.0} W measured", watts.as_f64())).unwrap_or_default();
         let elapsed = now - self.started;
-        let line = format!("{counts}; {}{measured}{held_back}", show::draw(power.load.total(), power.load.budget));
+        let exceeded =
+            power.limits.iter().find(|limit| limit.exceeded).map(|limit| format!("; over a limit: {}", limit.name));
+        let paused = (power.paused > 0).then(|| format!("; {} paused", power.paused));
+        let notes: String = exceeded.into_iter().chain(paused).collect();
+        let line =
+            format!("{counts}; {}{measured}{notes}{held_back}", show::draw(power.load.total(), power.load.budget));
         if !self.bar.is_hidden() {
             self.bar.set_length(counts.total().into());
             self.bar.set_position((counts.total() - counts.open()).into());

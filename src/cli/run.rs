@@ -41,7 +41,7 @@ pub(super) async fn run(RunFlags { file, retry_failed, as_started, common }: Run
     say(run.description());
 
     let id = run.info().id;
-    let mut progress = Progress::new(run.info().started);
+    let mut progress = Progress::new(run.info().wall_started);
     let run =
         run.wait(async || signals.next().await, move |status, messages| progress.watch(status, id, messages)).await?;
 

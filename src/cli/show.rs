@@ -7,10 +7,12 @@ use serde::Serialize;
 
 use super::exit::Exit;
 use super::invocation::Invocation;
-use crate::engine::PowerStatus;
+use crate::engine::{LimitStatus, PowerStatus};
 use crate::error::{Error, Result};
-use crate::power::Load;
+use crate::power::{Load, Scope};
 use crate::units::Watts;
+
+pub(super) const MAX_LIMITS: usize = 20;
 
 /// It is no error if the reader stops early, as `head` does.
 pub(super) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -60,12 +62,28 @@ pub(super) fn power(power: &PowerStatus) -> String {
         (power.hosts_without_reading > 0)
             .then(|| format!("; hosts with no reading, counted by declared figures: {}", power.hosts_without_reading)),
         (power.capped_hosts > 0).then(|| format!("; capped hosts: {}", power.capped_hosts)),
+        (power.paused > 0).then(|| format!("; paused tasks: {}", power.paused)),
         (power.load.budget != power.budget_set).then(|| {
             let set = power.budget_set.map(|set| format!(", under the {set} that is set")).unwrap_or_default();
-            format!("; the daily schedule gives this budget{set}")
+            format!("; the schedule gives this budget{set}")
         }),
     ];
     load(power.load) + &notes.into_iter().flatten().collect::<String>()
+}
+
+/// A line for each limit of which [`power`] does not say enough. Those that are exceeded come first.
+pub(super) fn write_limits(out: &mut dyn Write, power: &PowerStatus, indent: &str) -> io::Result<()> {
+    let is_news =
+        |limit: &&LimitStatus| limit.exceeded || limit.ends_in_s.is_some() || limit.name != Scope::Cluster.limit_name();
+    let mut limits: Vec<_> = power.limits.iter().filter(is_news).collect();
+    limits.sort_by_key(|limit| !limit.exceeded);
+    for limit in limits.iter().take(MAX_LIMITS) {
+        writeln!(out, "{indent}{limit}")?;
+    }
+    if limits.len() > MAX_LIMITS {
+        writeln!(out, "{indent}and {} more limits, which --json lists", limits.len() - MAX_LIMITS)?;
+    }
+    Ok(())
 }
 
 pub(super) fn load(load: Load) -> String {

@@ -18,10 +18,10 @@ use crate::history::Totals;
 use crate::input::Source;
 use crate::placement::Policy;
 use crate::placement::policies::{Goal, PolicyName, Tuning};
-use crate::power::Schedule;
+use crate::power::WeekTime;
 use crate::report::{self, Digest, Format};
 use crate::simulation::{Simulation, Trial};
-use crate::units::energy;
+use crate::units::{Span, energy};
 use crate::workload::Workload;
 
 #[derive(clap::Args)]
@@ -37,9 +37,12 @@ pub(super) struct TrialFlags {
     /// The standard deviation of the meters' readings, such as 3%
     #[arg(long, value_name = "PERCENT", value_parser = percent, default_value = "0%")]
     meter_noise: f64,
-    /// The time of day at which the run starts, for a daily budget
-    #[arg(long, value_name = "HH:MM", value_parser = Schedule::time_of_day, default_value = "00:00")]
-    start_at: jiff::civil::Time,
+    /// Show each reading for this long, as a management controller does, without telling the scheduler
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    meter_refresh: Span,
+    /// When the run starts, for a budget schedule: such as 07:30, which is on Monday, or "Sat 07:30"
+    #[arg(long, value_name = "TIME", default_value = "00:00")]
+    start_at: WeekTime,
     #[command(flatten)]
     common: CommonFlags,
 }
@@ -62,7 +65,9 @@ struct Setup {
 }
 
 impl Setup {
-    fn new(TrialFlags { file, report, learned, meter_noise, start_at, common }: TrialFlags) -> Result<Self> {
+    fn new(
+        TrialFlags { file, report, learned, meter_noise, meter_refresh, start_at, common }: TrialFlags,
+    ) -> Result<Self> {
         let invocation = Invocation::new(common)?;
         let options = invocation.config.layers.merged();
         let hosts = options.listed_hosts()?.ok_or_else(|| usage!("a simulation needs hosts: pass --cluster FILE"))?;
@@ -70,8 +75,12 @@ impl Setup {
         let learned = if learned { invocation.config.learned(&workload.fingerprints())? } else { Learned::default() };
         let mut settings = options.settings(false)?;
         settings.schedule = settings.schedule.map(|schedule| schedule.starting_at(start_at));
-        let meters =
-            MeterModel { lag: options.meter_lag.unwrap_or_default(), noise: meter_noise, ..MeterModel::default() };
+        let meters = MeterModel {
+            lag: options.meter_lag.unwrap_or_default(),
+            noise: meter_noise,
+            refresh: meter_refresh,
+            ..MeterModel::default()
+        };
         let cluster = options.cluster.as_ref().and_then(|path| path.file_name()).unwrap_or_default();
         let subject = format!("{} on {}", file.display(), cluster.display());
         Ok(Self { invocation, report, subject, workload, trial: Trial { hosts, settings, learned, meters } })

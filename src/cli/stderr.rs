@@ -55,7 +55,8 @@ impl RateLimitedLog {
             }
             let is_always_shown = matches!(
                 message.0,
-                Notice::OverLimit(..)
+                Notice::OverLimit { .. }
+                    | Notice::Shed { .. }
                     | Notice::CannotStore(_)
                     | Notice::Unreachable { .. }
                     | Notice::Avoiding { .. }

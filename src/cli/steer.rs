@@ -8,17 +8,18 @@ use serde_json::json;
 
 use super::exit::Exit;
 use super::inspect::run_path;
-use super::invocation::Invocation;
+use super::invocation::{CommonFlags, Invocation};
 use super::progress::Progress;
 use super::show;
 use super::signals::Signals;
 use super::stderr::say;
 use crate::engine::{Counts, Message, PowerStatus, Status};
 use crate::error::{Result, usage};
+use crate::power::{Scope, WattsOrNone};
 use crate::runtime::{Ended, apply_detached, cancel_detached};
-use crate::service::{Client, Phase, Pruned, RunList, RunView, Steering, Why};
+use crate::service::{Client, NewBudget, Phase, Pruned, RunList, RunView, Steering, Why};
 use crate::text::quoted;
-use crate::units::{Span, Watts};
+use crate::units::Span;
 use crate::workload::RunId;
 
 /// How long `cancel` waits for a live run to stop its tasks. The run goes on trying after that.
@@ -107,35 +108,50 @@ pub(super) async fn forget(invocation: &Invocation, host: String) -> Result<Exit
     })
 }
 
-/// What `budget` is given.
-#[derive(Clone, Copy)]
-pub(super) struct BudgetArgument(Option<Watts>);
-
-impl std::str::FromStr for BudgetArgument {
-    type Err = crate::units::QuantityError;
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        (!text.eq_ignore_ascii_case("none")).then(|| text.parse()).transpose().map(Self)
-    }
+#[derive(clap::Args)]
+pub(super) struct BudgetFlags {
+    /// Such as 1.5kW, or none
+    watts: Option<WattsOrNone>,
+    /// Change the limit of a group of hosts, such as rack=r1, and not the cluster's
+    #[arg(long, value_name = "GROUP", requires = "watts")]
+    on: Option<Scope>,
+    /// End the change by itself after this time, such as 1h
+    #[arg(long = "for", value_name = "TIME", requires = "watts")]
+    duration: Option<Span>,
+    #[command(flatten)]
+    common: CommonFlags,
 }
 
-pub(super) async fn budget(invocation: &Invocation, new: Option<BudgetArgument>) -> Result<Exit> {
+pub(super) async fn budget(BudgetFlags { watts, on, duration, common }: BudgetFlags) -> Result<Exit> {
+    let invocation = &Invocation::new(common)?;
     let client = invocation.config.client()?;
+    let shed = invocation.config.layers.given.shed == Some(true);
+    let new =
+        watts.map(|WattsOrNone(watts)| NewBudget { watts, on: on.map(|group| group.to_string()), duration, shed });
     let power: PowerStatus = match (client.has_scheduler(), new) {
         (true, None) => client.get("budget", &()).await?,
-        (true, Some(BudgetArgument(watts))) => {
-            client.json(client.request(Method::PUT, "budget").json(&json!({"watts": watts}))).await?
-        }
+        (true, Some(new)) => client.json(client.request(Method::PUT, "budget").json(&new)).await?,
         (false, _)
             if client.get::<RunList>("runs", &[("unfinished", "true"), ("limit", "1")]).await?.runs.is_empty() =>
         {
             return Err(usage!("nothing is running here: for a new run, pass --power-budget"));
         }
-        (false, _) => apply_detached(&invocation.config, new.map(|BudgetArgument(watts)| Steering::Budget(watts)))?,
+        (false, new) => apply_detached(&invocation.config, new.map(Steering::Budget))?,
     };
     show::result(invocation, &power, |out| {
         writeln!(out, "Power: {}", show::power(&power))?;
-        let is_over = power.load.budget.is_some_and(|budget| power.load.total() > budget);
-        if is_over { writeln!(out, "What runs goes on, and nothing starts until the budget has room") } else { Ok(()) }
+        show::write_limits(out, &power, "       ")?;
+        if power.limits.iter().any(|limit| limit.exceeded) {
+            writeln!(
+                out,
+                "Nothing starts under a limit that is exceeded. On this machine, tasks are paused to keep it."
+            )?;
+            writeln!(
+                out,
+                "On Mesos, `preemptible` tasks are stopped and run again later; with --shed, others are too."
+            )?;
+        }
+        Ok(())
     })
 }
 

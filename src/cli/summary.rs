@@ -7,9 +7,10 @@ use super::show;
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::history::{EnergyBreakdown, History, NotRun, Totals};
+use crate::power::LimitRecord;
 use crate::service::{FailureView, MAX_LISTED, Summary};
 use crate::text::{abridged, printable, quoted};
-use crate::units::{Span, energy};
+use crate::units::energy;
 
 /// Without a `cluster` to fetch failures' output from, the run is a simulated one.
 pub(super) async fn print(invocation: &Invocation, history: &History<'_>, cluster: Option<&dyn Cluster>) -> Result<()> {
@@ -21,7 +22,12 @@ pub(super) async fn print(invocation: &Invocation, history: &History<'_>, cluste
     }
 }
 
-pub(super) fn write_totals(out: &mut dyn Write, totals: &Totals, breakdown: &EnergyBreakdown) -> io::Result<()> {
+pub(super) fn write_totals(
+    out: &mut dyn Write,
+    totals: &Totals,
+    limits: &[LimitRecord],
+    breakdown: &EnergyBreakdown,
+) -> io::Result<()> {
     let metered = 100.0 * totals.metered_energy_j / breakdown.projects.values().sum::<f64>().max(1e-9);
     let (basis, by_meter) = match totals.measured_peak_watts {
         Some(peak) => (
@@ -30,13 +36,16 @@ pub(super) fn write_totals(out: &mut dyn Write, totals: &Totals, breakdown: &Ene
         ),
         None => (totals.bases.describe(), String::new()),
     };
-    let over = if totals.over_budget_s > Span::ZERO {
-        format!("; over the budget for {}", totals.over_budget_s)
-    } else {
-        String::new()
-    };
+
     writeln!(out, "Time:   {}", totals.makespan)?;
-    writeln!(out, "Peak:   {}{basis}{over}", show::draw(totals.peak_watts, totals.budget))?;
+    writeln!(out, "Peak:   {}{basis}", show::draw(totals.peak_watts, totals.budget_at_peak))?;
+    let exceeded: Vec<_> = limits.iter().filter(|record| record.was_exceeded()).collect();
+    for record in exceeded.iter().take(show::MAX_LIMITS) {
+        writeln!(out, "Over:   {record}")?;
+    }
+    if exceeded.len() > show::MAX_LIMITS {
+        writeln!(out, "        and {} more limits, which --json lists", exceeded.len() - show::MAX_LIMITS)?;
+    }
     writeln!(out, "Energy: {}, of which {} idle{by_meter}", energy(totals.energy_j), energy(totals.idle_energy_j))?;
     if breakdown.projects.len() > 1 {
         for (project, &joules) in breakdown.projects.iter().take(MAX_LISTED) {
@@ -48,7 +57,7 @@ pub(super) fn write_totals(out: &mut dyn Write, totals: &Totals, breakdown: &Ene
 
 pub(super) fn write_summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     writeln!(out, "Tasks:  {}{}", summary.counts, if summary.run.is_none() { ", in simulation" } else { "" })?;
-    write_totals(out, &summary.totals, &summary.energy)?;
+    write_totals(out, &summary.totals, &summary.limits, &summary.energy)?;
     for FailureView { task, count, instance, host, message, last_lines, .. } in summary.failures.iter().take(MAX_LISTED)
     {
         let more = if *count > 1 { format!(" (and {} more like it)", count - 1) } else { String::new() };

@@ -1,9 +1,8 @@
 //! Any cluster, with its hosts' meters and caps added.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -17,9 +16,7 @@ use crate::text::shared;
 use crate::units::Span;
 use crate::workload::Task;
 
-/// How long the first launches wait for the first readings.
-const FIRST_READINGS: Duration = Duration::from_secs(6);
-/// Meters are read each second, and less often past this many hosts.
+/// By default, meters are read each second, and less often past this many hosts.
 const HOSTS_A_SECOND: usize = 500;
 
 pub(crate) struct Metered {
@@ -31,8 +28,6 @@ pub(crate) struct Metered {
     /// For events from meters and caps.
     sender: UnboundedSender<Event>,
     receiver: UnboundedReceiver<Event>,
-    /// Readings from before the engine knows the hosts. They follow its first snapshot.
-    early: Option<Vec<Event>>,
 }
 
 impl Metered {
@@ -47,15 +42,17 @@ impl Metered {
             watchers: JoinSet::new(),
             sender,
             receiver,
-            early: Some(Vec::new()),
         }
     }
 
-    fn watch(&mut self, hosts: &[Host]) {
+    /// Gives the hosts that are new to it.
+    fn watch(&mut self, hosts: &[Host]) -> Vec<HostId> {
+        let mut new = Vec::new();
         let mut earlier = std::mem::take(&mut self.watched);
-        let interval = Span::whole(hosts.len().div_ceil(HOSTS_A_SECOND) as i64);
+        let interval = self.settings.interval.unwrap_or(Span::whole(hosts.len().div_ceil(HOSTS_A_SECOND) as i64));
         for host in hosts.iter().filter(|_| !self.settings.meters.is_empty()) {
             let watching = earlier.remove(&host.id).unwrap_or_else(|| {
+                new.push(host.id.clone());
                 let id = host.id.clone();
                 let sender = self.sender.clone();
                 let meters = self.settings.meters_of(host);
@@ -77,21 +74,7 @@ impl Metered {
             watching.abort();
         }
         while self.watchers.try_join_next().is_some() {}
-    }
-
-    /// So that the first tasks start on hosts whose load is known, and with their margin.
-    async fn await_first_readings(&mut self) {
-        let mut unheard: HashSet<_> = self.watched.keys().cloned().collect();
-        let hear_all = async {
-            while !unheard.is_empty() {
-                let Some(event) = self.receiver.recv().await else { break };
-                if let Event::Reading(host, _) = &event {
-                    unheard.remove(host);
-                }
-                self.early.get_or_insert_default().push(event);
-            }
-        };
-        let _ = tokio::time::timeout(FIRST_READINGS, hear_all).await;
+        new
     }
 }
 
@@ -107,11 +90,7 @@ impl Cluster for Metered {
 
     async fn open(&mut self, identity: Identity) -> Result<(), ClusterError> {
         self.caps.lift_leftovers().await;
-        if !self.settings.meters.is_empty() {
-            let snapshot = self.inner.snapshot().await?;
-            self.watch(&snapshot.hosts);
-            self.await_first_readings().await;
-        }
+
         self.inner.open(identity).await
     }
 
@@ -131,15 +110,15 @@ impl Cluster for Metered {
         let mut events = Vec::new();
         tokio::select! {
             inner = self.inner.events() => events = inner?,
-            _ = self.receiver.recv_many(&mut events, 10_000), if self.early.is_none() => {}
+            _ = self.receiver.recv_many(&mut events, 10_000) => {}
         }
         if let Some(snapshot) = events
             .iter()
             .rev()
             .find_map(|event| if let Event::Snapshot(snapshot) = event { Some(snapshot) } else { None })
         {
-            self.watch(&snapshot.hosts);
-            events.extend(self.early.take().into_iter().flatten());
+            let new = self.watch(&snapshot.hosts);
+            events.extend(new.into_iter().map(Event::MeterStarted));
         }
         Ok(events)
     }

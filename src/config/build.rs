@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,19 +11,22 @@ use jiff::tz::TimeZone;
 use super::Options;
 use super::values::{both, pem};
 use crate::cluster::mesos::{Address, Credentials, MesosSettings, Security};
-use crate::engine::Settings;
+use crate::engine::{Settings, ShedMode};
 use crate::error::{Error, Result, usage};
 use crate::fetch::FetchSettings;
 use crate::host::{Host, parse_cluster};
 use crate::input::Source;
-use crate::meter::{MeterClient, MeterSettings, Nvml, POWERCAP_DIR, PcpConfig, Rapl, Template};
+use crate::meter::{MeterClient, MeterSettings, Nvml, POWERCAP_DIR, PcpConfig, Rapl, Template, pinned_client};
 use crate::placement::policies::{PolicyTable, SwitchingPlan, Tuning};
 use crate::power::{HostFigures, Powercap, Schedule, Strategy};
 use crate::service::ProjectServer;
+use crate::text::quoted;
+use crate::units::Span;
 use crate::web::{Login, Token, http_client, plain_client};
 use crate::workload::Project;
 
 const PMPROXY: &str = "pcp://localhost:44322";
+const METER_INTERVALS: RangeInclusive<Span> = Span::from_thousandths(100)..=Span::whole(60);
 
 impl Options {
     /// `None` for this machine, which an empty `--master` also selects.
@@ -36,10 +40,12 @@ impl Options {
     /// For Mesos if `shared`, and otherwise for hosts that are all known from the start.
     pub(crate) fn settings(&self, shared: bool) -> Result<Settings> {
         let default = if shared { Settings::default() } else { Settings::for_known_hosts() };
-        let schedule = self.budget_schedule.as_ref().map(|steps| Schedule::new(steps, TimeZone::system())).transpose();
+
         Ok(Settings {
             budget: self.power_budget,
-            schedule: schedule.map_err(|cause| Error::usage(cause).context("[budget_schedule] in the config file"))?,
+            schedule: self.schedule().map_err(|error| error.context("[budget_schedule] in the config file"))?,
+            group_limits: self.limits.clone().unwrap_or_default(),
+            shedding: if self.shed == Some(true) { ShedMode::All } else { ShedMode::Preemptible },
             trust: self.trust.unwrap_or_default(),
             warm_up: self.warm_up.unwrap_or(default.warm_up),
             powercap: self.powercap()?,
@@ -58,13 +64,30 @@ impl Options {
         })
     }
 
+    /// For this machine, where tasks can be paused.
+    pub(crate) fn local_settings(&self) -> Result<Settings> {
+        Ok(Settings { shedding: ShedMode::Pause, ..self.settings(false)? })
+    }
+
+    fn schedule(&self) -> Result<Option<Schedule>> {
+        let Some(steps) = &self.budget_schedule else { return Ok(None) };
+        let zone = TimeZone::try_system().ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+            let zone = std::env::var("TZ").map_or_else(|_| "of this machine".into(), |name| quoted(&name));
+            usage!("the time zone {zone} cannot be found: install tzdata, or set TZ to one such as Europe/Paris or UTC")
+        })?;
+        let steps = steps.iter().map(|(time, budget)| (time.clone(), budget.0)).collect();
+        Schedule::new(&steps, zone).map(Some).map_err(Error::usage)
+    }
+
     fn powercap(&self) -> Result<Option<Powercap>> {
         let Some(default) = self.powercap.map(Powercap::new) else { return Ok(None) };
         let high = self.hi_threshold.unwrap_or(default.high);
         let low = self.lo_threshold.unwrap_or(default.low);
         match default.strategy {
-            Strategy::Auto if self.power_budget.is_none() && self.budget_schedule.is_none() => {
-                Err(usage!("--powercap auto needs a --power-budget to hold"))
+            Strategy::Auto
+                if self.power_budget.is_none() && self.budget_schedule.is_none() && self.limits.is_none() =>
+            {
+                Err(usage!("--powercap auto needs a --power-budget, or a group limit, to hold"))
             }
             _ if high < low => Err(usage!("--hi-threshold ({high}) is under --lo-threshold ({low})")),
             _ => Ok(Some(Powercap { high, low, ..default })),
@@ -80,14 +103,25 @@ impl Options {
             (false, _) => None,
         };
         let login = self.meter_login()?;
+        let pins =
+            self.meter_fingerprint.iter().flat_map(|texts| &texts.0).map(|text| text.parse().map_err(Error::usage));
+        let pins: Vec<_> = pins.collect::<Result<_>>()?;
         let client = if meters.iter().all(Template::is_local) {
             plain_client().build().map_err(Error::usage)?
-        } else {
+        } else if pins.is_empty() {
             http_client(pem(&self.meter_ca_file)?.as_deref()).map_err(Error::usage)?
+        } else if self.meter_ca_file.is_none() {
+            pinned_client(pins).map_err(Error::usage)?
+        } else {
+            return Err(usage!("pass either --meter-fingerprint or --meter-ca-file"));
         };
+        if self.meter_interval.is_some_and(|interval| !METER_INTERVALS.contains(&interval)) {
+            return Err(usage!("--meter-interval is from {} to {}", METER_INTERVALS.start(), METER_INTERVALS.end()));
+        }
         let settings = MeterSettings {
             meters,
-            http: MeterClient { client, login },
+            http: MeterClient::new(client, login),
+            interval: self.meter_interval,
             powercap_dir,
             pcp,
             lag: self.meter_lag.unwrap_or_default(),
@@ -155,10 +189,10 @@ impl Options {
 
     pub(crate) fn listed_hosts(&self) -> Result<Option<Vec<Host>>> {
         let Some(path) = &self.cluster else { return Ok(None) };
-        let figures = self.settings(false)?.figures;
+        let settings = self.settings(false)?;
         let mut hosts = parse_cluster(&Source::read(path)?)?;
         for host in &mut hosts {
-            figures.complete(host, self.power_budget.is_some())?;
+            settings.complete(host)?;
         }
         Ok(Some(hosts))
     }

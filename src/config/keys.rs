@@ -10,7 +10,7 @@ use super::Strings;
 use super::projects::{FetchOptions, ProjectOptions};
 use crate::cluster::mesos::Containerizer;
 use crate::placement::policies::{Criterion, Goal, PolicyName, Rule, Sort};
-use crate::power::{Figures, Strategy, Trust};
+use crate::power::{Figures, GroupLimits, Strategy, Trust, WattsOrNone};
 use crate::units::{Span, Watts};
 use crate::workload::Project;
 
@@ -57,12 +57,18 @@ macro_rules! with_settings {
                 trust: Trust = "TRUST",
                 /// How old a reading is when it is read [default: 0s]
                 meter_lag: Span = "TIME",
+                /// How long an attempt is watched before it counts as measured [default: 10s]
+                warm_up: Span = "TIME",
                 /// Cap hosts, by this strategy
                 powercap: Strategy = "STRATEGY",
                 /// The cluster's draw at which Elektron's strategies cap [default: 700W]
                 hi_threshold: Watts = "WATTS",
                 /// The draw under which they uncap [default: 400W]
                 lo_threshold: Watts = "WATTS",
+            }
+            Shedding {
+                /// On Mesos, stop and requeue any task but an `at_most_once` one, if that is needed to keep a limit
+                shed: bool = "BOOL",
             }
             Meters {
                 /// Each host's meter, such as 'http://{host}:9100/metrics', redfish://{host}-bmc, rapl, nvml or none. Several add up [default: on this machine, RAPL if it can be read]
@@ -73,12 +79,14 @@ macro_rules! with_settings {
                 meter_user: String = "NAME",
                 /// The authorities to trust for meters, in PEM
                 meter_ca_file: PathBuf = "FILE",
+                /// Trust the meters whose certificates have these SHA-256 fingerprints, and no others
+                meter_fingerprint: Strings = "SHA256",
+                /// The time between two readings of a meter [default: 1s]
+                meter_interval: Span = "TIME",
                 /// Elektron's list of PCP metrics. Alone, it selects --meter pcp://localhost:44322
                 pcp_config: PathBuf = "FILE",
                 /// Linux's powercap tree [default: /sys/class/powercap]
                 powercap_dir: PathBuf = "DIR",
-                /// How long an attempt is watched before it counts as measured [default: 10s]
-                warm_up: Span = "TIME",
                 /// A shell command that caps {host} to {percent}, in place of `wattpack meter`
                 cap_command: String = "COMMAND",
             }
@@ -149,8 +157,10 @@ macro_rules! define_options {
             pub hosts: Option<BTreeMap<String, Figures>>,
             /// Figures for hosts, by class.
             pub classes: Option<BTreeMap<String, Figures>>,
-            /// From times of day to the budget that starts then.
-            pub budget_schedule: Option<BTreeMap<String, Watts>>,
+            /// From times of the day or the week to the budget that starts then.
+            pub budget_schedule: Option<BTreeMap<String, WattsOrNone>>,
+            /// Limits for groups of hosts, by attribute and then by value.
+            pub limits: Option<GroupLimits>,
             pub(super) projects: Option<BTreeMap<Project, ProjectOptions>>,
             pub(super) fetch: Option<FetchOptions>,
         }
@@ -163,6 +173,7 @@ macro_rules! define_options {
                     hosts: self.hosts.or(fallback.hosts),
                     classes: self.classes.or(fallback.classes),
                     budget_schedule: self.budget_schedule.or(fallback.budget_schedule),
+                    limits: self.limits.or(fallback.limits),
                     projects: self.projects.or(fallback.projects),
                     fetch: self.fetch.or(fallback.fetch),
                 }

@@ -35,12 +35,15 @@ impl Layers {
     }
 
     /// Merges these settings over those stored with a run. The run's original flags override the current config file,
-    /// and only a flag can change the master or raise the budget.
+    /// and only a flag can change the master or raise the budget. The file can only lower a group's limit.
     pub(crate) fn resuming(&self, run: &RunInfo) -> Result<Self> {
         let then = Self::of(run)?;
         let mut configured = self.configured.clone().or(then.configured.clone());
         configured.master = then.configured.master;
         configured.power_budget = self.configured.power_budget.into_iter().chain(then.configured.power_budget).min();
+        if let (Some(now), Some(then)) = (&self.configured.limits, &then.configured.limits) {
+            configured.limits = Some(now.lowest_with(then));
+        }
         Ok(Self { given: self.given.clone().or(then.given), configured, directory: then.directory })
     }
 
@@ -50,7 +53,7 @@ impl Layers {
 
     /// For the cluster that they name.
     pub(crate) fn settings(&self) -> Result<Settings> {
-        self.merged().settings(!self.cluster_name()?.is_empty())
+        if self.cluster_name()?.is_empty() { self.merged().local_settings() } else { self.merged().settings(true) }
     }
 
     /// A policy's own flag selects it, whatever policy the config file names. `--sort` selects `bin-packing`.

@@ -55,12 +55,43 @@ pub struct Attempt {
     pub unreachable_since: Option<Time>,
     /// When it ended.
     pub ended: Option<Time>,
+    /// In order of time.
+    pub pauses: Vec<PausedSpan>,
     /// As loaded from the store. The engine does not update it.
     pub metered: AttemptEnergy,
 }
 
+/// A time in which an attempt did not run, for a power limit or because its machine was suspended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PausedSpan {
+    /// When it was paused.
+    pub from: Time,
+    /// When it went on, if it has.
+    pub until: Option<Time>,
+}
+
 impl Attempt {
+    pub(crate) fn is_paused(&self) -> bool {
+        self.pauses.last().is_some_and(|pause| pause.until.is_none())
+    }
+
+    /// The start and the end of each pause, up to `until`.
+    pub(crate) fn paused_spans(&self, until: Time) -> impl Iterator<Item = (Time, Time)> {
+        let end = self.ended.map_or(until, |ended| ended.min(until));
+        self.pauses.iter().map(move |pause| (pause.from.min(end), pause.until.unwrap_or(end).min(end)))
+    }
+
+    /// For how long it has been paused, up to `until`.
+    pub fn paused_for(&self, until: Time) -> Span {
+        self.paused_spans(until).map(|(from, to)| to - from).sum()
+    }
+
     /// How long it has drawn power, up to `until`.
+    pub fn running_time(&self, until: Time) -> Span {
+        self.duration(until).saturating_sub(self.paused_for(until))
+    }
+
+    /// From its launch to its end, or to `until`.
     pub fn duration(&self, until: Time) -> Span {
         if self.state == AttemptState::Dropped {
             return Span::ZERO;
@@ -70,7 +101,7 @@ impl Attempt {
 
     /// Energy above idle: metered, plus its watts figure for any time that the meters did not cover.
     pub fn joules(&self, until: Time) -> f64 {
-        let unmetered = self.duration(until).saturating_sub(self.metered.covered);
+        let unmetered = self.running_time(until).saturating_sub(self.metered.covered);
         let joules = self.metered.joules + self.need.watts.as_f64() * unmetered.as_f64();
         (joules.max(0.0) * 1000.0).round() / 1000.0
     }
@@ -96,6 +127,8 @@ pub enum AttemptState {
     Dropped,
     /// By us or by somebody else.
     Killed,
+    /// It was stopped to keep a power limit, and its instance runs again.
+    Preempted,
     /// It went with its host or its framework.
     Lost,
 }
@@ -111,6 +144,7 @@ impl AttemptState {
             Self::LaunchFailed => "failed to launch",
             Self::Dropped => "dropped",
             Self::Killed => "killed",
+            Self::Preempted => "preempted",
             Self::Lost => "lost",
         }
     }
@@ -130,4 +164,6 @@ pub enum StopReason {
     Superseded,
     /// Another member of its gang has failed or is lost.
     GangDown,
+    /// A power limit is exceeded.
+    Preempted,
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::attempt_map::AttemptMap;
 use super::context::Context;
 use super::timers::Timers;
-use super::{Attempt, AttemptId, AttemptState, Ending, Record, StopReason};
+use super::{Attempt, AttemptId, AttemptState, Ending, PausedSpan, Record, StopReason};
 use crate::host::HostKey;
-use crate::units::{Span, Time};
+use crate::units::{Span, Time, Watts};
 
 /// An attempt that has not ended.
 #[derive(Debug, Clone)]
@@ -37,13 +37,21 @@ pub(super) struct Attempts {
     live: AttemptMap<LiveAttempt>,
     next_id: AttemptId,
     timers: Timers<AttemptTimer>,
+    /// Those that are paused, each with what it counted then.
+    paused: BTreeMap<AttemptId, Watts>,
     /// How many have ended in each state, since the engine was made.
     ended: BTreeMap<AttemptState, u64>,
 }
 
 impl Attempts {
     pub(super) fn after(last_id: AttemptId) -> Self {
-        Self { live: AttemptMap::default(), next_id: last_id + 1, timers: Timers::default(), ended: BTreeMap::new() }
+        Self {
+            live: AttemptMap::default(),
+            next_id: last_id + 1,
+            timers: Timers::default(),
+            paused: BTreeMap::new(),
+            ended: BTreeMap::new(),
+        }
     }
 
     pub(super) fn next_id(&self) -> AttemptId {
@@ -83,20 +91,57 @@ impl Attempts {
     pub(super) fn insert(&mut self, live: LiveAttempt) {
         let id = live.attempt.id;
         self.next_id = self.next_id.max(id + 1);
+        self.paused.extend(live.attempt.is_paused().then_some((id, live.attempt.need.watts)));
         self.live.insert(id, live);
         self.start_timeout(id);
     }
 
+    /// Pauses do not count towards it.
     fn start_timeout(&mut self, id: AttemptId) {
-        if let Some(end) = self.get(id).and_then(|live| Some(live.attempt.started? + live.timeout?)) {
+        let end = |LiveAttempt { attempt, timeout, .. }: &LiveAttempt| {
+            Some(attempt.started? + (*timeout)? + attempt.paused_for(Time(i64::MAX)))
+        };
+        if let Some(end) = self.get(id).filter(|live| !live.attempt.is_paused()).and_then(end) {
             self.timers.set(AttemptTimer::Timeout(id), end);
         }
+    }
+
+    pub(super) fn paused(&self) -> &BTreeMap<AttemptId, Watts> {
+        &self.paused
+    }
+
+    /// `watts` is what it will need to go on.
+    pub(super) fn pause(&mut self, id: AttemptId, since: Time, watts: Watts, cx: &mut Context) {
+        self.update(id, cx, |attempt| {
+            let earliest = attempt.pauses.last().and_then(|pause| pause.until).unwrap_or(attempt.launched);
+            attempt.pauses.push(PausedSpan { from: since.max(earliest), until: None });
+        });
+        self.paused.insert(id, watts);
+        self.timers.clear(AttemptTimer::Timeout(id));
+    }
+
+    pub(super) fn resume(&mut self, id: AttemptId, cx: &mut Context) {
+        let now = cx.now;
+        self.update(id, cx, |attempt| {
+            if let Some(pause) = attempt.pauses.last_mut() {
+                pause.until.get_or_insert(now);
+            }
+        });
+        self.paused.remove(&id);
+        self.start_timeout(id);
     }
 
     /// Changes an attempt, and stores it if that made a difference.
     fn update(&mut self, id: AttemptId, cx: &mut Context, change: impl FnOnce(&mut Attempt)) {
         let changeable = |attempt: &Attempt| {
-            (attempt.state, attempt.stop, attempt.orphaned, attempt.started, attempt.unreachable_since)
+            (
+                attempt.state,
+                attempt.stop,
+                attempt.orphaned,
+                attempt.started,
+                attempt.unreachable_since,
+                attempt.is_paused(),
+            )
         };
         let Some(LiveAttempt { attempt, .. }) = self.live.get_mut(&id) else { return };
         let before = changeable(attempt);
@@ -158,6 +203,7 @@ impl Attempts {
         cx: &mut Context,
     ) -> Option<LiveAttempt> {
         let mut live = self.live.remove(&id)?;
+        self.paused.remove(&id);
         self.timers.clear(AttemptTimer::Timeout(id));
         self.timers.clear(AttemptTimer::UnreachableGrace(id));
         let killed = |message: &str| (AttemptState::Killed, message.to_owned());
@@ -170,6 +216,9 @@ impl Attempts {
             (Ending::Killed, Some(StopReason::Superseded)) => killed("replaced by another attempt"),
             (Ending::Killed | Ending::Failed, Some(StopReason::Interrupted)) => killed("interrupted"),
             (Ending::Killed | Ending::Failed, Some(StopReason::GangDown)) => killed("stopped with its gang"),
+            (Ending::Killed | Ending::Failed, Some(StopReason::Preempted)) => {
+                (AttemptState::Preempted, "stopped to keep a power limit".into())
+            }
             (Ending::Killed, None) => (AttemptState::Killed, message),
             (Ending::Failed | Ending::Invalid, _) => (AttemptState::Failed, message),
             (Ending::LaunchFailed, _) => (AttemptState::LaunchFailed, message),

@@ -43,6 +43,10 @@ pub enum Call {
         /// Its host, if that is known.
         host: Option<HostId>,
     },
+    /// Keeps an attempt from running, and from drawing power, until it is resumed or killed.
+    Pause(AttemptId),
+    /// Lets a paused attempt go on.
+    Resume(AttemptId),
     /// Asks for the state of these attempts or, given none, of all that the cluster knows.
     Reconcile(Vec<(AttemptId, HostId)>),
     /// Asks for an [`Event::Snapshot`](super::Event::Snapshot).

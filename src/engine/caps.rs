@@ -1,5 +1,6 @@
 //! Carrying out a strategy for capping. A cap counts as set only once the cluster says that it is.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use slotmap::SecondaryMap;
@@ -10,7 +11,7 @@ use super::meters::Meters;
 use super::{Call, Notice};
 use crate::host::{Host, HostKey};
 use crate::power::{
-    CappableHost, Capper, ClusterDraw, HostPowerEstimator, Ledger, Powercap, Reading, Strategy, UNCAPPED,
+    CappableHost, Capper, ClusterDraw, HostPowerEstimator, Ledger, Overload, Powercap, Reading, Strategy, UNCAPPED,
 };
 use crate::text::{SharedError, shared};
 use crate::units::{Span, Time, Watts};
@@ -18,6 +19,8 @@ use crate::units::{Span, Time, Watts};
 const REVIEW_INTERVAL: Span = Span::whole(1);
 /// How long an answer is waited for, and how long a host that could not be capped is left out.
 const TIMEOUT: Span = Span::whole(30);
+/// A host that has not answered in this time is planned without, so that it holds up no other.
+const PATIENCE: Span = Span::whole(2);
 /// A cap takes this long to take hold, or to wear off.
 const EFFECT: Span = Span::whole(1);
 const NEVER: Time = Time(i64::MIN);
@@ -42,7 +45,8 @@ const NO_CAP: Cap =
 pub(super) struct Caps {
     /// `None` where nothing may be capped.
     capper: Option<Capper>,
-    reviews_launches: bool,
+    /// Whether the strategy is `auto`.
+    holds_limits: bool,
     /// Only for hosts on which a cap has been requested.
     caps: SecondaryMap<HostKey, Cap>,
     next_review: Time,
@@ -52,7 +56,7 @@ impl Caps {
     pub(super) fn new(powercap: Option<Powercap>) -> Self {
         Self {
             capper: powercap.map(Capper::new),
-            reviews_launches: powercap.is_some_and(|powercap| powercap.strategy == Strategy::Auto),
+            holds_limits: powercap.is_some_and(|powercap| powercap.strategy == Strategy::Auto),
             caps: SecondaryMap::new(),
             next_review: Time::default(),
         }
@@ -60,6 +64,24 @@ impl Caps {
 
     pub(super) fn percent(&self, host: HostKey) -> f64 {
         self.caps.get(host).map_or(UNCAPPED, |cap| cap.percent)
+    }
+
+    pub(super) fn holds_limits(&self) -> bool {
+        self.holds_limits
+    }
+
+    pub(super) fn awaits_answer(&self) -> bool {
+        self.caps.values().any(|cap| cap.requested.is_some())
+    }
+
+    /// The most that a capped host's meter would show: by its readings or, until they have followed, by its cap.
+    pub(super) fn allowed(&self, host: HostKey, estimator: &HostPowerEstimator) -> Option<f64> {
+        let Some(cap) = self.caps.get(host).filter(|cap| cap.percent < UNCAPPED) else {
+            return estimator.recent().back().filter(|reading| reading.capped).map(|reading| reading.watts.as_f64());
+        };
+        let lowest =
+            estimator.recent_after(cap.changed + EFFECT).map(|reading| reading.watts.as_f64()).reduce(f64::min);
+        lowest.or(cap.full.map(|full| estimator.base().max(full * cap.percent / UNCAPPED)))
     }
 
     /// The cap of each host that has one.
@@ -79,7 +101,7 @@ impl Caps {
     /// Raises the estimate of the watts at 100% if a host stays above what its cap should allow.
     pub(super) fn calibrate(&mut self, host: HostKey, estimator: &HostPowerEstimator) {
         let Some(Cap { percent, changed, full: Some(full), .. }) = self.caps.get_mut(host) else { return };
-        let settled = || estimator.recent().iter().filter(|reading| reading.from >= *changed + EFFECT);
+        let settled = || estimator.recent_after(*changed + EFFECT);
         if *percent <= 5.0 || *percent >= UNCAPPED || settled().count() < 3 {
             return;
         }
@@ -90,9 +112,9 @@ impl Caps {
         }
     }
 
-    /// `auto` acts on what a new task is expected to draw, without waiting for a reading.
-    pub(super) fn note_launch(&mut self, cx: &mut Context) {
-        if self.reviews_launches {
+    /// `auto` acts on a new limit, or on what a new task is expected to draw, without waiting for a reading.
+    pub(super) fn review_soon(&mut self, cx: &mut Context) {
+        if self.holds_limits {
             self.next_review = cx.now;
             cx.wake_at(cx.now);
         }
@@ -109,11 +131,15 @@ impl Caps {
         }
         self.next_review = now + REVIEW_INTERVAL;
         cx.wake_at(self.next_review);
-        let is_awaiting_answers = self.caps.values().any(|cap| cap.requested.is_some());
-        let Some(capper) = self.capper.as_ref().filter(|_| !is_awaiting_answers) else { return };
+        // Elektron's strategies take one step at a time, and give each a moment to be answered.
+        let is_step_open = self.caps.values().any(|cap| cap.requested.is_some_and(|at| now - at < PATIENCE));
+        let Some(capper) = self.capper.as_ref().filter(|_| self.holds_limits || !is_step_open) else { return };
         let (keys, cappable): (Vec<_>, Vec<_>) =
             hosts.iter().filter_map(|(key, _)| Some((key, self.cappable(key, meters, now)?))).unzip();
-        for (at, percent) in capper.decide(&cappable, cluster_draw(hosts, meters, ledger), now) {
+        for (at, percent) in capper.decide(&cappable, &cluster_draw(hosts, meters, ledger, &keys), now) {
+            if self.caps.get(keys[at]).is_some_and(|cap| cap.requested.is_some()) {
+                continue;
+            }
             let mut cap = self.caps.remove(keys[at]).unwrap_or(NO_CAP);
             let since = if cap.period.end > now { cap.period.start } else { now };
             cap.period = since..Time(i64::MAX);
@@ -127,7 +153,9 @@ impl Caps {
     }
 
     fn cappable(&self, host: HostKey, meters: &Meters, now: Time) -> Option<CappableHost> {
-        let cap = Some(self.caps.get(host).unwrap_or(&NO_CAP)).filter(|cap| cap.left_out_until <= now)?;
+        let is_responsive =
+            |cap: &&Cap| cap.left_out_until <= now && cap.requested.is_none_or(|at| now - at < PATIENCE);
+        let cap = Some(self.caps.get(host).unwrap_or(&NO_CAP)).filter(is_responsive)?;
         let estimator = meters.estimator(host)?;
         let rated = meters.reading(host)?.max.map(Watts::as_f64);
         let full = cap.full.into_iter().chain(rated).reduce(f64::max).unwrap_or(estimator.demand());
@@ -173,25 +201,28 @@ fn recent_mean(estimator: &HostPowerEstimator) -> f64 {
     estimator.recent().iter().map(|reading| reading.watts.as_f64()).sum::<f64>() / estimator.recent().len() as f64
 }
 
-/// The ledger's load, corrected by the meters.
-fn cluster_draw(hosts: &Hosts, meters: &Meters, ledger: &Ledger) -> ClusterDraw {
-    let load = ledger.load();
+/// `cappable` is the hosts that the strategy is given.
+fn cluster_draw(hosts: &Hosts, meters: &Meters, ledger: &Ledger, cappable: &[HostKey]) -> ClusterDraw {
     let mut mean = 0.0;
-    let mut demand = load.drawn().as_f64();
     let mut has_all_readings = true;
     for (key, _) in hosts.iter() {
-        let (Some(estimator), Some(reading)) = (meters.estimator(key), meters.reading(key)) else {
-            mean += ledger.unmetered_draw(key).as_f64();
-            has_all_readings &= meters.estimator(key).is_none();
-            continue;
-        };
-        mean += recent_mean(estimator);
-        // A meter of the whole chassis overrules the ledger. Any other can only add to it.
-        let correction = estimator.demand() - ledger.host_load(key).drawn().as_f64();
-        demand += if reading.whole { correction } else { correction.max(0.0) };
+        let estimator = meters.estimator(key).filter(|_| meters.reading(key).is_some());
+        mean += estimator.map_or_else(|| ledger.unmetered_draw(key).as_f64(), recent_mean);
+        has_all_readings &= estimator.is_some() || meters.estimator(key).is_none();
     }
-    let budget = load.budget.unwrap_or(Watts::UNLIMITED).as_f64();
-    ClusterDraw { mean: Watts::nearest(mean), has_all_readings, demand, budget }
+    let mut overloads = BTreeMap::new();
+    for standing in ledger.standings() {
+        if let Some(limit) = standing.limit.filter(|&limit| standing.demand > limit) {
+            let overload = Overload { demand: standing.demand.as_f64(), limit: limit.as_f64(), hosts: Vec::new() };
+            overloads.insert(standing.key, overload);
+        }
+    }
+    for (place, &host) in cappable.iter().enumerate() {
+        for key in ledger.limits_on(host) {
+            overloads.entry(key).and_modify(|overload| overload.hosts.push(place));
+        }
+    }
+    ClusterDraw { mean: Watts::nearest(mean), has_all_readings, overloads: overloads.into_values().collect() }
 }
 
 #[cfg(test)]
@@ -204,7 +235,7 @@ mod tests {
     use crate::engine::fixtures::Fixture;
 
     #[test]
-    fn one_cap_is_asked_for_at_a_time_and_a_host_that_refuses_is_passed_over() {
+    fn a_host_that_is_slow_to_answer_holds_up_no_other_and_one_that_refuses_is_passed_over() {
         let Fixture { mut state, mut cx, .. } = Fixture::new(json!([{}]), json!([{"cpu": 1}, {"cpu": 1}]));
         for ((key, known), watts) in state.hosts.iter().zip([500, 400]) {
             let reading = Reading { to: Time(1), watts: Watts::whole(watts), whole: true, ..Reading::default() };
@@ -216,6 +247,7 @@ mod tests {
             cx.now = Time(1000 * second);
             caps.review(&state.hosts, &state.meters, &state.ledger, &mut cx);
         }
+        assert_eq!(cx.output.calls.len(), 2);
         let (hottest, known) = state.hosts.iter().next().unwrap();
         caps.on_answer(hottest, &known.host, Err(Arc::new(std::fmt::Error)), &mut cx);
         caps.review(&state.hosts, &state.meters, &state.ledger, &mut cx);

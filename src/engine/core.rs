@@ -5,8 +5,10 @@ use foldhash::HashSet;
 use super::attempts::{AttemptTimer, Attempts};
 use super::caps::Caps;
 use super::context::Context;
+use super::excess::ExcessLog;
 use super::fair_share::FairShare;
-use super::hosts::{HostChange, HostState, Hosts};
+use super::gang_margins::GangMargins;
+use super::hosts::{HostChange, Hosts};
 use super::lifecycle::Lifecycle;
 use super::meters::Meters;
 use super::offers::{Offers, WaitingWork};
@@ -16,6 +18,7 @@ use super::reconcile::{Observation, Reconciler};
 use super::reservations::ReservationPlanner;
 use super::runs::{RunChange, Runs};
 use super::runtimes::RuntimeEstimates;
+use super::shedding::Shedder;
 use super::snapshots::Snapshots;
 use super::state::State;
 use super::typos::unused_figures;
@@ -28,9 +31,9 @@ use super::{
 };
 use crate::host::{HostId, HostKey};
 use crate::placement::Policy;
-use crate::power::{BudgetChange, Ledger, Limit, Reading, UnknownIdle};
+use crate::power::{BudgetRequest, Ledger, Limit, Reading};
 use crate::text::SharedError;
-use crate::units::{Time, Watts};
+use crate::units::{ClockOffset, Span, Time, Watts};
 use crate::workload::{RunId, TaskKey};
 
 /// Any number of runs on one cluster, under one set of limits.
@@ -49,17 +52,18 @@ pub struct Engine {
     runtimes: RuntimeEstimates,
     watts: WattsEstimates,
     caps: Caps,
+    shedder: Shedder,
+    excess: ExcessLog,
+    gang_margins: GangMargins,
     work_fetch: WorkFetch,
     is_stopping: bool,
     is_store_writable: bool,
-    error: Option<UnknownIdle>,
 }
 
 impl Engine {
     /// An engine that goes on from what is `saved`.
     pub fn new(settings: Settings, policy: Box<dyn Policy>, mut saved: Saved, now: Time) -> Self {
-        let mut budget = Limit::new(settings.budget, settings.schedule.clone(), now);
-        budget.set(BudgetChange::apply(saved.budget, settings.budget), now);
+        let budget = Limit::new(settings.budget, settings.schedule.clone(), now);
         let state = State {
             runs: Runs::default(),
             queue: TaskQueue::new(policy),
@@ -80,10 +84,13 @@ impl Engine {
             runtimes: RuntimeEstimates::default(),
             watts: WattsEstimates::new(settings.trust),
             caps: Caps::new(settings.powercap),
+            shedder: Shedder::new(settings.shedding, settings.warm_up),
+            excess: ExcessLog::default(),
+            gang_margins: GangMargins::default(),
             work_fetch: WorkFetch::new(settings.fetch.clone()),
             is_stopping: false,
             is_store_writable: true,
-            error: None,
+
             settings,
         };
         engine.restore(saved);
@@ -102,10 +109,16 @@ impl Engine {
             Event::Rescinded(offer) => self.offers.rescind(&offer),
             Event::Update(update) => self.on_update(update),
             Event::HostLost(host) => self.on_host_lost(&host),
+            Event::MeterStarted(host) => {
+                if let Some(key) = self.state.hosts.key_of(&host) {
+                    self.state.meters.expect(key);
+                }
+            }
             Event::Reading(host, reading) => self.on_reading(&host, reading),
             Event::Capped(host, answer) => {
                 if let Some(key) = self.state.hosts.key_of(&host) {
                     self.caps.on_answer(key, &self.state.hosts[key].host, answer, &mut self.cx);
+                    self.lifecycle().charge_meter(key);
                 }
             }
             Event::Submit(run) => self.add_run(*run),
@@ -125,7 +138,9 @@ impl Engine {
                 self.stop_where(StopReason::Cancelled, |attempt| is_cancelled(attempt.task));
             }
             Event::Forget(name) => self.forget(&name),
-            Event::Budget(budget) => self.set_budget(budget),
+            Event::Budget(request) => self.change_limit(&request),
+            Event::ClockSet(offset) => self.set_clock(offset),
+            Event::Suspended(length) => self.on_suspend(length),
             Event::Hold => self.is_stopping = true,
             Event::Interrupt => {
                 self.is_stopping = true;
@@ -144,17 +159,21 @@ impl Engine {
         self.follow_clock();
         // Meters and caps do not depend on the master.
         self.review_meters();
+        // What is paused goes on before anything new starts.
+        self.shed_and_resume();
         if self.snapshots.has_one() {
             // The order decides which project is next, both decide the reservations, and a round honours all three.
             self.sort_queue();
             self.give_up_unschedulable();
             self.recount_usage();
+            self.fit_gang_margins();
             self.review_reservations();
             self.answer_offers();
             // What the round has left waiting decides what to ask for.
             self.ask_for_offers();
             self.refresh_snapshot();
         }
+        self.excess.review(&self.state, self.is_ending(), &mut self.cx);
         let pause =
             self.pause().map(Pause::text).or((!self.snapshots.has_one()).then_some("the hosts are not known yet"));
         self.work_fetch.review(&self.state, pause, &mut self.cx);
@@ -163,13 +182,14 @@ impl Engine {
 
     /// When to poll next, if no event comes before.
     pub fn deadline(&self) -> Option<Time> {
-        let State { runs, attempts, hosts, ledger, .. } = &self.state;
+        let State { runs, attempts, hosts, ledger, meters, .. } = &self.state;
         let deadlines = [
             self.cx.wake,
             runs.next_backoff_end(),
             attempts.next_timer(),
             hosts.next_avoidance_end(),
             ledger.next_step(),
+            meters.next_grace_end(),
             self.reconciler.deadline(),
             self.unschedulable.next_deadline().filter(|_| self.snapshots.has_one()),
         ];
@@ -184,14 +204,10 @@ impl Engine {
             reservations: self.reservations.reservations(),
             unschedulable: &self.unschedulable,
             caps: &self.caps,
+            excess: &self.excess,
             work_fetch: &self.work_fetch,
             pause: self.pause(),
         }
-    }
-
-    /// Why the engine cannot go on, if it cannot.
-    pub fn error(&self) -> Option<&UnknownIdle> {
-        self.error.as_ref()
     }
 
     /// Checks that the components agree with each other. It is slow, and meant for tests.
@@ -214,11 +230,17 @@ impl Engine {
     fn pause(&self) -> Option<Pause> {
         let pauses = [
             (!self.reconciler.is_connected(), Pause::Disconnected),
-            (self.is_stopping || self.error.is_some(), Pause::Stopping),
+            (self.is_stopping, Pause::Stopping),
             (!self.is_store_writable, Pause::StoreUnwritable),
             (self.reconciler.has_live_orphans(), Pause::OrphansAlive),
+            (self.shedder.awaits_room(), Pause::TasksPaused),
         ];
         pauses.into_iter().find_map(|(holds, pause)| holds.then_some(pause))
+    }
+
+    /// Whether a run may end with this poll, so that all that has been measured must be stored.
+    fn is_ending(&self) -> bool {
+        self.is_stopping || !self.state.runs.settled().is_empty()
     }
 
     fn lifecycle(&mut self) -> Lifecycle<'_> {
@@ -230,6 +252,12 @@ impl Engine {
 
     fn restore(&mut self, saved: Saved) {
         let now = self.cx.now;
+        self.state.ledger.set_clock(saved.clock_offset, now);
+        for (scope, changes) in saved.budgets {
+            if !self.state.ledger.restore_changes(&scope, changes, now) {
+                self.cx.record(Record::Budget(scope, Vec::new()));
+            }
+        }
         for host in saved.hosts {
             self.state.hosts.restore(host);
         }
@@ -245,7 +273,7 @@ impl Engine {
             if attempt.stop.is_some() && attempt.unreachable_since.is_none() {
                 self.reconciler.kill(attempt.id, Some(attempt.host.clone()), &mut self.cx);
             }
-            self.lifecycle().track(attempt, host, Watts::ZERO);
+            self.lifecycle().track(attempt, host);
         }
         if self.state.attempts.iter().any(|live| live.attempt.orphaned) {
             self.await_orphans();
@@ -294,15 +322,13 @@ impl Engine {
         }
         let is_first = !self.snapshots.has_one();
         if !self.snapshots.has_ever_had_one() {
-            for notice in unused_figures(&self.settings.figures, &self.state.runs, &hosts) {
+            for notice in unused_figures(&self.settings, &self.state.runs, &hosts) {
                 self.cx.notify(notice);
             }
         }
         self.snapshots.receive(self.cx.now);
         for host in &mut hosts {
-            if let Err(error) = self.settings.figures.complete(host, self.state.ledger.has_shared_limit()) {
-                self.error = Some(error);
-            }
+            self.settings.figures.complete(host);
         }
         self.state.hosts.update(hosts, self.settings.unreachable_grace, &mut self.cx);
         self.offers.decline_unlisted(&self.state.hosts, &mut self.cx);
@@ -364,10 +390,14 @@ impl Engine {
     fn on_reading(&mut self, host: &HostId, reading: Result<Reading, SharedError>) {
         let Some(key) = self.state.hosts.listed_key_of(host) else { return };
         let warm_up = self.settings.warm_up;
+        if self.state.meters.note_answer(key) {
+            self.offers.reconsider();
+            self.gang_margins.invalidate();
+        }
         match reading {
             Ok(reading) => {
                 if !self.state.meters.is_on() {
-                    // With the first reading, margins start to apply, and they depend on which tasks repeat.
+                    // The next sort finds out which tasks run the same program, and so can learn from each other.
                     self.state.queue.invalidate();
                 }
                 self.lifecycle().measure(key, reading, warm_up);
@@ -384,9 +414,10 @@ impl Engine {
         let learned = std::mem::take(&mut run.learned);
         self.runtimes.restore(learned.runtimes);
         self.watts.restore(learned.watts);
-        self.state.ledger.distrust_declarations();
+        self.excess.begin_run(&self.state, &mut self.cx);
+        self.shedder.note_tasks(run.tasks.iter().map(|progress| &*progress.task));
         self.state.fair_share.set_shares(&run.shares);
-        self.state.queue.add_run(&run, self.cx.now);
+        self.state.queue.add_run(&run, self.settings.shedding, self.cx.now);
         self.state.runs.insert(run);
         self.offers.reconsider();
         if self.snapshots.has_one() {
@@ -398,6 +429,7 @@ impl Engine {
     fn dismiss(&mut self, run: RunId) {
         let Some(counts) = self.status().counts(run).filter(|_| self.status().is_complete(run)) else { return };
         self.store_measurements();
+        self.excess.store(&self.state, &mut self.cx);
         let State { runs, attempts, fair_share, meters, queue, .. } = &mut self.state;
         meters.forget_run(run);
         // An unreachable attempt outlasts its run. It counts against the limits, but against no project.
@@ -427,12 +459,32 @@ impl Engine {
         }
     }
 
-    fn set_budget(&mut self, budget: Option<Watts>) {
-        self.state.ledger.set_budget(budget, self.cx.now);
-        self.cx.record(Record::Budget(Some(BudgetChange { from: self.settings.budget, to: budget, at: self.cx.now })));
-        // The next snapshot checks idle figures and every task's fit against it, before anything starts.
+    fn change_limit(&mut self, request: &BudgetRequest) {
+        let (scope, changes) = self.state.ledger.change_limit(request, self.cx.now);
+        self.cx.record(Record::Budget(scope, changes));
+        for key in self.state.hosts.iter().map(|(key, _)| key).collect::<Vec<_>>() {
+            self.enter_host(key);
+            self.lifecycle().charge_meter(key);
+        }
+        self.on_new_limit();
+        // Nothing starts under it until other frameworks' draw is known afresh.
         self.snapshots.invalidate();
         self.request_snapshot();
+    }
+
+    fn set_clock(&mut self, offset: ClockOffset) {
+        self.state.ledger.set_clock(offset, self.cx.now);
+        self.cx.record(Record::Clock(offset));
+        self.on_new_limit();
+    }
+
+    /// Tasks on the scheduler's own machine were suspended with it.
+    fn on_suspend(&mut self, length: Span) {
+        let attempts = &mut self.state.attempts;
+        for id in attempts.ids_where(|attempt| self.shedder.pauses() && !attempt.is_paused()) {
+            attempts.pause(id, self.cx.now - length, Watts::ZERO, &mut self.cx);
+            attempts.resume(id, &mut self.cx);
+        }
     }
 
     // Passing changes between components
@@ -467,19 +519,18 @@ impl Engine {
         let mut unlisted = Vec::new();
         for change in self.state.hosts.take_changes() {
             self.offers.reconsider();
+            self.gang_margins.invalidate();
             match change {
                 HostChange::Updated(key) | HostChange::Resized(key) => {
                     is_resized |= change == HostChange::Resized(key);
-                    if let Some(known) = self.state.hosts.get(key) {
-                        self.state.ledger.set_host(key, &known.host, self.cx.now);
-                    }
+                    self.enter_host(key);
                 }
                 HostChange::Availability => self.reservations.invalidate(self.cx.now),
                 // A host that reconnects reports the attempts that it has, but not the ones that it has lost.
                 HostChange::Reconnected(key) => self.reconcile_host(key),
                 HostChange::Unlisted(key) => {
                     unlisted.extend(self.state.hosts.get(key).map(|known| known.host.id.clone()));
-                    self.state.meters.lose_meter(key);
+                    self.state.meters.lose_meter(key, self.cx.now);
                     self.lifecycle().charge_meter(key);
                 }
                 HostChange::Forgotten(key) => {
@@ -494,6 +545,25 @@ impl Engine {
         is_resized || self.state.ledger.load().idle != idle_before
     }
 
+    /// Brings the ledger up to date with a host, and names one whose idle draw has to be guessed.
+    fn enter_host(&mut self, key: HostKey) {
+        let Some(known) = self.state.hosts.get(key) else { return };
+        let guessed_before = self.state.ledger.guessed_idle(key);
+        self.state.ledger.set_host(key, &known.host, self.cx.now);
+        let watts = self.state.ledger.guessed_idle(key);
+        if guessed_before == Watts::ZERO && watts > Watts::ZERO && known.state.is_listed() {
+            self.cx.notify(Notice::GuessedIdle { host: known.host.name.clone(), watts });
+        }
+    }
+
+    fn on_new_limit(&mut self) {
+        self.shedder.note_limit_change(self.cx.now);
+        self.caps.review_soon(&mut self.cx);
+        if self.snapshots.has_ever_had_one() {
+            self.on_new_power_level(true);
+        }
+    }
+
     /// Handles a change in the limits, the hosts or other frameworks' draw. If the cluster `is_resized`, also checks
     /// again which tasks could ever fit.
     fn on_new_power_level(&mut self, is_resized: bool) {
@@ -501,6 +571,7 @@ impl Engine {
         self.cx.output.records.extend(self.state.runs.iter().map(|run| Record::PowerLevel(run.id, level)));
         self.offers.reconsider();
         self.work_fetch.reconsider();
+        self.gang_margins.invalidate();
         if is_resized && self.snapshots.has_one() {
             self.state.queue.invalidate();
             self.reservations.invalidate(self.cx.now);
@@ -546,7 +617,11 @@ impl Engine {
     fn follow_clock(&mut self) {
         let now = self.cx.now;
         if self.state.ledger.advance(now) {
-            self.on_new_power_level(true);
+            self.on_new_limit();
+        }
+        while let Some(host) = self.state.meters.pop_ended_grace(now) {
+            self.lifecycle().charge_meter(host);
+            self.gang_margins.invalidate();
         }
         self.state.hosts.end_avoidances(now);
         while let Some((task, index)) = self.state.runs.pop_due_retry(now) {
@@ -565,11 +640,7 @@ impl Engine {
     }
 
     fn review_meters(&mut self) {
-        for (scope, load) in self.state.ledger.newly_exceeded() {
-            self.cx.notify(Notice::OverLimit(scope, load));
-        }
-        let is_ending = self.is_stopping || !self.state.runs.settled().is_empty();
-        if is_ending || self.state.meters.is_due_for_storing(self.state.attempts.len(), &mut self.cx) {
+        if self.is_ending() || self.state.meters.is_due_for_storing(self.state.attempts.len(), &mut self.cx) {
             self.store_measurements();
         }
         if let Some(youngest) = self.state.runs.iter().next_back().map(|run| run.started)
@@ -580,6 +651,37 @@ impl Engine {
         }
         if !self.is_stopping {
             self.caps.review(&self.state.hosts, &self.state.meters, &self.state.ledger, &mut self.cx);
+        }
+    }
+
+    fn shed_and_resume(&mut self) {
+        if self.is_stopping || !self.reconciler.is_connected() {
+            return;
+        }
+        while let Some(attempts) = self.shedder.next_to_shed(&self.state, &self.caps, &mut self.cx) {
+            for id in attempts {
+                if self.shedder.pauses() {
+                    self.lifecycle().pause(id)
+                } else {
+                    self.lifecycle().stop(id, StopReason::Preempted)
+                }
+            }
+        }
+        let mut count = 0;
+        while let Some(attempts) = self.shedder.next_to_resume(&self.state, &mut self.cx) {
+            count += attempts.len();
+            for id in attempts {
+                self.lifecycle().resume(id);
+            }
+        }
+        if count > 0 {
+            self.cx.notify(Notice::Resumed { count });
+        }
+    }
+
+    fn fit_gang_margins(&mut self) {
+        if self.gang_margins.review(&mut self.state, &mut self.cx) {
+            self.reservations.invalidate(self.cx.now);
         }
     }
 
@@ -597,7 +699,7 @@ impl Engine {
         if queue.has_removed_runs() {
             let in_use: HashSet<_> = runs.iter().flat_map(Run::fingerprints).copied().collect();
             self.runtimes.retain(&in_use);
-            self.watts.retain(&in_use);
+            self.watts.retain(&in_use, |run| runs.get(run).is_some());
         }
         let entries = queue.entries_mut();
         let has_new_watts =
@@ -614,6 +716,7 @@ impl Engine {
             self.pass_on_changes();
         }
         self.reservations.note_sorted(&self.state, now);
+        self.gang_margins.invalidate();
         // A shorter estimate may fit before a host's maintenance.
         self.offers.reconsider();
     }
@@ -660,7 +763,7 @@ impl Engine {
         }
 
         let mut batch = self.offers.take(&self.state.hosts);
-        let is_up = |host: HostKey| !is_paused && self.state.hosts[host].state == HostState::Up;
+        let is_up = |host: HostKey| !is_paused && self.state.takes_tasks(host);
         let usable: Vec<_> = (0..batch.len()).filter(|&at| is_up(batch[at].host)).collect();
         let offered: Vec<_> = usable.iter().map(|&at| (batch[at].host, batch[at].resources())).collect();
         let placements = self.state.place(&offered, self.reservations.reservations(), now);

@@ -23,6 +23,8 @@ fn is_as_good(a: &Site<'_>, b: &Site<'_>) -> bool {
         && b.time_left <= a.time_left
         && a.host.class() == b.host.class()
         && a.power.is_as_good_as(b.power)
+        && a.margins.held <= b.margins.held
+        && a.margins.ceiling <= b.margins.ceiling.max(a.room.watts)
 }
 
 fn draw_on(task: &Task, site: &Site<'_>) -> TaskWatts {
@@ -71,7 +73,7 @@ impl<'a> Diagnosis<'a> {
         if !ledger.has_shared_limit() {
             return None;
         }
-        let needed = entry.time_needed();
+        let needed = entry.time_under_limits();
         let reason = exceeds_limits(task, sites, ledger, &ledger.best_headroom(now, needed))?;
         let is_only_too_long = exceeds_limits(task, sites, ledger, &ledger.best_headroom(now, Span::ZERO)).is_none();
         Some(if is_only_too_long { Reason::OutlastsBudget { needed, reason: Box::new(reason) } } else { reason })
@@ -95,7 +97,7 @@ impl<'a> Diagnosis<'a> {
             return Reason::NextOffer { host: site.host.name.clone() };
         }
 
-        let needed = entry.time_needed();
+        let needed = entry.time_under_limits();
         let charge = |site: &Site<'_>| draw_on(task, site).watts + admission.margin(entry, site);
         let cheapest =
             sites.iter().filter(|site| site.suits(entry) && has_room(task, site)).min_by_key(|site| charge(site));
@@ -106,10 +108,23 @@ impl<'a> Diagnosis<'a> {
             let (scope, load) = ledger.load_under(shortfall.id);
             if shortfall.from > headroom.now() {
                 let starts_in = shortfall.from - headroom.now();
-                return Reason::BudgetStep { need, limit: shortfall.limit, left: shortfall.left, starts_in, needed };
+                return Reason::BudgetStep {
+                    scope,
+                    need,
+                    limit: shortfall.limit,
+                    left: shortfall.left,
+                    starts_in,
+                    needed,
+                };
             }
             return Reason::Limit { need, margin: admission.margin(entry, site), scope, load, left: shortfall.left };
         }
+        if let Some(site) = cheapest {
+            let left = site.room.watts.saturating_sub(site.margins.held);
+            let margin = admission.margin(entry, site);
+            return Reason::HostMargin { need: draw_on(task, site), margin, host: site.host.name.clone(), left };
+        }
+        let needed = entry.time_needed();
         match sites.iter().find(|site| has_room(task, site)) {
             Some(site) => Reason::Maintenance { host: site.host.name.clone(), starts_in: site.time_left, needed },
             None => nearest(task, sites).map_or(Reason::HostsUnavailable, Reason::NoRoom),

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::{AttemptId, Run};
 use crate::fetch::TaskResult;
 use crate::host::{Host, HostId, MaintenanceWindow};
-use crate::power::Reading;
+use crate::power::{BudgetRequest, Reading};
 use crate::resources::Resources;
 use crate::text::SharedError;
-use crate::units::{Span, Time, Watts};
+use crate::units::{ClockOffset, Span, Time, Watts};
 use crate::workload::{Project, RunId};
 
 /// The cluster's name for an offer.
@@ -40,6 +40,8 @@ pub enum Event {
     Update(Update),
     /// The master has lost contact with a host.
     HostLost(HostId),
+    /// A host has a meter that has yet to answer. Under a limit, it takes no task until then.
+    MeterStarted(HostId),
     /// A host's draw, or why its meter gives none.
     Reading(HostId, Result<Reading, SharedError>),
     /// The cap that a host now has, in percent, or why the one that was asked for could not be set.
@@ -59,8 +61,12 @@ pub enum Event {
     },
     /// The user declares that nothing runs on the lost hosts of this name.
     Forget(String),
-    /// A new budget, or none.
-    Budget(Option<Watts>),
+    /// A new limit for the cluster or a group, or none.
+    Budget(BudgetRequest),
+    /// The wall clock has been set, and schedules are to follow it.
+    ClockSet(ClockOffset),
+    /// The scheduler's machine has just woken from a suspend of this length.
+    Suspended(Span),
     /// Start nothing more, and leave what runs.
     Hold,
     /// Start nothing more, and stop what runs so that it can run again later.

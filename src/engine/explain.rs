@@ -8,7 +8,7 @@ use super::diagnosis::Diagnosis;
 use super::reason::{Pause, Reason};
 use super::state::State;
 use crate::placement::{Admission, Entry, Parts, Purpose, Reservation, Reservations, gang};
-use crate::power::Headroom;
+use crate::power::{Headroom, Scope};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
 use crate::workload::{Gang, Project, TaskKey};
@@ -83,6 +83,8 @@ impl<'s> Explainer<'s> {
         let fits = |admission: Admission<'_>| gang::fits(&members, sites, admission);
         let reason = if fits(admission) {
             self.reserved(entry, fits).unwrap_or_else(|| Reason::GangAwaitsOffers(gang.clone()))
+        } else if let Some(reason) = self.group_in_the_way(&members, gang) {
+            reason
         } else {
             let room: Resources = sites.iter().map(|site| site.room).sum();
             let free = room.with_watts(room.watts.min(admission.allowance(Span::ZERO).total()));
@@ -90,6 +92,15 @@ impl<'s> Explainer<'s> {
         };
         self.gangs.insert(entry.leader(), reason.clone());
         reason
+    }
+
+    /// If the gang would fit but for the shared limits, and a group's is the one that binds.
+    fn group_in_the_way(&self, members: &[&Entry], gang: &Arc<Gang>) -> Option<Reason> {
+        let unlimited = Headroom::unlimited(self.headroom.now());
+        let room = gang::room_for(members, self.diagnosis.sites(), Admission::new(&unlimited))?;
+        let (id, needed, left) = Admission::new(&self.headroom).allowance(Span::ZERO).first_broken_by(&room.watts)?;
+        let (scope, _) = self.state.ledger.load_under(id);
+        (scope != Scope::Cluster).then(|| Reason::GangOverLimit { gang: gang.clone(), scope, needed, left })
     }
 
     /// The first reservation with which `entry` no longer `fits`, if there is one.

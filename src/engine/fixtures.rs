@@ -44,6 +44,7 @@ pub(super) fn attempt(id: AttemptId, task: u32) -> Attempt {
         started: None,
         unreachable_since: None,
         ended: None,
+        pauses: Vec::new(),
         metered: Default::default(),
     }
 }
@@ -66,7 +67,7 @@ impl Fixture {
             meters: Meters::new(Trust::default()),
             fair_share: FairShare::new(&run.shares, Span::whole(3600), Vec::new()),
         };
-        state.queue.add_run(&run, Time(0));
+        state.queue.add_run(&run, Default::default(), Time(0));
         state.runs.insert(run);
         let mut fixture = Self { state, cx: Context::default() };
         fixture.set_hosts(hosts);

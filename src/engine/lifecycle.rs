@@ -13,7 +13,7 @@ use super::runtimes::RuntimeEstimates;
 use super::state::State;
 use super::watts::WattsEstimates;
 use super::work_fetch::WorkFetch;
-use super::{Attempt, AttemptId, AttemptOutcome, AttemptState, Ending, Launch, Notice, Record, StopReason};
+use super::{Attempt, AttemptId, AttemptOutcome, AttemptState, Call, Ending, Launch, Notice, Record, StopReason};
 use crate::host::HostKey;
 use crate::placement::Placement;
 use crate::power::{AttemptEnergy, MeteredAttempt, Reading};
@@ -59,6 +59,7 @@ impl Lifecycle<'_> {
             started: None,
             unreachable_since: None,
             ended: None,
+            pauses: Vec::new(),
             metered: AttemptEnergy::default(),
         };
         let claim = if known.host.advertises_watts() { attempt.need } else { attempt.need.with_watts(Watts::ZERO) };
@@ -68,28 +69,67 @@ impl Lifecycle<'_> {
         );
         self.cx.record(Record::Attempt(attempt.clone()));
         self.reconciler.expect_update(id, self.cx.now);
-        self.track(attempt.clone(), key, placement.margin);
+        self.track(attempt.clone(), key);
         Some(Launch { attempt, task, claim, ports: Vec::new(), membership: None })
     }
 
     /// Counts an attempt, new or restored, as one that may be running.
-    pub(super) fn track(&mut self, attempt: Attempt, host: HostKey, margin: Watts) {
+    pub(super) fn track(&mut self, attempt: Attempt, host: HostKey) {
         let time_left = self.state.runtime_left(&attempt, self.cx.now);
-        let State { runs, hosts, ledger, fair_share, .. } = &mut *self.state;
+        let State { runs, hosts, fair_share, .. } = &mut *self.state;
         let task = runs.task(attempt.task);
         let timeout = task.and_then(|task| task.timeout);
         hosts.add_attempt(host, &attempt);
-        ledger.charge(host, attempt.need.watts);
+
         if let Some(task) = task {
             fair_share.start(&task.project, &attempt, time_left, self.cx);
         }
-        let id = attempt.id;
+        let running = (!attempt.is_paused()).then_some((attempt.id, attempt.need.watts));
         self.state.attempts.insert(LiveAttempt { attempt, host, timeout });
-        if self.state.meters.estimator(host).is_some() {
-            self.start_metering(id, margin);
-            self.charge_meter(host);
-            self.caps.note_launch(self.cx);
+        if let Some((id, watts)) = running {
+            self.charge(id, host, watts);
         }
+    }
+
+    /// Counts the watts of an attempt that starts or goes on.
+    fn charge(&mut self, id: AttemptId, host: HostKey, watts: Watts) {
+        self.state.ledger.charge(host, watts);
+        if self.state.meters.estimator(host).is_some() {
+            self.start_metering(id);
+            self.charge_meter(host);
+            self.caps.review_soon(self.cx);
+        }
+    }
+
+    /// The reverse, for one that ends or is paused.
+    fn release(&mut self, id: AttemptId, host: HostKey, watts: Watts, at: Time, has_finished: bool) {
+        self.state.ledger.release(host, watts);
+        self.state.meters.update_attempt(host, id, |metered| {
+            metered.ended = Some(at);
+            metered.has_finished = has_finished;
+        });
+        self.charge_meter(host);
+    }
+
+    pub(super) fn pause(&mut self, id: AttemptId) {
+        let Some(live) = self.state.attempts.get(id) else { return };
+        let host = live.host;
+        let claimed = live.attempt.need.watts;
+        let counted = self.state.watts_of(live);
+        tracing::debug!(attempt = id, watts = %counted, "pausing");
+        self.state.attempts.pause(id, self.cx.now, counted, self.cx);
+        self.release(id, host, claimed, self.cx.now, false);
+        self.cx.call(Call::Pause(id));
+    }
+
+    /// It does nothing to an attempt that is not paused.
+    pub(super) fn resume(&mut self, id: AttemptId) {
+        let Some(live) = self.state.attempts.get(id).filter(|live| live.attempt.is_paused()) else { return };
+        let host = live.host;
+        let claimed = live.attempt.need.watts;
+        self.state.attempts.resume(id, self.cx);
+        self.charge(id, host, claimed);
+        self.cx.call(Call::Resume(id));
     }
 
     /// The cluster knows the attempt. See [`Attempts::mark_alive`](super::attempts::Attempts::mark_alive).
@@ -146,6 +186,8 @@ impl Lifecycle<'_> {
         if !self.state.attempts.request_stop(id, reason, self.cx) {
             return;
         }
+        // It must run to act on its SIGTERM.
+        self.resume(id);
         match self.state.attempts.get(id).filter(|live| live.is_reachable()) {
             Some(live) => self.reconciler.kill(id, Some(live.attempt.host.clone()), self.cx),
             None if reason == StopReason::Cancelled => self.give_up_on(id, AttemptOutcome::Cancelled),
@@ -154,18 +196,19 @@ impl Lifecycle<'_> {
     }
 
     pub(super) fn end(&mut self, id: AttemptId, ending: Ending, message: String, at: Time) {
-        let State { attempts, hosts, ledger, meters, runs, fair_share, .. } = &mut *self.state;
+        let State { attempts, hosts, runs, fair_share, .. } = &mut *self.state;
         let Some(LiveAttempt { attempt, host, .. }) = attempts.end(id, ending, message, at, self.cx) else { return };
         hosts.remove_attempt(host, &attempt);
-        ledger.release(host, attempt.need.watts);
+
         if let Some(task) = runs.task(attempt.task) {
             fair_share.end(&task.project, &attempt, self.cx);
         }
-        meters.update_attempt(host, id, |metered| {
-            metered.ended = Some(at);
-            metered.has_finished = ending == Ending::Finished;
-        });
-        self.charge_meter(host);
+        if !attempt.is_paused() {
+            self.release(id, host, attempt.need.watts, at, ending == Ending::Finished);
+        }
+        if attempt.state == AttemptState::Preempted {
+            self.state.queue.note_preempted(attempt.task, attempt.running_time(at));
+        }
         self.reconciler.cancel_kill(id);
         self.offers.note_attempt_ended(host, &self.state.hosts);
         self.reservations.note_attempt_ended(host, self.state);
@@ -182,8 +225,9 @@ impl Lifecycle<'_> {
         let State { runs, hosts, queue, .. } = &mut *self.state;
         let (Some(task), Some(kind)) = (runs.task(attempt.task), runs.fingerprint(attempt.task)) else { return };
         let (Some(started), Some(ended)) = (attempt.started, attempt.ended) else { return };
-        self.work_fetch.observe_runtime(task, ended - started);
-        let learned = self.runtimes.observe(kind, hosts[host].host.class().unwrap_or_default(), ended - started);
+        let took = (ended - started).saturating_sub(attempt.paused_for(ended));
+        self.work_fetch.observe_runtime(task, took);
+        let learned = self.runtimes.observe(kind, hosts[host].host.class().unwrap_or_default(), took);
         let expected = queue.get(attempt.task).and_then(|entry| entry.runtime);
         let is_as_expected = expected.is_some_and(|expected| expected.abs_diff(learned.mean).times(10) <= expected);
         queue.note_finish(!is_as_expected);
@@ -225,55 +269,57 @@ impl Lifecycle<'_> {
         let known = &self.state.hosts[key];
         if self.state.meters.note_reading(key, &known.host, &reading, self.cx) {
             for id in known.attempts().collect::<Vec<_>>() {
-                self.start_metering(id, Watts::ZERO);
+                self.start_metering(id);
             }
         }
-        let State { meters, hosts, ledger, queue, runs, .. } = &mut *self.state;
+        let State { meters, hosts, queue, runs, .. } = &mut *self.state;
         let Some(estimator) = meters.estimator_mut(key) else { return };
         reading.capped |= self.caps.affects(key, &reading);
-        let observations = estimator.read(reading, warm_up);
+        let estimates = estimator.read(reading, warm_up);
         self.caps.calibrate(key, estimator);
-        if observations.check.is_some_and(|check| ledger.record_check(check)) {
-            self.offers.reconsider();
-        }
         let class = hosts[key].host.class().unwrap_or_default();
-        for estimate in &observations.estimates {
-            self.watts.learn(estimate, class, reading.whole);
+        for estimate in &estimates {
             let (Some(entry), Some(declared)) = (queue.get(estimate.task), runs.task(estimate.task)) else { continue };
-            if self.watts.outdates(entry, declared, estimate.kind, class) {
+            self.watts.learn(estimate, class, reading.whole);
+            if self.watts.outdates(entry, declared, estimate, class) {
                 queue.invalidate();
             }
         }
+        estimator.note_learned(|task| self.watts.of_task(task, class));
         self.charge_meter(key);
     }
 
-    fn start_metering(&mut self, id: AttemptId, margin: Watts) {
-        let State { attempts, runs, hosts, meters, .. } = &mut *self.state;
-        let Some(LiveAttempt { attempt, host, .. }) = attempts.get(id) else { return };
+    fn start_metering(&mut self, id: AttemptId) {
+        let State { attempts, runs, hosts, meters, queue, .. } = &mut *self.state;
+        let Some(LiveAttempt { attempt, host, .. }) = attempts.get(id).filter(|live| !live.attempt.is_paused()) else {
+            return;
+        };
         let (Some(task), Some(kind)) = (runs.task(attempt.task), runs.fingerprint(attempt.task)) else { return };
-        let class = hosts[*host].host.class();
+        let (Some(entry), Some(estimator)) = (queue.get(attempt.task), meters.estimator_mut(*host)) else { return };
+        let host = &hosts[*host].host;
+        let (declared, basis) = task.watts_on(host.class());
+        let resumed = attempt.pauses.last().and_then(|pause| pause.until);
         let metered = MeteredAttempt {
             id,
             task: attempt.task,
             kind,
             priority: task.priority,
-            declared: task.watts_on(class).0,
+            declared,
+            basis,
             claimed: attempt.need.watts,
-            margin,
-            started: attempt.started,
+            bounds: entry.bounds_on(host),
+            started: attempt.started.max(resumed),
             ended: None,
             has_finished: false,
         };
-        let known = self.watts.get(kind, class.unwrap_or_default()).map(|learned| (learned.mean, learned.deviation));
-        if let Some(estimator) = meters.estimator_mut(*host) {
-            estimator.add(metered, known);
-        }
+        estimator.add(metered, self.watts.prior(attempt.task, kind, task, host.class().unwrap_or_default()));
     }
 
     /// Brings the ledger up to date with a host's meter.
     pub(super) fn charge_meter(&mut self, host: HostKey) {
         let State { meters, ledger, hosts, .. } = &mut *self.state;
-        if meters.charge(host).is_some_and(|charge| ledger.set_metered(host, charge)) {
+        let under_cap = meters.estimator(host).and_then(|estimator| self.caps.allowed(host, estimator));
+        if meters.charge(host, under_cap).is_some_and(|charge| ledger.set_metered(host, charge)) {
             self.offers.note_lower_reading(host, hosts);
         }
     }

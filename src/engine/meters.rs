@@ -4,6 +4,7 @@ use slotmap::SecondaryMap;
 
 use super::context::Context;
 use super::hosts::Hosts;
+use super::timers::Timers;
 use super::{AttemptId, Notice, Record};
 use crate::host::{Host, HostKey};
 use crate::power::{HostPowerEstimator, Ledger, MeteredAttempt, MeteredCharge, Reading, Sample, Trust};
@@ -15,6 +16,9 @@ use crate::workload::RunId;
 const STORE_INTERVAL: Span = Span::whole(5);
 const STORE_INTERVAL_PER_ATTEMPT: Span = Span::from_thousandths(5);
 
+/// Margins outlast a meter by this much, so that a brief outage lets no unmeasured tasks start without them.
+const OUTAGE_GRACE: Span = Span::whole(60);
+
 #[derive(Debug)]
 pub(super) struct Meters {
     trust: Trust,
@@ -22,6 +26,10 @@ pub(super) struct Meters {
     estimators: SecondaryMap<HostKey, Box<HostPowerEstimator>>,
     /// Why a host that should have a reading has none.
     errors: SecondaryMap<HostKey, SharedError>,
+    /// Hosts whose meter has yet to answer.
+    awaited: SecondaryMap<HostKey, ()>,
+    /// When the margins end on each host whose meter has just gone out.
+    graces: Timers<HostKey>,
     /// When the first reading came whose energy is not stored.
     unstored_since: Option<Time>,
     /// Whether there has been a reading since the last sample.
@@ -36,6 +44,8 @@ impl Meters {
             trust,
             estimators: SecondaryMap::new(),
             errors: SecondaryMap::new(),
+            awaited: SecondaryMap::new(),
+            graces: Timers::default(),
             unstored_since: None,
             is_sample_stale: false,
             next_sample: Time::default(),
@@ -46,6 +56,35 @@ impl Meters {
     /// Whether any host has had a reading.
     pub(super) fn is_on(&self) -> bool {
         !self.estimators.is_empty()
+    }
+
+    /// Whether readings bear on admission.
+    pub(super) fn gives_margins(&self) -> bool {
+        self.is_on() && self.trust != Trust::Declared
+    }
+
+    pub(super) fn expect(&mut self, host: HostKey) {
+        if self.trust != Trust::Declared {
+            self.awaited.insert(host, ());
+        }
+    }
+
+    pub(super) fn is_awaited(&self, host: HostKey) -> bool {
+        self.awaited.contains_key(host)
+    }
+
+    /// Notes that a host's meter has answered, and says whether that was waited for.
+    pub(super) fn note_answer(&mut self, host: HostKey) -> bool {
+        self.awaited.remove(host).is_some()
+    }
+
+    pub(super) fn next_grace_end(&self) -> Option<Time> {
+        self.graces.earliest()
+    }
+
+    /// A host whose meter has been out for so long that its margins end.
+    pub(super) fn pop_ended_grace(&mut self, now: Time) -> Option<HostKey> {
+        self.graces.pop_due(now)
     }
 
     pub(super) fn estimator(&self, host: HostKey) -> Option<&HostPowerEstimator> {
@@ -69,9 +108,16 @@ impl Meters {
         self.errors.len()
     }
 
-    /// What a host's meter adds to the ledger. Under `--trust declared` it adds nothing.
-    pub(super) fn charge(&self, host: HostKey) -> Option<MeteredCharge> {
-        self.estimator(host).filter(|_| self.trust != Trust::Declared).map(HostPowerEstimator::charge)
+    /// What a host's meter adds to the ledger. Under `--trust declared` that is nothing that admission counts.
+    pub(super) fn charge(&self, host: HostKey, under_cap: Option<f64>) -> Option<MeteredCharge> {
+        let charge = self.estimator(host)?.charge(under_cap);
+        Some(if self.trust == Trust::Declared {
+            MeteredCharge { demand: charge.demand, draw: charge.draw, ..MeteredCharge::default() }
+        } else if self.reading(host).is_none() && !self.graces.has(host) {
+            MeteredCharge { keeps_margins: false, margin: Watts::ZERO, ..charge }
+        } else {
+            charge
+        })
     }
 
     /// What an attempt counts against the limits, if a meter determines that.
@@ -82,6 +128,7 @@ impl Meters {
     /// Notes that a host has a reading, and says whether it is its first. Its attempts must then be added.
     pub(super) fn note_reading(&mut self, key: HostKey, host: &Host, reading: &Reading, cx: &mut Context) -> bool {
         self.note_news(cx.now);
+        self.graces.clear(key);
         if self.errors.remove(key).is_some() {
             cx.notify(Notice::MeterBack { host: host.name.clone() });
         }
@@ -96,7 +143,7 @@ impl Meters {
 
     pub(super) fn note_error(&mut self, key: HostKey, host: &Host, error: SharedError, cx: &mut Context) {
         self.note_news(cx.now);
-        self.lose_meter(key);
+        self.lose_meter(key, cx.now);
         if self.errors.insert(key, error.clone()).is_none() {
             cx.notify(Notice::MeterOut { host: host.name.clone(), error });
         }
@@ -107,7 +154,10 @@ impl Meters {
         self.is_sample_stale = true;
     }
 
-    pub(super) fn lose_meter(&mut self, host: HostKey) {
+    pub(super) fn lose_meter(&mut self, host: HostKey, now: Time) {
+        if self.reading(host).is_some() {
+            self.graces.set(host, now + OUTAGE_GRACE);
+        }
         if let Some(estimator) = self.estimator_mut(host) {
             estimator.lose_meter();
         }
@@ -116,6 +166,8 @@ impl Meters {
     pub(super) fn remove_host(&mut self, host: HostKey) {
         self.estimators.remove(host);
         self.errors.remove(host);
+        self.awaited.remove(host);
+        self.graces.clear(host);
     }
 
     /// Notes an attempt's start or end, if its host has a meter.
@@ -207,6 +259,8 @@ mod tests {
             meters.note_error(key, &known.host, Arc::new(std::fmt::Error), &mut cx);
         }
         assert_eq!((measured(&meters), cx.output.notices.len()), (Some(Watts::whole(50)), 1));
-        assert!(!meters.charge(key).unwrap().has_reading);
+        assert!(meters.charge(key, None).unwrap().keeps_margins);
+        assert_eq!(meters.pop_ended_grace(cx.now + OUTAGE_GRACE), Some(key));
+        assert!(!meters.charge(key, None).unwrap().keeps_margins);
     }
 }

@@ -10,6 +10,8 @@
 //! | `hosts`, `snapshots` | Each host's state, and when to list them again |
 //! | `ledger` (in [`power`](crate::power)) | Every limit, and every charge against it |
 //! | `meters`, `caps` | Readings, energy and caps |
+//! | `shedding`, `excess` | What is paused or preempted to keep a limit, and how each limit was kept |
+//! | `gang_margins` | Which gangs have had their margins fitted to the cluster |
 //! | `runtimes`, `watts` | What has been learned of each kind of task |
 //! | `fair_share` | Each project's use |
 //! | `reservations` | The room that is kept for a starving task, a project or a gang |
@@ -27,11 +29,13 @@ mod context;
 mod core;
 mod diagnosis;
 mod events;
+mod excess;
 mod explain;
 mod failure;
 mod fair_share;
 #[cfg(test)]
 mod fixtures;
+mod gang_margins;
 mod hosts;
 mod lifecycle;
 mod meters;
@@ -46,6 +50,7 @@ mod runs;
 mod runtimes;
 mod saved;
 mod settings;
+mod shedding;
 mod snapshots;
 mod state;
 mod status;
@@ -57,7 +62,7 @@ mod work_fetch;
 
 pub use self::core::Engine;
 pub use crate::fetch::{FetchSettings, Request, TaskResult};
-pub use attempt::{Attempt, AttemptId, AttemptState, StopReason};
+pub use attempt::{Attempt, AttemptId, AttemptState, PausedSpan, StopReason};
 pub use calls::{Call, Launch};
 pub use context::Output;
 pub use events::{Access, ClusterSnapshot, Ending, Event, FetchReply, Offer, OfferId, ReportedState, Update};
@@ -65,11 +70,11 @@ pub use notice::Message;
 pub use records::{Learned, LearnedRuntime, RecentUse, Record, StoredHost};
 pub use runs::{AttemptOutcome, Counts, Instance, InstanceState, Run, SkipReason};
 pub use saved::Saved;
-pub use settings::Settings;
+pub use settings::{Settings, ShedMode};
 pub use status::{Status, TaskStatus, Waiting};
 
 pub(crate) use attempt::NO_ATTEMPT;
 pub(crate) use attempt_map::AttemptMap;
 pub(crate) use hosts::HostState;
 pub(crate) use notice::Notice;
-pub(crate) use status::{HostStatus, PowerStatus, ProjectStatus, RunStatus};
+pub(crate) use status::{HostStatus, LimitStatus, PowerStatus, ProjectStatus, RunStatus};

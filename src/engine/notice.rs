@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::reason::Reason;
 use super::{Attempt, AttemptState};
-use crate::power::{Load, Scope, UNCAPPED};
+use crate::power::{Load, UNCAPPED};
 use crate::text::{SharedError, abridged, printable, quoted, with_causes};
-use crate::units::Span;
+use crate::units::{Span, Watts};
 use crate::workload::Project;
 
 /// Something for the user to read. It displays as one line.
@@ -40,7 +40,26 @@ pub(crate) enum Notice {
         host: Arc<str>,
         span: Span,
     },
-    OverLimit(Scope, Load),
+    OverLimit {
+        name: String,
+        draw: Watts,
+        limit: Watts,
+        /// What admission counts under it, if it is shared.
+        load: Option<Load>,
+    },
+    /// So many attempts are paused or preempted for the limit of this name.
+    Shed {
+        name: String,
+        count: usize,
+        pauses: bool,
+    },
+    Resumed {
+        count: usize,
+    },
+    GuessedIdle {
+        host: Arc<str>,
+        watts: Watts,
+    },
     /// A table of the config file.
     UnusedFigures(String),
     UnusedClasses {
@@ -99,13 +118,23 @@ impl fmt::Display for Notice {
             Self::Avoiding { host, span } => {
                 write!(f, "{} keeps failing launches: avoiding it for {span}", printable(host))
             }
-            Self::OverLimit(scope, load) => write!(
+            Self::OverLimit { name, draw, limit, load } => {
+                let parts = load.map(|load| format!(" ({})", load.parts())).unwrap_or_default();
+                match name.as_str() {
+                    "budget" => write!(f, "the cluster is at {draw}, over the budget of {limit}{parts}"),
+                    _ => write!(f, "{name} is at {draw}, over its limit of {limit}{parts}"),
+                }
+            }
+            Self::Shed { name, count, pauses: true } => write!(f, "Tasks paused to keep the limit ({name}): {count}"),
+            Self::Shed { name, count, .. } => {
+                write!(f, "Tasks stopped to keep the limit ({name}), which will run again: {count}")
+            }
+            Self::Resumed { count } => write!(f, "Paused tasks that go on: {count}"),
+            Self::GuessedIdle { host, watts } => write!(
                 f,
-                "{scope} is at {}, over {} of {} ({}): nothing starts until it drops",
-                load.total(),
-                if *scope == Scope::Cluster { "the budget" } else { "its limit" },
-                load.budget.unwrap_or_default(),
-                load.parts()
+                "the idle draw of {} is unknown, so it counts as {watts}: \
+                 pass --idle-watts, set `idle_watts` in the config file, or give the agent an `idle_watts` attribute",
+                quoted(host)
             ),
             Self::MeterOut { host, error } => {
                 write!(f, "{} has no reading, so it counts by declared figures: {}", printable(host), causes(error))

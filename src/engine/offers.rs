@@ -8,7 +8,7 @@ use slotmap::SecondaryMap;
 
 use super::calls::assign_memberships;
 use super::context::Context;
-use super::hosts::{HostState, Hosts};
+use super::hosts::Hosts;
 use super::state::State;
 use super::{Call, Launch, Offer, OfferId};
 use crate::host::{HostId, HostKey, LimitSource};
@@ -58,7 +58,7 @@ impl<'a> WaitingWork<'a> {
         host: HostKey,
         offered: Resources,
     ) -> bool {
-        if self.is_paused || self.state.hosts[host].state != HostState::Up {
+        if self.is_paused || !self.state.takes_tasks(host) {
             return false;
         }
         let site = self.state.site(host, offered, headroom.now());
@@ -328,11 +328,12 @@ mod tests {
 
     use super::*;
     use crate::engine::fixtures::Fixture;
+    use crate::power::BudgetRequest;
 
     /// The calls when one core of the host is offered, and again when its watts allow a task.
     fn calls(task: serde_json::Value, watts: i64) -> Vec<Call> {
         let Fixture { mut state, mut cx } = Fixture::new(json!([{"watts": 0, "cpu": 9}, task]), json!([{"cpu": 9}]));
-        state.ledger.set_budget(Some(Watts::whole(999)), Time(0));
+        state.ledger.change_limit(&BudgetRequest { watts: Some(Watts::whole(999)), ..Default::default() }, Time(0));
         let reservations = Reservations::default();
         let work = |watts| WaitingWork {
             state: &state,

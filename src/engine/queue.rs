@@ -1,7 +1,9 @@
 //! The queue of tasks, kept in step with the runs, and when it is worth sorting again.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 
+use super::ShedMode;
 use super::context::Context;
 use super::runs::{Run, Runs, TaskProgress};
 use crate::host::Host;
@@ -16,6 +18,9 @@ use crate::workload::{RunId, TaskKey};
 const SORTING_PER_ATTEMPT: usize = 32;
 /// Entries for each millisecond between two sorts. It keeps sorting to a few hundredths of the time.
 const ENTRIES_PER_MILLISECOND: usize = 200;
+
+/// A task that can be shed needs the limits for its `kill_grace` and this much, which is more than shedding's lead.
+const TIME_TO_SHED: Span = Span::whole(4);
 
 /// The queue with its policy. It reads as the [`Queue`] that it holds.
 pub(super) struct TaskQueue {
@@ -55,11 +60,20 @@ impl TaskQueue {
         self.first_waiting(self.all()).is_some()
     }
 
-    pub(super) fn add_run(&mut self, run: &Run, now: Time) {
+    pub(super) fn add_run(&mut self, run: &Run, shedding: ShedMode, now: Time) {
+        let may_be_shed = |index: &u32| shedding.allows(&run.tasks[*index as usize].task);
+        let mut gangs = HashMap::new();
         let entries = (0..).zip(&run.tasks).map(|(index, progress)| {
             let mut entry = Entry::new(TaskKey { run: run.id, index }, progress.task.clone(), now);
             entry.waiting = progress.next_batch().0;
             entry.unstarted = progress.counts.waiting;
+            let can_be_shed = match &progress.task.gang {
+                Some(gang) => *gangs.entry(gang.tasks[0]).or_insert_with(|| gang.tasks.iter().all(may_be_shed)),
+                None => shedding.allows(&progress.task),
+            };
+            if can_be_shed {
+                entry.unknown_runtime = progress.task.program.kill_grace + TIME_TO_SHED;
+            }
             entry
         });
         self.queue.add_run(run.id, entries);
@@ -96,6 +110,24 @@ impl TaskQueue {
         if let Some(position) = self.position(key) {
             self.queue.update(position, |entry| entry.since = now);
         }
+    }
+
+    /// Sets the part of its margin that each member of a gang needs, and says whether that is a change.
+    pub(super) fn set_gang_margin(&mut self, leader: TaskKey, percent: u8) -> bool {
+        let members: Vec<_> = self.position(leader).into_iter().flat_map(|at| self.gang_of(at)).collect();
+        let has_changed = members.iter().any(|&member| self.queue[member].margin_percent != percent);
+        for member in members {
+            self.queue.update(member, |entry| entry.margin_percent = percent);
+        }
+        has_changed
+    }
+
+    /// A task that was stopped after it `ran` this long needs longer, or the same fall would stop it every day.
+    pub(super) fn note_preempted(&mut self, key: TaskKey, ran: Span) {
+        if let Some(position) = self.position(key) {
+            self.queue.update(position, |entry| entry.unknown_runtime = entry.unknown_runtime.max(ran.scaled(1.1)));
+        }
+        self.invalidate();
     }
 
     /// Has the queue sorted again.

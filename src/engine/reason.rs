@@ -42,8 +42,27 @@ pub(crate) enum Reason {
         load: Load,
         left: Watts,
     },
-    /// It would run into a lower budget.
+    /// It fits a host's own limit, but not with margins.
+    HostMargin {
+        need: TaskWatts,
+        margin: Watts,
+        host: Arc<str>,
+        left: Watts,
+    },
+    /// The best arrangement of a gang needs more of one limit than is left.
+    GangOverLimit {
+        gang: Arc<Gang>,
+        scope: Scope,
+        needed: Watts,
+        left: Watts,
+    },
+    /// It has started, and waits for these watts to go on.
+    Shed {
+        need: Watts,
+    },
+    /// It would run into a lower limit.
     BudgetStep {
+        scope: Scope,
         need: TaskWatts,
         limit: Watts,
         left: Watts,
@@ -108,6 +127,7 @@ pub(crate) enum Pause {
     Stopping,
     StoreUnwritable,
     OrphansAlive,
+    TasksPaused,
 }
 
 impl Pause {
@@ -117,6 +137,7 @@ impl Pause {
             Self::Stopping => "the scheduler is stopping",
             Self::StoreUnwritable => "the state cannot be written",
             Self::OrphansAlive => "the tasks of a removed framework are being killed",
+            Self::TasksPaused => "tasks are paused for a power limit",
         }
     }
 }
@@ -173,9 +194,10 @@ impl Reason {
             Self::NoMatchingHost(_) | Self::LargerThanAnyHost(_) | Self::GangNeverFits { .. } | Self::GivenUp(_) => {
                 "no host fits"
             }
-            Self::Limit { scope: Scope::Group { .. }, .. } => "a group's power limit",
+            Self::Limit { scope: Scope::Group { .. }, .. } | Self::GangOverLimit { .. } => "a group's power limit",
             Self::LargerThanLimit { .. } | Self::OutlastsBudget { .. } | Self::Limit { .. } => "power budget",
-            Self::NoRoom(Shortage { resource: Resource::Watts, .. }) => "host power limit",
+            Self::NoRoom(Shortage { resource: Resource::Watts, .. }) | Self::HostMargin { .. } => "host power limit",
+            Self::Shed { .. } => "paused for a power limit",
             Self::NoRoom(_) => "hosts are full",
             Self::Maintenance { .. } => "maintenance",
             Self::HostsUnavailable => "hosts are unavailable",
@@ -259,10 +281,25 @@ impl fmt::Display for Reason {
                 }
                 write!(f, ", and {left} of {} is left ({})", load.budget.unwrap_or_default(), load.parts())
             }
-            Self::BudgetStep { need, limit, left, starts_in, needed } => write!(
+            Self::HostMargin { need, margin, host, left } => write!(
                 f,
-                "the budget falls to {limit} in {starts_in}, which leaves {left}: it needs {need}, \
-                 and is allowed {needed} (set by `runtime`)"
+                "power limit of {}: needs {need} and a margin of {margin}, and other tasks and their margins leave {left}",
+                printable(host)
+            ),
+            Self::GangOverLimit { gang, scope, needed, left } => {
+                write!(
+                    f,
+                    "{}: {} start together and need {needed} there, and {left} is left",
+                    limit_name(scope),
+                    members(gang)
+                )
+            }
+            Self::Shed { need } => write!(f, "is paused until the power limits have room for its {need}"),
+            Self::BudgetStep { scope, need, limit, left, starts_in, needed } => write!(
+                f,
+                "the {} falls to {limit} in {starts_in}, which leaves {left}: it needs {need}, \
+                 and is allowed {needed} (set by `runtime`)",
+                if *scope == Scope::Cluster { "budget".into() } else { limit_name(scope) }
             ),
             Self::Maintenance { host, starts_in: Span::ZERO, .. } => write!(f, "{} is in maintenance", printable(host)),
             Self::Maintenance { host, starts_in, needed } => write!(
@@ -270,7 +307,10 @@ impl fmt::Display for Reason {
                 "{} goes into maintenance in {starts_in}, and the task is allowed {needed} (set by `runtime`)",
                 printable(host)
             ),
-            Self::HostsUnavailable => write!(f, "the hosts that could take it are offline, or have failed launches"),
+            Self::HostsUnavailable => write!(
+                f,
+                "the hosts that could take it are offline, have failed launches, or await their first reading"
+            ),
             Self::GangHasNoRoom { gang, need, free } => match need.scarcest_in(free) {
                 Some((resource, _)) => write!(
                     f,

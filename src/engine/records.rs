@@ -8,8 +8,8 @@ use super::{Attempt, AttemptId, Counts, Instance, SkipReason};
 use crate::fetch::TaskResult;
 use crate::host::{Host, HostId};
 use crate::placement::Usage;
-use crate::power::{AttemptEnergy, BudgetChange, HostEnergy, LearnedWatts, PowerLevel, Sample};
-use crate::units::{Span, Time};
+use crate::power::{AttemptEnergy, BudgetChange, HostEnergy, LearnedWatts, LimitRecord, PowerLevel, Sample, Scope};
+use crate::units::{ClockOffset, Span, Time};
 use crate::workload::{Fingerprint, Project, RunId, TaskKey};
 
 /// A fact to store. Each replaces any earlier record of the same thing, except that energy adds up.
@@ -40,8 +40,14 @@ pub enum Record {
     Watts(LearnedWatts),
     /// What a project has used lately.
     Use(RecentUse),
-    /// A budget that the user has set or, with `None`, that it no longer holds.
-    Budget(Option<BudgetChange>),
+    /// The changes that the user has made to a limit, and that still hold.
+    Budget(Scope, Vec<BudgetChange>),
+    /// No such change holds any more.
+    BudgetsReset,
+    /// How a limit was kept, from its last record up to this moment.
+    Limit(Time, LimitRecord),
+    /// How far the wall clock is now ahead.
+    Clock(ClockOffset),
     /// What the meters show.
     Sample(Sample),
     /// The result of a fetched task.

@@ -2,7 +2,8 @@
 
 use super::{Attempt, AttemptId, RecentUse, Run, StoredHost};
 use crate::fetch::TaskResult;
-use crate::power::BudgetChange;
+use crate::power::{BudgetChange, Scope};
+use crate::units::ClockOffset;
 use crate::workload::Project;
 
 /// What an earlier process stored. The default is an empty state.
@@ -12,7 +13,8 @@ pub struct Saved {
     /// Those that have not ended.
     pub(crate) attempts: Vec<Attempt>,
     pub(crate) hosts: Vec<StoredHost>,
-    pub(crate) budget: Option<BudgetChange>,
+    pub(crate) budgets: Vec<(Scope, Vec<BudgetChange>)>,
+    pub(crate) clock_offset: ClockOffset,
     pub(crate) uses: Vec<RecentUse>,
     /// Those that no server has confirmed.
     pub(crate) results: Vec<(Project, TaskResult)>,

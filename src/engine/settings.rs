@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::fetch::FetchSettings;
-use crate::power::{GroupLimits, HostFigures, Powercap, Schedule, Trust};
+use crate::host::Host;
+use crate::power::{GroupLimits, HostFigures, Powercap, Schedule, Trust, UnknownIdle};
 use crate::units::{Span, Watts};
-use crate::workload::{Project, Share};
+use crate::workload::{Project, Share, Task};
 
 /// The limits and rules that an engine works under. The defaults are those of a run on Mesos.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,6 +25,8 @@ pub struct Settings {
     pub warm_up: Span,
     /// Without it, no host is capped.
     pub powercap: Option<Powercap>,
+    /// What is done to running tasks when a limit is exceeded all the same.
+    pub shedding: ShedMode,
     /// Whether other frameworks use the cluster, hosts come and go, and messages can be lost, as on Mesos.
     pub shared: bool,
     /// How long a task that fits no host waits for one to join.
@@ -40,6 +43,28 @@ pub struct Settings {
     pub fetch: FetchSettings,
 }
 
+/// How load is shed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ShedMode {
+    /// Tasks that are `preemptible` are stopped, and run again later.
+    #[default]
+    Preemptible,
+    /// So are all others, but those that are `at_most_once`.
+    All,
+    /// Any task is paused, and later goes on. Only tasks on the scheduler's own machine can be.
+    Pause,
+}
+
+impl ShedMode {
+    pub(super) fn allows(self, task: &Task) -> bool {
+        match self {
+            Self::Preemptible => task.preemptible && !task.at_most_once,
+            Self::All => !task.at_most_once,
+            Self::Pause => true,
+        }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -50,6 +75,7 @@ impl Default for Settings {
             trust: Trust::default(),
             warm_up: Span::whole(10),
             powercap: None,
+            shedding: ShedMode::default(),
             shared: true,
             unfit_grace: Span::whole(60),
             unreachable_grace: Span::whole(15 * 60),
@@ -68,7 +94,13 @@ impl Settings {
         Self { figures, shared: false, unfit_grace: Span::ZERO, ..Self::default() }
     }
 
-    /// Whether any limit covers several hosts, so that every host's idle draw must be known.
+    /// Gives a host its figures. Under a shared limit, it is an error to start without its idle draw.
+    pub(crate) fn complete(&self, host: &mut Host) -> Result<(), UnknownIdle> {
+        self.figures.complete(host);
+        if host.idle.is_none() && self.has_shared_limit() { Err(UnknownIdle(host.name.to_string())) } else { Ok(()) }
+    }
+
+    /// Whether any limit covers several hosts.
     pub(crate) fn has_shared_limit(&self) -> bool {
         self.budget.is_some() || self.schedule.is_some() || !self.group_limits.0.is_empty()
     }

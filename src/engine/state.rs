@@ -2,14 +2,14 @@
 
 use super::attempts::{Attempts, LiveAttempt};
 use super::fair_share::{Commitment, FairShare};
-use super::hosts::Hosts;
+use super::hosts::{HostState, Hosts};
 use super::meters::Meters;
 use super::queue::TaskQueue;
 use super::runs::Runs;
 use super::{Attempt, Instance};
-use crate::host::{Host, HostId, HostKey};
+use crate::host::{Host, HostId, HostKey, LimitSource};
 use crate::placement::{self, Admission, Entry, FairShareUsage, Placement, Reservations, Site, gang};
-use crate::power::{ExpectedCharge, Headroom, Ledger, PowerLevel};
+use crate::power::{ExpectedCharge, Headroom, Ledger, LimitKey, PowerLevel, host_limit_name};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 use crate::workload::{Task, TaskKey};
@@ -27,9 +27,11 @@ pub(super) struct State {
 
 fn site<'a>(hosts: &'a Hosts, ledger: &'a Ledger, key: HostKey, offered: Resources, now: Time) -> Site<'a> {
     let known = &hosts[key];
+    let room = ledger.room_on(key, offered);
     Site {
         host: &known.host,
-        room: ledger.room_on(key, offered),
+        room,
+        margins: ledger.host_margins(key, room.watts),
         time_left: known.host.time_left(now),
         busy: known.is_busy(),
         power: ledger.host_power(key),
@@ -44,7 +46,33 @@ impl State {
 
     /// The hosts that are up, with all that is free by our own count, whether or not it is on offer.
     pub(super) fn free_sites(&self, now: Time) -> Vec<Site<'_>> {
-        self.hosts.up().map(|(key, known)| self.site(key, known.free(), now)).collect()
+        let usable = self.hosts.up().filter(|&(key, _)| self.takes_tasks(key));
+        usable.map(|(key, known)| self.site(key, known.free(), now)).collect()
+    }
+
+    /// The same, once all our attempts have ended.
+    pub(super) fn sites_without_our_attempts(&self, now: Time) -> Vec<Site<'_>> {
+        let mut sites = self.free_sites(now);
+        for site in &mut sites {
+            site.room = site.host.unused_by_others().with_watts(site.margins.ceiling);
+            site.margins.held = Watts::ZERO;
+        }
+        sites
+    }
+
+    /// Under a limit, a host waits for its meter's first answer, since that decides whether tasks there have margins.
+    pub(super) fn takes_tasks(&self, host: HostKey) -> bool {
+        let known = &self.hosts[host];
+        let is_limited = || known.host.limit != LimitSource::None || self.ledger.has_shared_limit();
+        known.state == HostState::Up && !(self.meters.is_awaited(host) && is_limited())
+    }
+
+    /// Such as `budget`, `rack=r1` or `host=n1`.
+    pub(super) fn limit_name(&self, key: LimitKey) -> String {
+        match key.shared() {
+            Ok(id) => self.ledger.load_under(id).0.limit_name(),
+            Err(host) => host_limit_name(&self.hosts[host].host),
+        }
     }
 
     /// The hosts that are there or may come back, as if nothing ran on them.
@@ -64,12 +92,23 @@ impl State {
 
     /// What an attempt counts against the limits.
     pub(super) fn watts_of(&self, live: &LiveAttempt) -> Watts {
+        if live.attempt.is_paused() {
+            return Watts::ZERO;
+        }
         self.meters.watts_of(live.host, live.attempt.id).unwrap_or(live.attempt.need.watts)
+    }
+
+    /// What a paused attempt will count. The pause itself may have shown that part of its draw was another program's.
+    pub(super) fn watts_on_resuming(&self, live: &LiveAttempt) -> Watts {
+        let estimator = self.meters.estimator(live.host).filter(|_| self.meters.gives_margins());
+        let measured = estimator.and_then(|estimator| estimator.task_watts(live.attempt.task));
+        let at_pause = self.attempts.paused().get(&live.attempt.id).copied();
+        measured.or(at_pause).unwrap_or_default().max(live.attempt.need.watts)
     }
 
     /// What an attempt has left of its estimate, if it has one and has not overrun it.
     pub(super) fn runtime_left(&self, attempt: &Attempt, now: Time) -> Option<Span> {
-        let end = attempt.launched + self.queue.get(attempt.task)?.runtime?;
+        let end = attempt.launched + self.queue.get(attempt.task)?.runtime? + attempt.paused_for(now);
         (end > now).then(|| end - now)
     }
 
@@ -132,7 +171,7 @@ impl State {
         for member in &mut members {
             member.excluded_hosts = excluded.into();
         }
-        let duration = members.iter().map(Entry::time_needed).max().unwrap_or_default();
+        let duration = members.iter().map(Entry::time_under_limits).max().unwrap_or_default();
         let headroom = self.ledger.best_headroom(now, duration);
         let sites: Vec<_> = self.empty_sites().collect();
         gang::fits(&members.iter().collect::<Vec<_>>(), &sites, Admission::new(&headroom))
@@ -149,7 +188,7 @@ impl State {
         let has_another = if entry.task.gang.is_some() {
             self.gang_could_fit(key, &tried, now)
         } else {
-            let headroom = self.ledger.best_headroom(now, entry.time_needed());
+            let headroom = self.ledger.best_headroom(now, entry.time_under_limits());
             self.hosts_for(&entry.task, &headroom).any(|host| !tried.contains(&host.id))
         };
         if has_another { tried } else { Vec::new() }
@@ -166,9 +205,11 @@ impl State {
             assert_eq!(known.used, on(key).map(|attempt| attempt.need).sum(), "a host holds its live attempts");
             assert_eq!(known.attempts().count(), on(key).count());
             let load = self.ledger.host_load(key);
-            assert_eq!((load.idle, load.others), (known.host.idle.unwrap_or_default(), known.host.others_draw));
+            assert_eq!((known.host.idle.unwrap_or(load.idle), known.host.others_draw), (load.idle, load.others));
         }
-        self.ledger.check_invariants(|key| on(key).map(|attempt| attempt.need.watts).sum());
+        self.ledger.check_invariants(|key| {
+            on(key).filter(|attempt| !attempt.is_paused()).map(|attempt| attempt.need.watts).sum()
+        });
         self.runs.check_invariants(|id| self.attempts.get(id).is_some());
         self.fair_share.check_invariants(|project| {
             let is_its = |attempt: &&Attempt| self.runs.task(attempt.task).is_some_and(|task| task.project == *project);

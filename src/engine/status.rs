@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::caps::Caps;
+use super::excess::ExcessLog;
 use super::explain::Explainer;
 use super::hosts::HostState;
 use super::reason::{Pause, Reason};
@@ -18,10 +19,10 @@ use super::{AttemptState, Counts, InstanceState, Run, SkipReason};
 use crate::fetch::FetchStatus;
 use crate::host::HostKey;
 use crate::placement::{Reservations, Usage};
-use crate::power::{Load, Sample, UnknownIdle};
+use crate::power::{Load, Sample, Scope, UnknownIdle};
 use crate::resources::Resources;
 use crate::text::SharedError;
-use crate::units::{Time, Watts};
+use crate::units::{Span, Time, Watts};
 use crate::workload::{Project, RunId, Share, TaskKey};
 
 /// A view of an engine.
@@ -32,6 +33,7 @@ pub struct Status<'e> {
     pub(super) reservations: &'e Reservations,
     pub(super) unschedulable: &'e Unschedulable,
     pub(super) caps: &'e Caps,
+    pub(super) excess: &'e ExcessLog,
     pub(super) work_fetch: &'e WorkFetch,
     pub(super) pause: Option<Pause>,
 }
@@ -53,12 +55,44 @@ pub(crate) struct PowerStatus {
     /// As admission counts it, under the budget in force.
     #[serde(flatten)]
     pub load: Load,
-    /// As it was set. The daily schedule may hold the budget lower.
+    /// As it was set. The schedule may hold the budget lower.
     pub budget_set: Option<Watts>,
     /// By the meters, with declared figures for hosts that have no reading.
     pub measured: Option<Watts>,
     pub hosts_without_reading: u32,
     pub capped_hosts: u32,
+    /// Attempts that are paused to keep a limit.
+    pub paused: u32,
+    /// The budget, each group, and each host that is over its limit.
+    pub limits: Vec<LimitStatus>,
+}
+
+/// One limit at this moment. A host's figures are above idle.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub(crate) struct LimitStatus {
+    /// `budget`, a group such as `rack=r1`, or a host such as `host=n1`.
+    pub name: String,
+    /// Null while it is lifted.
+    pub limit_watts: Option<Watts>,
+    /// By the meters, or else by the figures.
+    pub draw_watts: Watts,
+    pub exceeded: bool,
+    /// The time left of a change that ends by itself.
+    pub ends_in_s: Option<Span>,
+}
+
+/// Such as "rack=r1 is at 3400 W, over its limit of 3000 W".
+impl fmt::Display for LimitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subject = if self.name == Scope::Cluster.limit_name() { "The cluster" } else { &self.name };
+        write!(f, "{subject} is at {}", self.draw_watts)?;
+        match self.limit_watts {
+            Some(limit) if self.exceeded => write!(f, ", over its limit of {limit}")?,
+            Some(limit) => write!(f, " of {limit}")?,
+            None => write!(f, ", with no limit")?,
+        }
+        self.ends_in_s.map_or(Ok(()), |left| write!(f, ", which holds for {left} more"))
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -196,6 +230,12 @@ impl<'e> Status<'e> {
                 }
             }
         }
+        let attempts = &self.state.attempts;
+        let paused =
+            attempts.paused().keys().filter_map(|&id| attempts.get(id)).filter(|live| live.attempt.task == key);
+        if let Some(need) = paused.clone().map(|live| self.state.watts_on_resuming(live)).min() {
+            add(paused.count() as u32, Reason::Shed { need });
+        }
         reasons
     }
 
@@ -239,9 +279,9 @@ impl<'e> Status<'e> {
         self.pause != Some(Pause::Disconnected)
     }
 
-    /// Whether it could start a task.
+    /// Whether it could start a task, given the watts.
     pub(crate) fn is_ready(self) -> bool {
-        self.pause.is_none()
+        matches!(self.pause, None | Some(Pause::TasksPaused))
     }
 
     /// The latest readings, or `None` where no host has ever had one.
@@ -251,13 +291,34 @@ impl<'e> Status<'e> {
 
     pub(crate) fn power(self) -> PowerStatus {
         let sample = self.sample();
+        let listed =
+            self.state.ledger.standings().filter(|standing| standing.key.shared().is_ok() || standing.is_exceeded());
+        let limits = listed.map(|standing| LimitStatus {
+            name: self.state.limit_name(standing.key),
+            limit_watts: standing.limit,
+            draw_watts: standing.draw,
+            exceeded: standing.is_exceeded(),
+            ends_in_s: standing.until.map(|until| until - self.now),
+        });
         PowerStatus {
             load: self.load(),
             budget_set: self.state.ledger.budget_as_set(),
             measured: sample.map(|sample| sample.measured),
             hosts_without_reading: self.state.meters.error_count() as u32,
             capped_hosts: sample.map_or(0, |sample| sample.capped_hosts),
+            paused: self.state.attempts.paused().len() as u32,
+            limits: limits.collect(),
         }
+    }
+
+    /// For how long each limit has been exceeded since the engine was made, by its name.
+    pub(crate) fn time_over_limits(self) -> impl Iterator<Item = (&'e str, Span)> {
+        self.excess.time_over()
+    }
+
+    /// Whether any host is in this group.
+    pub(crate) fn has_host_in(self, scope: &Scope) -> bool {
+        self.state.hosts.iter().any(|(_, known)| scope.covers(&known.host))
     }
 
     pub(crate) fn hosts(self) -> impl ExactSizeIterator<Item = HostStatus> {
@@ -274,10 +335,13 @@ impl<'e> Status<'e> {
         })
     }
 
-    /// A host whose idle draw is unknown, so that no budget could be kept.
+    /// A host whose idle draw is unknown, where there is no shared limit yet. None can be set then.
     pub(crate) fn unknown_idle(self) -> Option<UnknownIdle> {
         let mut listed = self.state.hosts.iter().map(|(_, known)| known).filter(|known| known.state.is_listed());
-        listed.find(|known| known.host.idle.is_none()).map(|known| UnknownIdle(known.host.name.to_string()))
+        listed
+            .find(|known| known.host.idle.is_none())
+            .filter(|_| !self.state.ledger.has_shared_limit())
+            .map(|known| UnknownIdle(known.host.name.to_string()))
     }
 
     /// The hosts of this name that the master has lost.

@@ -34,6 +34,10 @@ impl<K: Copy + Ord + Hash> Timers<K> {
         }
     }
 
+    pub(super) fn has(&self, key: K) -> bool {
+        self.by_key.contains_key(&key)
+    }
+
     pub(super) fn earliest(&self) -> Option<Time> {
         self.by_time.first().map(|(at, _)| *at)
     }

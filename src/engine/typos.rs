@@ -2,16 +2,21 @@
 
 use std::collections::HashSet;
 
-use super::Notice;
 use super::runs::Runs;
+use super::{Notice, Settings};
 use crate::host::Host;
-use crate::power::HostFigures;
 
 const MAX_TASKS_NAMED: usize = 10;
 
 /// Those of the config file, and those of tasks' `class_to_watts`.
-pub(super) fn unused_figures(figures: &HostFigures, runs: &Runs, hosts: &[Host]) -> Vec<Notice> {
-    let mut notices: Vec<_> = figures.unused(hosts).into_iter().map(Notice::UnusedFigures).collect();
+pub(super) fn unused_figures(settings: &Settings, runs: &Runs, hosts: &[Host]) -> Vec<Notice> {
+    let mut notices: Vec<_> = settings
+        .figures
+        .unused(hosts)
+        .into_iter()
+        .chain(settings.group_limits.unused(hosts))
+        .map(Notice::UnusedFigures)
+        .collect();
     let classes: HashSet<_> = hosts.iter().filter_map(Host::class).collect();
     if !classes.is_empty() {
         let tasks = runs.iter().flat_map(|run| &run.tasks).map(|progress| &progress.task);

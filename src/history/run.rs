@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::{AttemptLog, EnergyBreakdown, HistoryError, HostBreakdown, PowerStep, Totals};
 use crate::engine::{Attempt, AttemptState, Counts, Status};
-use crate::power::{HostEnergy, PowerLevel, Sample};
+use crate::power::{HostEnergy, LimitRecord, PowerLevel, Sample, Scope};
 use crate::store::{RunInfo, Store, StoreError};
 use crate::units::{Span, Time, Watts};
 use crate::workload::{RunId, Workload};
@@ -26,6 +26,8 @@ pub struct History<'a> {
     pub(crate) samples: Vec<Sample>,
     /// In a simulation with meters, what the tasks really drew from each moment on.
     pub(crate) truth: Option<&'a [(Time, Watts)]>,
+    /// How each limit was kept, as far as that was recorded.
+    pub(crate) limits: Vec<LimitRecord>,
     /// What each host's meter counted meanwhile.
     pub(crate) meters: BTreeMap<Arc<str>, HostEnergy>,
     pub(crate) attempts: &'a dyn AttemptLog,
@@ -83,6 +85,7 @@ impl<'a> History<'a> {
             levels: store.levels(run.id)?,
             samples: store.samples(run.started, until)?,
             truth: None,
+            limits: store.limits(run.started, until)?,
             meters: store.meters(run.id)?,
             attempts: store,
         })
@@ -108,7 +111,21 @@ impl<'a> History<'a> {
         self.totals_with(|_| {})
     }
 
-    /// When an attempt drew power, from the run's start.
+    /// How the budget and each group's limit were kept, and that of each host which was over it.
+    pub fn limits(&self) -> Result<Vec<LimitRecord>, HistoryError> {
+        let mut limits = self.limits.clone();
+        let budget = Scope::Cluster.limit_name();
+        // Where there is no record of the budget, the attempts tell how it was kept.
+        if self.levels.iter().any(|level| level.load.budget.is_some())
+            && limits.iter().all(|record| record.name != budget)
+        {
+            limits.extend(self.sweep(|_| {})?.1);
+        }
+        limits.sort_by_cached_key(|record| (record.name != budget, record.name.clone()));
+        Ok(limits)
+    }
+
+    /// When an attempt was on its host, from the run's start.
     pub(crate) fn span_of(&self, attempt: &Attempt) -> (Span, Span) {
         let start = attempt.launched - self.started;
         (start, start + attempt.duration(self.until))
@@ -129,7 +146,7 @@ impl<'a> History<'a> {
 
     /// What meters have shown of an attempt, or else its figure.
     pub(crate) fn watts_of(&self, attempt: &Attempt) -> Watts {
-        let duration = attempt.duration(self.until);
+        let duration = attempt.running_time(self.until);
         let is_metered = attempt.metered.covered.min(duration) > Span::ZERO && self.truth.is_none();
         if is_metered { Watts::nearest(attempt.joules(self.until) / duration.as_f64()) } else { attempt.need.watts }
     }
@@ -165,7 +182,16 @@ impl<'a> History<'a> {
     }
 
     /// Also visits the draw at each change, up to the end of the last attempt.
-    pub(crate) fn totals_with(&self, mut visit: impl FnMut(PowerStep)) -> Result<Totals, HistoryError> {
+    pub(crate) fn totals_with(&self, visit: impl FnMut(PowerStep)) -> Result<Totals, HistoryError> {
+        let (mut totals, by_attempts) = self.sweep(visit)?;
+        let recorded = self.limits.iter().find(|record| record.name == Scope::Cluster.limit_name());
+        totals.over_budget_s = recorded.or(by_attempts.as_ref()).map_or(Span::ZERO, |record| record.over_s);
+        Ok(totals)
+    }
+
+    /// The totals, and how the budget was kept by this run's attempts with idle draw and other frameworks' tasks.
+    fn sweep(&self, mut visit: impl FnMut(PowerStep)) -> Result<(Totals, Option<LimitRecord>), HistoryError> {
+        let mut record = None;
         let mut totals = Totals {
             measured_peak_watts: self.samples.iter().map(|sample| sample.measured).max(),
             budget: self.levels.last().and_then(|level| level.load.budget),
@@ -183,8 +209,11 @@ impl<'a> History<'a> {
             let energy = |watts: Watts| i128::from(watts.thousandths()) * i128::from(length.thousandths());
             microjoules += energy(step.tasks + step.idle);
             idle_microjoules += energy(step.idle);
-            if step.budget.is_some_and(|budget| step.tasks + step.idle + step.others > budget) {
-                totals.over_budget_s += length;
+            if let Some(budget) = step.budget {
+                let draw = step.tasks + step.idle + step.others;
+                record
+                    .get_or_insert_with(|| LimitRecord::new(Scope::Cluster.limit_name(), draw, budget))
+                    .add(draw, budget, length);
             }
 
             milliwatts += change;
@@ -193,12 +222,15 @@ impl<'a> History<'a> {
             let load = self.levels.get(level).map(|level| level.load).unwrap_or_default();
             let tasks = Watts::from_thousandths(milliwatts);
             step = PowerStep { from, tasks, idle: load.idle, others: load.others, budget: load.budget };
-            totals.peak_watts = totals.peak_watts.max(step.tasks + step.idle);
+            if step.tasks + step.idle > totals.peak_watts || from == Span::ZERO {
+                totals.peak_watts = step.tasks + step.idle;
+                totals.budget_at_peak = step.budget;
+            }
             visit(step);
         }
         totals.energy_j = (microjoules / 1000) as f64 / 1000.0;
         totals.idle_energy_j = (idle_microjoules / 1000) as f64 / 1000.0;
-        Ok(totals)
+        Ok((totals, record))
     }
 
     /// Fills in the totals that are sums over attempts. Gives each moment at which the draw or the level changes, with
@@ -212,6 +244,10 @@ impl<'a> History<'a> {
             let milliwatts = if self.truth.is_some() { 0 } else { self.watts_of(attempt).thousandths() };
             *changes.entry(start).or_default() += milliwatts;
             *changes.entry(end).or_default() -= milliwatts;
+            for (from, until) in attempt.paused_spans(self.until) {
+                *changes.entry(from - self.started).or_default() -= milliwatts;
+                *changes.entry(until - self.started).or_default() += milliwatts;
+            }
             totals.metered_energy_j += attempt.metered.joules;
             totals.makespan = totals.makespan.max(end);
             totals.bases.add(attempt.basis);

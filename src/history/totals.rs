@@ -27,9 +27,12 @@ pub struct Totals {
     pub metered_energy_j: f64,
     /// With idle draw, and without other frameworks' tasks.
     pub peak_watts: Watts,
+    /// The budget that was in force at that peak.
+    #[serde(rename = "budget_at_peak_watts")]
+    pub budget_at_peak: Option<Watts>,
     /// The highest sample of the whole cluster, whoever drew it.
     pub measured_peak_watts: Option<Watts>,
-    /// For how long the budget was exceeded, with other frameworks' tasks.
+    /// For how long the budget of the moment was exceeded, whoever drew the power.
     pub over_budget_s: Span,
     /// The budget that was last in force.
     #[serde(rename = "budget_watts")]

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::limits::RaplLimits;
-use super::{Counter, Nvml, Rapl};
+use super::{MeterValues, Nvml, Rapl};
 use crate::power::UNCAPPED;
 use crate::units::Span;
 use crate::web::{Metrics, Token};
@@ -44,9 +44,10 @@ struct DaemonState {
     nvml: Option<Nvml>,
     limits: RaplLimits,
     began: Instant,
-    read: Option<Instant>,
-    /// By zone: the counter as it was last read, and the joules since the start, which do not wrap.
-    zones: BTreeMap<String, (Counter, f64)>,
+    /// The counters as they were last read, and when.
+    read: Option<(Instant, MeterValues)>,
+    /// By zone, the joules since the start or the last reset. They do not wrap.
+    zones: BTreeMap<String, f64>,
     cap: Option<(f64, Instant)>,
 }
 
@@ -65,7 +66,7 @@ impl Daemon {
             bail!("there is nothing to measure: {rapl:#}, and {nvml:#}");
         }
         let rapl = rapl.inspect_err(|cause| tracing::warn!("measuring only the GPUs: {cause:#}")).ok();
-        let nvml = nvml.ok();
+        let nvml = nvml.ok().map(Nvml::warn_of_gaps);
         let state =
             DaemonState { rapl, nvml, limits, began: Instant::now(), read: None, zones: BTreeMap::new(), cap: None };
         Ok(Self { token, state: Arc::new(Mutex::new(state)) })
@@ -102,14 +103,24 @@ impl DaemonState {
     }
 
     fn read_counters(&mut self) -> Result<()> {
-        if self.read.is_some_and(|at| at.elapsed() < RESOLUTION) {
+        if self.read.as_ref().is_some_and(|(at, _)| at.elapsed() < RESOLUTION) {
             return Ok(());
         }
-        for (zone, counter) in self.rapl.as_ref().map(Rapl::values).transpose()?.unwrap_or_default().counters {
-            let (last, joules) = self.zones.entry(zone).or_insert((counter, 0.0));
-            *joules += counter.since(std::mem::replace(last, counter)).unwrap_or(0.0);
+        let values = self.rapl.as_ref().map(Rapl::values).transpose()?.unwrap_or_default();
+        let (then, earlier) =
+            self.read.replace((Instant::now(), values.clone())).unwrap_or((Instant::now(), values.clone()));
+        match values.joules_since(&earlier, then.elapsed().as_secs_f64()) {
+            Ok(added) => {
+                for (zone, joules) in added.into_iter().flatten() {
+                    *self.zones.entry(zone.into()).or_default() += joules;
+                }
+            }
+            // Counters that go down tell every reader that this interval is unknown.
+            Err(cause) => {
+                tracing::warn!("{cause}: the counters start again from 0");
+                self.zones.values_mut().for_each(|joules| *joules = 0.0);
+            }
         }
-        self.read = Some(Instant::now());
         Ok(())
     }
 }
@@ -131,7 +142,7 @@ async fn metrics(State(daemon): State<Daemon>) -> Result<Metrics, HttpError> {
     let mut metrics = Metrics::default();
     let unavailable = |cause| (StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}"));
     state.read_counters().map_err(unavailable)?;
-    let zones = state.zones.iter().map(|(zone, (_, joules))| (zone.as_str(), *joules));
+    let zones = state.zones.iter().map(|(zone, joules)| (zone.as_str(), *joules));
     metrics.counters("wattpack_meter_joules", "Energy of each RAPL package and its memory", "zone", zones);
     metrics.gauge(
         "wattpack_meter_gpu_watts",
@@ -141,7 +152,7 @@ async fn metrics(State(daemon): State<Daemon>) -> Result<Metrics, HttpError> {
     metrics.gauge(
         "wattpack_meter_seconds",
         "When the counters were read, from the start",
-        state.read.map(|at| (at - state.began).as_secs_f64()),
+        state.read.as_ref().map(|(at, _)| (*at - state.began).as_secs_f64()),
     );
     metrics.gauge("wattpack_meter_most_watts", "What a cap of 100% allows the packages", state.limits.max_watts());
     metrics.gauge("wattpack_meter_cap_percent", "The cap in force", state.cap.map_or(UNCAPPED, |(percent, _)| percent));

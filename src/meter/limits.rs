@@ -66,7 +66,7 @@ impl RaplLimits {
 
     fn packages(&self) -> Result<Vec<OriginalLimit>> {
         let zones = &self.rapl.as_ref().context("this host has no RAPL")?.zones;
-        self.saved()?.map_or_else(|| zones.iter().filter(|zone| zone.is_package).map(original_limit).collect(), Ok)
+        self.saved()?.map_or_else(|| zones.iter().filter(|zone| zone.is_package()).map(original_limit).collect(), Ok)
     }
 
     /// What a cap of 100% allows.

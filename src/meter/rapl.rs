@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
+use super::values::ZoneKind;
 use super::{Counter, Meter, MeterValues};
 
 pub(crate) const POWERCAP_DIR: &str = "/sys/class/powercap";
@@ -15,7 +16,13 @@ pub(super) struct Zone {
     /// Such as `intel-rapl:0`.
     pub id: String,
     pub path: PathBuf,
-    pub is_package: bool,
+    pub kind: ZoneKind,
+}
+
+impl Zone {
+    pub(super) fn is_package(&self) -> bool {
+        self.kind != ZoneKind::Dram
+    }
 }
 
 /// A host's packages and their `dram`. Every other zone overlaps those.
@@ -36,12 +43,11 @@ impl Rapl {
             // `intel-rapl-mmio` is a second view of the same package.
             let id = entry.file_name().into_string().ok().filter(|id| id.starts_with("intel-rapl:"))?;
             let name = fs::read_to_string(entry.path().join("name")).ok()?;
-            let is_package = name.starts_with("package-");
-            (is_package || name.trim() == "dram").then(|| Zone { id, path: entry.path(), is_package })
+            Some(Zone { id, path: entry.path(), kind: ZoneKind::of(&name)? })
         };
         let mut zones: Vec<_> = fs::read_dir(powercap).into_iter().flatten().flatten().filter_map(zone).collect();
         zones.sort_by(|a, b| a.id.cmp(&b.id));
-        if !zones.iter().any(|zone| zone.is_package) {
+        if !zones.iter().any(Zone::is_package) {
             bail!("{} has no RAPL package", powercap.display());
         }
         let rapl = Self { zones };
@@ -53,7 +59,11 @@ impl Rapl {
         let counter = |zone: &Zone| {
             Ok((
                 zone.id.clone(),
-                Counter { joules: joules(zone, "energy_uj")?, range: joules(zone, "max_energy_range_uj").ok() },
+                Counter {
+                    joules: joules(zone, "energy_uj")?,
+                    range: joules(zone, "max_energy_range_uj").ok(),
+                    zone: Some(zone.kind),
+                },
             ))
         };
         Ok(MeterValues { counters: self.zones.iter().map(counter).collect::<Result<_>>()?, ..MeterValues::default() })

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use reqwest::Url;
 
 use super::pcp::Pcp;
-use super::prometheus::{self, Exporter, MetricSelector};
+use super::prometheus::{self, Exporter, MetricSum};
 use super::redfish::Redfish;
 use super::{Meter, MeterClient, Nvml, PcpConfig, Rapl};
 use crate::host::Host;
@@ -21,7 +21,7 @@ pub(crate) struct Template(MeterKind);
 enum MeterKind {
     Rapl,
     Nvml,
-    Exporter(String, Vec<MetricSelector>),
+    Exporter(String, MetricSum),
     Redfish(String),
     Pcp(String),
 }
@@ -44,7 +44,7 @@ impl Template {
         Ok(Self(match scheme.to_lowercase().as_str() {
             "rapl" => MeterKind::Rapl,
             "nvml" => MeterKind::Nvml,
-            scheme @ ("http" | "https") => MeterKind::Exporter(url(scheme)?, prometheus::selectors(metrics)?),
+            scheme @ ("http" | "https") => MeterKind::Exporter(url(scheme)?, prometheus::metric_sum(metrics)?),
             "redfish" => MeterKind::Redfish(url("https")?),
             "redfish+http" => MeterKind::Redfish(url("http")?),
             "pcp" => MeterKind::Pcp(url("http")?),
@@ -104,6 +104,8 @@ pub(crate) struct MeterSettings {
     pub http: MeterClient,
     pub powercap_dir: PathBuf,
     pub pcp: Option<PcpConfig>,
+    /// The time between two readings, unless the size of the cluster is to decide it.
+    pub interval: Option<Span>,
     /// How old a reading is when it is read.
     pub lag: Span,
     /// For a shell, with `{host}` and `{percent}`. Without it, caps go to `wattpack meter`.
@@ -116,13 +118,13 @@ impl MeterSettings {
             let http = self.http.clone();
             Ok(match kind {
                 MeterKind::Rapl => Box::new(Rapl::find(&self.powercap_dir)?),
-                MeterKind::Nvml => Box::new(Nvml::load()?),
-                MeterKind::Exporter(url, selectors) => {
+                MeterKind::Nvml => Box::new(Nvml::load()?.warn_of_gaps()),
+                MeterKind::Exporter(url, sum) => {
                     let mut url = url_for(url, host)?;
                     if url.path() == "/" {
                         url.set_path("/metrics");
                     }
-                    Box::new(Exporter { http, url, selectors: selectors.clone() })
+                    Box::new(Exporter { http, url, sum: sum.clone() })
                 }
                 MeterKind::Redfish(url) => Box::new(Redfish::new(http, url_for(url, host)?)),
                 MeterKind::Pcp(proxy) => {

@@ -30,14 +30,14 @@ impl<'a> Admission<'a> {
     /// What an instance of `entry` would take on `site`, if it may start there.
     pub(crate) fn admit(self, entry: &Entry, site: &Site<'_>) -> Option<Resources> {
         let need = entry.task.need_on(site.host);
-        let duration = entry.time_needed();
-        let is_allowed = need.fits_in(&self.room_on(site, duration))
-            && need.watts + self.margin(entry, site) <= self.watts_on(site.power, duration)
+        let margin = self.margin(entry, site);
+        let is_allowed = site.with_margin(need, margin).fits_in(&self.room_on(site, entry.time_needed()))
+            && need.watts + margin <= self.watts_on(site.power, entry)
             && site.suits(entry);
         is_allowed.then_some(need)
     }
 
-    /// What is kept free beyond an instance's watts, until it has been measured.
+    /// What must be free beyond an instance's watts for it to start.
     pub(crate) fn margin(self, entry: &Entry, site: &Site<'_>) -> Watts {
         self.headroom.margin(site.power, || entry.demand_on(site.host))
     }
@@ -52,19 +52,32 @@ impl<'a> Admission<'a> {
         self.in_the_way(duration).map(|reservation| &reservation.room.watts)
     }
 
-    /// A site's room, less what is reserved there. A reservation may be for more than is free yet.
+    /// A site's room, less margins and what is reserved there. A reservation may be for more than is free yet.
     pub(super) fn room_on(self, site: &Site<'_>, duration: Span) -> Resources {
         let reserved = self.in_the_way(duration).filter_map(|reservation| reservation.room.hosts.get(&site.host.id));
-        reserved.fold(site.room, |room, reserved| room.saturating_sub(*reserved))
+        let held = if self.margins == Margins::Counted { site.margins.held } else { Watts::ZERO };
+        reserved.fold(site.room.with_watts(site.room.watts.saturating_sub(held)), |room, reserved| {
+            room.saturating_sub(*reserved)
+        })
     }
 
-    fn watts_on(self, host: HostPower<'_>, duration: Span) -> Watts {
+    /// A task that can be shed gives way to a lower limit, but not to a reservation.
+    fn watts_on(self, host: HostPower<'_>, entry: &Entry) -> Watts {
+        self.headroom.available(host, entry.time_under_limits(), self.reserved_watts(entry.time_needed()), self.margins)
+    }
+
+    fn watts_for(self, host: HostPower<'_>, duration: Span) -> Watts {
         self.headroom.available(host, duration, self.reserved_watts(duration), self.margins)
     }
 
     /// What the shared limits leave for work of this duration.
     pub(crate) fn allowance(self, duration: Span) -> Allowance {
-        self.headroom.allowance(duration, self.reserved_watts(duration), self.margins)
+        self.allowance_for(duration, duration)
+    }
+
+    /// The same for work that needs the limits for a shorter time, since it can be shed.
+    pub(super) fn allowance_for(self, under_limits: Span, duration: Span) -> Allowance {
+        self.headroom.allowance(under_limits, self.reserved_watts(duration), self.margins)
     }
 
     /// The waiting entry nearest one end of a range that may start on `site`.
@@ -83,7 +96,7 @@ impl<'a> Admission<'a> {
         for horizon in horizons.chain([Span::UNLIMITED]) {
             let longest = horizon - Span::from_thousandths(1);
             let room = self.room_on(site, longest);
-            let room = room.with_watts(room.watts.min(self.watts_on(site.power, longest)));
+            let room = room.with_watts(room.watts.min(self.watts_for(site.power, longest)));
             let fit = Fit { host: site.host, room, time: horizon.min(site.time_left) };
             if let Some(found) = queue.find(within.clone(), direction, fit, |entry| self.admit(entry, site).is_some()) {
                 nearest = Some(found);
@@ -102,7 +115,7 @@ impl<'a> Admission<'a> {
     /// False only if the budget leaves nothing for any waiting task, wherever it might run.
     pub(crate) fn may_afford_any(self, queue: &Queue, reservations: &Reservations) -> bool {
         let find = |within, ahead: &[&Reservation]| {
-            queue.first_within(within, self.leaving(ahead).watts_on(HostPower::UNGROUPED, Span::ZERO))
+            queue.first_within(within, self.leaving(ahead).watts_for(HostPower::UNGROUPED, Span::ZERO))
         };
         is_any_found(queue, reservations, find)
     }

@@ -27,7 +27,8 @@ impl Bound {
 
     /// A member of a gang starts only with the rest, so it is made to fit no site by itself.
     pub(super) fn of(entry: &Entry, selectors: u32) -> Self {
-        let mut bound = Self::new(entry.task.least_need(), entry.time_needed(), selectors);
+        let mut bound =
+            Self::new(entry.task.least_need(), entry.time_under_limits().min(entry.time_needed()), selectors);
         if entry.task.gang.is_some() {
             bound.amounts[Resource::Cpu as usize] = f32::INFINITY;
         }

@@ -1,13 +1,14 @@
 //! A task as the queue holds it, and the lanes that the queue falls into.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::host::{Host, HostId};
-use crate::power::{Certainty, Demand};
-use crate::units::{Span, Time, Watts};
-use crate::workload::{Basis, Project, Task, TaskKey};
+use crate::power::{Demand, DrawBounds};
+use crate::units::{Span, Time};
+use crate::workload::{Project, Task, TaskKey};
 
 /// A task with no `runtime` and no `timeout` is allowed this long.
 const UNKNOWN_RUNTIME: Span = Span::whole(24 * 3600);
@@ -34,17 +35,12 @@ pub struct Entry {
     pub(crate) urgent: Option<Time>,
     /// Whether its project gets only what others leave idle.
     pub(crate) backup: bool,
-    /// Whether there is more than one instance of what it runs.
-    pub(crate) repeats: bool,
-    /// For a member of a gang, once the queue has been sorted.
-    pub(super) gang_totals: Option<Arc<GangTotals>>,
-}
-
-/// The most that all members of a gang may draw, and the longest that any is allowed.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct GangTotals {
-    pub watts: Watts,
-    pub duration: Span,
+    /// By class, with "" for hosts that have none, where meters have narrowed what an instance may draw.
+    pub(crate) measured_bounds: Option<Arc<BTreeMap<Arc<str>, DrawBounds>>>,
+    /// The part of its margin that it needs to start. It is less for a gang that could never have it all.
+    pub(crate) margin_percent: u8,
+    /// For how long the limits must hold if it has no `runtime` and no `timeout`. That is short if it can be shed.
+    pub(crate) unknown_runtime: Span,
 }
 
 /// A priority, with backup projects below all others. A tier gets only what those before it cannot use now.
@@ -75,8 +71,9 @@ impl Entry {
             excluded_hosts: Box::default(),
             urgent: None,
             backup: false,
-            repeats: task.instances > 1,
-            gang_totals: None,
+            measured_bounds: None,
+            margin_percent: 100,
+            unknown_runtime: UNKNOWN_RUNTIME,
             since,
             task,
         }
@@ -101,25 +98,32 @@ impl Entry {
         self.task.gang.as_ref().map_or(self.key, |gang| TaskKey { index: gang.tasks[0], ..self.key })
     }
 
-    /// How long a host must stay up for an instance, and a limit must hold.
-    ///
-    /// One quick instance does not overrule a longer declared runtime. A task with no figure is allowed a day.
+    /// One quick instance does not overrule a longer declared runtime.
+    fn known_runtime(&self) -> Option<Span> {
+        self.runtime.max(self.task.runtime).into_iter().chain(self.task.timeout).min()
+    }
+
+    /// How long a host must stay up for an instance. A task with no figure is allowed a day.
     pub fn time_needed(&self) -> Span {
-        let runtime = self.runtime.max(self.task.runtime);
-        runtime.into_iter().chain(self.task.timeout).min().unwrap_or(UNKNOWN_RUNTIME)
+        self.known_runtime().unwrap_or(UNKNOWN_RUNTIME)
+    }
+
+    /// How long the power limits must have room for an instance.
+    pub(crate) fn time_under_limits(&self) -> Span {
+        self.known_runtime().unwrap_or(self.unknown_runtime)
+    }
+
+    /// The most that its next instance is taken to draw on a host.
+    pub(crate) fn bounds_on(&self, host: &Host) -> DrawBounds {
+        let measured = self.measured_bounds.as_ref().and_then(|bounds| bounds.get(host.class().unwrap_or_default()));
+        measured.copied().unwrap_or_else(|| DrawBounds::unmeasured(self.task.need_on(host).watts, self.task.need.cpu))
     }
 
     /// What its next instance asks of the power limits on a host.
     pub(super) fn demand_on(&self, host: &Host) -> Demand {
-        let (watts, basis) = self.task.watts_on(host.class());
-        let is_first = self.task.instances > 1 && self.waiting == self.task.instances && self.task.gang.is_none();
-        let certainty = match basis {
-            Basis::Measured => Certainty::Measured,
-            _ if self.repeats && !is_first => Certainty::LaterInstance,
-            _ => Certainty::FirstInstance,
-        };
-        let totals = self.gang_totals.as_deref().copied().unwrap_or(GangTotals { watts, duration: self.time_needed() });
-        Demand { watts, certainty, together: totals.watts, duration: totals.duration }
+        let watts = self.task.need_on(host).watts;
+        let margin = self.bounds_on(host).to_start.saturating_sub(watts).scaled(f64::from(self.margin_percent) / 100.0);
+        Demand { watts, margin, duration: self.time_under_limits() }
     }
 }
 

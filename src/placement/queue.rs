@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Entry;
 use super::bound::Bound;
-use super::entry::{GangTotals, Lane, gangs_in};
+use super::entry::Lane;
 use crate::host::Host;
 use crate::resources::{Resource, Resources};
 use crate::units::{Span, Watts};
@@ -132,24 +132,8 @@ impl Queue {
         for (position, &number) in (0..).zip(&self.order) {
             self.positions[number as usize] = position;
         }
-        if !self.gang_lanes.is_empty() {
-            self.add_up_gangs();
-        }
-        self.index();
-    }
 
-    fn add_up_gangs(&mut self) {
-        for members in gangs_in(&self.entries) {
-            let mut totals = GangTotals::default();
-            for entry in members.iter().map(|&member| &self.entries[member]) {
-                totals.watts += entry.task.greatest_need().watts.times(entry.task.instances.into());
-                totals.duration = totals.duration.max(entry.time_needed());
-            }
-            let totals = Arc::new(totals);
-            for member in members {
-                self.entries[member].gang_totals = Some(totals.clone());
-            }
-        }
+        self.index();
     }
 
     fn index(&mut self) {
@@ -284,7 +268,7 @@ impl Queue {
         (self.gang_of(position).next() == Some(position)).then(|| self.gang_of(position).map(need).sum())
     }
 
-    /// Changes an entry's `waiting`, `unstarted`, `excluded_hosts` or `since`.
+    /// Changes what does not bear on an entry's place in the queue, and does not lower what it needs.
     pub(crate) fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
         let entry = &mut self.entries[self.order[position] as usize];
         change(entry);

@@ -34,7 +34,7 @@ pub(crate) struct Room {
 
 impl Room {
     pub(crate) fn add(&mut self, site: &Site<'_>, need: Resources, margin: Watts) {
-        *self.hosts.entry(site.host.id.clone()).or_default() += need;
+        *self.hosts.entry(site.host.id.clone()).or_default() += site.with_margin(need, margin);
         self.watts.add(site.power, need.watts + margin);
     }
 }

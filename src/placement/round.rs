@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::queue::Direction;
 use super::{Admission, Entry, Position, Queue, Reservation, Site, SiteIndex, gang};
-use crate::power::{Allowance, Headroom, Margins};
+use crate::power::{Allowance, Headroom, HostPower, LimitId, Margins};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 use crate::workload::TaskKey;
@@ -31,7 +31,7 @@ pub struct Round<'q, 'a> {
     headroom: Headroom,
     placements: Vec<Placement>,
     turn: Turn<'a>,
-    /// A task would fit but for the margins. It keeps its place, so nothing else starts until they have ended.
+    /// A task would fit the budget but for the margins. It keeps its place, so nothing else starts until they have ended.
     awaits_margins: bool,
 }
 
@@ -50,6 +50,8 @@ struct OpenSite<'a> {
     /// The entries of this turn that may still fit. Room only shrinks, so one that did not needs no second look.
     untried: Range<Position>,
     closed: bool,
+    /// The same as for the round, where the limit is the host's own or a group's.
+    awaits_margins: bool,
 }
 
 impl<'a> Round<'_, 'a> {
@@ -118,7 +120,11 @@ impl<'a> Round<'_, 'a> {
 
     /// Starts one instance of an entry on a site, and says whether that was allowed.
     pub fn place(&mut self, position: Position, site: SiteIndex) -> bool {
-        self.fit(position, site).is_some_and(|need| self.take(position, site, need))
+        let is_placed = self.fit(position, site).is_some_and(|need| self.take(position, site, need));
+        if is_placed {
+            self.widen_margins_from(self.placements.len() - 1);
+        }
+        is_placed
     }
 
     /// Starts all of a group or, if any of it is not allowed, none.
@@ -141,6 +147,7 @@ impl<'a> Round<'_, 'a> {
         self.awaits_margins = false;
         for open in &mut self.sites {
             open.untried = self.turn.positions.clone();
+            open.awaits_margins = false;
         }
     }
 
@@ -154,15 +161,20 @@ impl<'a> Round<'_, 'a> {
         Admission::new(&self.headroom).allowance(Span::ZERO)
     }
 
+    /// What a group's limit leaves now.
+    pub(super) fn left_under(&self, group: LimitId) -> Watts {
+        self.headroom.left_under(group)
+    }
+
     /// A task fits if it would once the margins have ended, so that it is not passed over for a smaller one meanwhile.
     fn admission(&self) -> Admission<'_> {
         Admission { headroom: &self.headroom, reservations: &self.turn.reservations, margins: Margins::Released }
     }
 
     fn untried(&self, site: SiteIndex) -> Option<Range<Position>> {
-        let OpenSite { untried, closed, .. } = &self.sites[site];
+        let OpenSite { untried, closed, awaits_margins, .. } = &self.sites[site];
         let untried = untried.start..untried.end.min(self.turn.positions.end);
-        (!closed && !self.is_over() && !untried.is_empty()).then_some(untried)
+        (!closed && !awaits_margins && !self.is_over() && !untried.is_empty()).then_some(untried)
     }
 
     fn admit(&self, position: Position, site: SiteIndex) -> Option<Resources> {
@@ -173,25 +185,43 @@ impl<'a> Round<'_, 'a> {
     /// Places an instance that has been admitted, unless it must wait for margins to end.
     fn take(&mut self, position: Position, site: SiteIndex, need: Resources) -> bool {
         let entry = &self.queue[position];
-        let open = &mut self.sites[site].site;
-        let duration = entry.time_needed();
+        let OpenSite { site: open, awaits_margins, .. } = &mut self.sites[site];
+        let duration = entry.time_under_limits();
         let margin = Admission::new(&self.headroom).margin(entry, open);
-        if self.headroom.shortfall(open.power, duration, need.watts + margin).is_some() {
-            self.awaits_margins = true;
+        let fits = |host| self.headroom.shortfall(host, duration, need.watts + margin).is_none();
+        if open.with_margin(need, margin).watts + open.margins.held > open.room.watts || !fits(open.power) {
+            *awaits_margins = true;
+            self.awaits_margins = !fits(HostPower::UNGROUPED);
             return false;
         }
         open.room -= need;
+        open.margins.held += margin;
         self.headroom.charge(open.power, duration, need.watts, margin);
         self.placements.push(Placement { task: entry.key, position, site, need, margin });
         self.queue.update(position, |entry| entry.waiting -= 1);
         true
     }
 
+    /// Once placed, an instance keeps more free than it needed to start. So unmeasured work starts in steps, and the
+    /// first task or gang of a step waits for no more than its own margin.
+    fn widen_margins_from(&mut self, first: usize) {
+        for Placement { position, site, need, margin, .. } in &mut self.placements[first..] {
+            let open = &mut self.sites[*site].site;
+            if self.headroom.keeps_margins_on(open.power) {
+                let more = self.queue[*position].bounds_on(open.host).in_warm_up.saturating_sub(need.watts + *margin);
+                *margin += more;
+                open.margins.held += more;
+                self.headroom.charge(open.power, Span::ZERO, Watts::ZERO, more);
+            }
+        }
+    }
+
     fn undo_from(&mut self, first: usize) {
         for Placement { position, site, need, margin, .. } in self.placements.split_off(first) {
             let open = &mut self.sites[site].site;
             open.room += need;
-            self.headroom.refund(open.power, self.queue[position].time_needed(), need.watts, margin);
+            open.margins.held -= margin;
+            self.headroom.refund(open.power, self.queue[position].time_under_limits(), need.watts, margin);
             self.queue.update(position, |entry| entry.waiting += 1);
         }
     }
@@ -200,7 +230,8 @@ impl<'a> Round<'_, 'a> {
 /// Methods for the code that assigns turns, not for policies.
 impl<'q, 'a> Round<'q, 'a> {
     pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], headroom: Headroom) -> Self {
-        let sites = sites.iter().map(|&site| OpenSite { site, untried: 0..0, closed: false }).collect();
+        let sites =
+            sites.iter().map(|&site| OpenSite { site, untried: 0..0, closed: false, awaits_margins: false }).collect();
         Self { queue, sites, headroom, placements: Vec::new(), turn: Turn::default(), awaits_margins: false }
     }
 
@@ -261,9 +292,16 @@ impl<'q, 'a> Round<'q, 'a> {
         self.turn.reservations = reservations;
         let Some(members) = self.queue.ready_gang(position) else { return false };
         let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
-        let open: Vec<_> = self.sites().filter(|&site| !self.sites[site].closed).collect();
+        let open: Vec<_> =
+            self.sites().filter(|&site| !self.sites[site].closed && !self.sites[site].awaits_margins).collect();
         let sites: Vec<_> = open.iter().map(|&site| self.sites[site].site).collect();
-        let Some(arrangement) = gang::arrange(&entries, &sites, self.admission()) else { return false };
+        // The best arrangement may lie where margins are in the way, while another could start now.
+        let counted = Admission { margins: Margins::Counted, ..self.admission() };
+        let has_margins = sites.iter().any(|site| site.margins.held > Watts::ZERO);
+        let at_once = has_margins.then(|| gang::arrange(&entries, &sites, counted)).flatten();
+        let Some(arrangement) = at_once.or_else(|| gang::arrange(&entries, &sites, self.admission())) else {
+            return false;
+        };
 
         tracing::debug!(task = ?entries[0].key, arrangement.network_cost, arrangement.crowding, "arranged a gang");
 
@@ -272,7 +310,9 @@ impl<'q, 'a> Round<'q, 'a> {
             let need = self.admit(members[member], open[site]);
             need.is_some_and(|need| self.take(members[member], open[site], need))
         });
-        if !is_whole {
+        if is_whole {
+            self.widen_margins_from(before);
+        } else {
             self.undo_from(before);
         }
         is_whole

@@ -2,9 +2,9 @@
 
 use super::Entry;
 use crate::host::Host;
-use crate::power::HostPower;
+use crate::power::{HostMargins, HostPower};
 use crate::resources::Resources;
-use crate::units::Span;
+use crate::units::{Span, Watts};
 
 /// A site's place in a round.
 pub type SiteIndex = usize;
@@ -21,12 +21,19 @@ pub struct Site<'a> {
     /// Whether it ran any task before this turn.
     pub busy: bool,
     pub(crate) power: HostPower<'a>,
+    pub(crate) margins: HostMargins,
 }
 
 impl<'a> Site<'a> {
     /// A host on which nothing runs and no maintenance is due.
     pub(crate) fn empty(host: &'a Host, power: HostPower<'a>) -> Self {
-        Self { host, room: host.total, time_left: Span::UNLIMITED, busy: false, power }
+        let margins = HostMargins { ceiling: host.total.watts, held: Watts::ZERO };
+        Self { host, room: host.total, time_left: Span::UNLIMITED, busy: false, power, margins }
+    }
+
+    /// What an instance needs of the host's own limit. Its margin shrinks to what that limit could ever leave.
+    pub(crate) fn with_margin(&self, need: Resources, margin: Watts) -> Resources {
+        need.with_watts((need.watts + margin).min(self.margins.ceiling).max(need.watts))
     }
 
     /// Whether `entry` could start here, given room and power.

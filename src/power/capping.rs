@@ -1,4 +1,4 @@
-//! Which hosts to cap, and how far: Elektron's two strategies, and one that works with the budget.
+//! Which hosts to cap, and how far: Elektron's two strategies, and one that works with the limits.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +9,8 @@ pub const UNCAPPED: f64 = 100.0;
 const LOWEST_CAP: f64 = 12.5;
 /// Elektron acts on a mean of five seconds, which takes this long to show a change.
 const SETTLING: Span = Span::whole(6);
-/// `auto` takes at most this part of what a host's tasks draw, and aims this far below the budget.
-const MAX_SHED: f64 = 0.8;
+/// `auto` takes at most this part of what a host's tasks draw, and aims this far below a limit.
+const MAX_CUT: f64 = 0.8;
 const ALLOWANCE: f64 = 0.005;
 
 /// How hosts are chosen for a cap.
@@ -20,7 +20,7 @@ const ALLOWANCE: f64 = 0.005;
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Strategy {
-    /// Hold the budget where admission alone has not, by slowing the lowest priority first
+    /// Hold the limits where admission alone has not, by slowing the lowest priority first
     Auto,
     /// Over --hi-threshold, halve the hottest host. Under --lo-threshold, free the last one capped
     Extrema,
@@ -63,14 +63,22 @@ pub(crate) struct CappableHost {
 }
 
 /// What the whole cluster draws.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct ClusterDraw {
     /// Over the last few readings.
     pub mean: Watts,
     pub has_all_readings: bool,
-    /// What it would draw with no cap.
+    /// The narrower limits first.
+    pub overloads: Vec<Overload>,
+}
+
+/// A limit that would be exceeded with no cap.
+#[derive(Debug, Clone)]
+pub(crate) struct Overload {
     pub demand: f64,
-    pub budget: f64,
+    pub limit: f64,
+    /// The places of its hosts among those that can be capped.
+    pub hosts: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -89,17 +97,14 @@ impl Capper {
     }
 
     /// New caps in percent, by the place of each host in `hosts`.
-    pub(crate) fn decide(&self, hosts: &[CappableHost], cluster: ClusterDraw, now: Time) -> Vec<(usize, f64)> {
+    pub(crate) fn decide(&self, hosts: &[CappableHost], cluster: &ClusterDraw, now: Time) -> Vec<(usize, f64)> {
         let Powercap { strategy, high, low } = self.plan;
         let where_cap = |holds: fn(f64) -> bool| (0..hosts.len()).filter(move |&host| holds(hosts[host].cap));
         let hottest = |holds| where_cap(holds).rev().max_by(|&a, &b| hosts[a].mean.total_cmp(&hosts[b].mean));
         let uncapped = |cap| cap >= UNCAPPED;
         let capped = |cap| cap < UNCAPPED;
         let change = match strategy {
-            Strategy::Auto => {
-                let excess = cluster.demand - cluster.budget;
-                return shed(hosts, if excess > 0.0 { excess + ALLOWANCE * cluster.budget } else { 0.0 });
-            }
+            Strategy::Auto => return caps_to_hold(hosts, &cluster.overloads),
             _ if now < self.settled => None,
             Strategy::Extrema if cluster.mean > high => hottest(uncapped).map(|host| (host, 50.0)),
             Strategy::ProgExtrema if cluster.mean >= high => {
@@ -117,27 +122,39 @@ impl Capper {
     }
 }
 
-/// Takes `watts` from the lowest priorities. Within one, every host gives the same part, as that costs least speed.
-fn shed(hosts: &[CappableHost], mut watts: f64) -> Vec<(usize, f64)> {
-    let mut order: Vec<_> = (0..hosts.len()).collect();
-    order.sort_by_key(|&host| hosts[host].priority);
-    let spare = |host: usize| MAX_SHED * (hosts[host].demand - hosts[host].base);
+/// The caps that must change for every limit to hold.
+fn caps_to_hold(hosts: &[CappableHost], overloads: &[Overload]) -> Vec<(usize, f64)> {
+    let mut cuts = vec![0.0; hosts.len()];
+    for overload in overloads {
+        cut(hosts, overload, &mut cuts);
+    }
     let mut changes = Vec::new();
-    for level in order.chunk_by(|&a, &b| hosts[a].priority == hosts[b].priority) {
-        let all = level.iter().map(|&host| spare(host)).sum::<f64>();
-        let part = (watts / all.max(1e-9)).min(1.0);
-        watts = (watts - all).max(0.0);
-        for &host in level {
-            let CappableHost { cap, demand, full, .. } = hosts[host];
-            let taken = part * spare(host);
-            let wanted = if taken > 0.0 { (UNCAPPED * (demand - taken) / full).clamp(1.0, 99.0) } else { UNCAPPED };
-            // A cap tightens at once, and eases only when that is worth a call.
-            if wanted < cap - 0.1 || wanted > cap + 2.0 || wanted == UNCAPPED && cap < UNCAPPED {
-                changes.push((host, (wanted * 10.0).floor() / 10.0));
-            }
+    for (place, (&CappableHost { cap, demand, full, .. }, cut)) in hosts.iter().zip(cuts).enumerate() {
+        let wanted = if cut > 0.0 { (UNCAPPED * (demand - cut) / full).clamp(1.0, 99.0) } else { UNCAPPED };
+        // A cap tightens at once, and eases only when that is worth a call.
+        if wanted < cap - 0.1 || wanted > cap + 2.0 || wanted == UNCAPPED && cap < UNCAPPED {
+            changes.push((place, (wanted * 10.0).floor() / 10.0));
         }
     }
     changes
+}
+
+/// Adds to `cuts` what one limit still needs, from the lowest priorities. Within one, every host gives the same part,
+/// as that costs least speed.
+fn cut(hosts: &[CappableHost], overload: &Overload, cuts: &mut [f64]) {
+    let already: f64 = overload.hosts.iter().map(|&host| cuts[host]).sum();
+    let mut watts = (overload.demand - (1.0 - ALLOWANCE) * overload.limit - already).max(0.0);
+    let mut order = overload.hosts.clone();
+    order.sort_by_key(|&host| hosts[host].priority);
+    let spare = |host: usize, cut: f64| (MAX_CUT * (hosts[host].demand - hosts[host].base) - cut).max(0.0);
+    for level in order.chunk_by(|&a, &b| hosts[a].priority == hosts[b].priority) {
+        let all: f64 = level.iter().map(|&host| spare(host, cuts[host])).sum();
+        let part = (watts / all.max(1e-9)).min(1.0);
+        watts = (watts - all).max(0.0);
+        for &host in level {
+            cuts[host] += part * spare(host, cuts[host]);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -150,8 +167,8 @@ mod tests {
 
     fn elektron(strategy: Strategy, caps: [f64; 3], mean: i64, is_complete: bool) -> Vec<(usize, f64)> {
         let hosts = [host(caps[0], 200.0, 0), host(caps[1], 300.0, 0), host(caps[2], 100.0, 0)];
-        let cluster = ClusterDraw { mean: Watts::whole(mean), has_all_readings: is_complete, demand: 0.0, budget: 0.0 };
-        Capper::new(Powercap::new(strategy)).decide(&hosts, cluster, Time(0))
+        let cluster = ClusterDraw { mean: Watts::whole(mean), has_all_readings: is_complete, overloads: Vec::new() };
+        Capper::new(Powercap::new(strategy)).decide(&hosts, &cluster, Time(0))
     }
 
     #[test]
@@ -176,8 +193,19 @@ mod tests {
     #[test]
     fn auto_takes_from_the_lowest_priority_first_and_evenly() {
         let hosts = [host(100.0, 300.0, 5), host(100.0, 300.0, 0), host(60.0, 240.0, 0)];
-        assert_eq!(shed(&hosts, 200.0), [(1, 50.0), (2, 50.0)]);
-        assert_eq!(shed(&hosts, 360.0), [(1, 35.0), (2, 35.0), (0, 65.0)]);
-        assert_eq!(shed(&hosts, 0.0), [(2, 100.0)]);
+        assert_eq!(caps_to_hold(&hosts, &[over(200.0, &[0, 1, 2])]), [(1, 50.0), (2, 50.0)]);
+        assert_eq!(caps_to_hold(&hosts, &[over(360.0, &[0, 1, 2])]), [(0, 65.0), (1, 35.0), (2, 35.0)]);
+        assert_eq!(caps_to_hold(&hosts, &[]), [(2, 100.0)]);
+    }
+
+    fn over(watts: f64, hosts: &[usize]) -> Overload {
+        Overload { demand: watts, limit: 0.0, hosts: hosts.into() }
+    }
+
+    #[test]
+    fn a_group_is_capped_on_its_own_hosts_and_that_counts_for_the_budget_too() {
+        let hosts = [host(100.0, 300.0, 5), host(100.0, 300.0, 0)];
+        assert_eq!(caps_to_hold(&hosts, &[over(100.0, &[0]), over(100.0, &[0, 1])]), [(0, 50.0)]);
+        assert_eq!(caps_to_hold(&hosts, &[over(100.0, &[0]), over(140.0, &[0, 1])]), [(0, 50.0), (1, 65.0)]);
     }
 }

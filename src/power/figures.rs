@@ -40,14 +40,13 @@ pub struct UnknownIdle(pub String);
 
 impl HostFigures {
     /// Fills in what the host lacks: by its name, then by its class, then from the figure for all.
-    pub(crate) fn complete(&self, host: &mut Host, needs_idle: bool) -> Result<(), UnknownIdle> {
+    pub(crate) fn complete(&self, host: &mut Host) {
         let by_name = self.by_host.get(&*host.name).copied().unwrap_or_default();
         let by_class = host.class().and_then(|class| self.by_class.get(class)).copied().unwrap_or_default();
         host.idle = host.idle.or(by_name.idle_watts).or(by_class.idle_watts).or(self.idle);
         if let (LimitSource::None, Some(watts)) = (host.limit, by_name.watts.or(by_class.watts)) {
             host.limit_to(watts, LimitSource::Configured);
         }
-        if needs_idle && host.idle.is_none() { Err(UnknownIdle(host.name.to_string())) } else { Ok(()) }
     }
 
     /// The tables that apply to none of `hosts`, which a misspelling would cause.

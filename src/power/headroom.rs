@@ -4,11 +4,10 @@
 
 use smallvec::SmallVec;
 
-use super::margins::{Certainty, MarginRule};
 use crate::units::{Span, Time, Watts};
 
 /// A shared limit's place in the ledger.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LimitId(pub(super) u32);
 
 impl LimitId {
@@ -28,9 +27,14 @@ pub(crate) struct HostPower<'a> {
     pub(super) is_metered: bool,
 }
 
-impl HostPower<'_> {
+impl<'a> HostPower<'a> {
     /// A host with no meter, under the budget alone.
     pub(crate) const UNGROUPED: Self = Self { limits: &[LimitId::CLUSTER], is_metered: false };
+
+    /// The limits of the groups that it is in.
+    pub(crate) fn groups(self) -> &'a [LimitId] {
+        &self.limits[1..]
+    }
 
     /// Whether whatever the limits allow on `other`, they also allow here.
     pub(crate) fn is_as_good_as(self, other: Self) -> bool {
@@ -38,14 +42,21 @@ impl HostPower<'_> {
     }
 }
 
+/// What a host's own limit means for margins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct HostMargins {
+    /// What the limit would leave if none of our attempts ran there.
+    pub ceiling: Watts,
+    /// For the attempts that do.
+    pub held: Watts,
+}
+
 /// What one instance asks of the limits.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Demand {
     pub watts: Watts,
-    pub certainty: Certainty,
-    /// The draw of all that starts with it: its gang, or itself.
-    pub together: Watts,
-    /// For how long all of that is allowed to run.
+    /// What it would like kept free beyond that.
+    pub margin: Watts,
     pub duration: Span,
 }
 
@@ -147,13 +158,14 @@ pub(crate) struct Headroom {
     pub(super) now: Time,
     /// By [`LimitId`].
     pub(super) limits: SmallVec<[LimitHeadroom; 1]>,
-    pub(super) margin_rule: MarginRule,
+    /// False where the question is whether something could ever start, since margins shrink to let it.
+    pub(super) has_margins: bool,
 }
 
 impl Headroom {
     /// With no limit at all.
     pub(crate) fn unlimited(now: Time) -> Self {
-        Self { now, limits: SmallVec::new(), margin_rule: MarginRule::default() }
+        Self { now, limits: SmallVec::new(), has_margins: false }
     }
 
     /// With these watts left of the budget, and no other limit.
@@ -199,17 +211,26 @@ impl Headroom {
         Allowance(balances.collect())
     }
 
-    /// What must be kept free beyond an instance's watts, until it has been measured.
+    pub(crate) fn keeps_margins_on(&self, host: HostPower<'_>) -> bool {
+        self.has_margins && host.is_metered
+    }
+
+    /// What must be free beyond an instance's watts for it to start. The margin shrinks to what the limits leave when
+    /// nothing else runs, or a large task could never start.
     pub(crate) fn margin(&self, host: HostPower<'_>, demand: impl FnOnce() -> Demand) -> Watts {
-        if !host.is_metered {
+        if !self.keeps_margins_on(host) {
             return Watts::ZERO;
         }
-        let Demand { watts, certainty, together, duration } = demand();
+        let Demand { watts, margin, duration } = demand();
         let steps = self.limits_of(host).flat_map(|(_, limit)| limit.steps_until(self.now + duration));
-        match steps.map(|step| step.ceiling).min() {
-            Some(ceiling) => self.margin_rule.margin(watts, certainty, together, ceiling),
-            None => Watts::ZERO,
-        }
+        steps.map(|step| step.ceiling.saturating_sub(watts)).fold(margin, Watts::min)
+    }
+
+    /// What one limit leaves now, once the margins have ended.
+    pub(crate) fn left_under(&self, id: LimitId) -> Watts {
+        let balance =
+            self.limits.get(id.index()).and_then(|limit| limit.balance(self.now, Watts::ZERO, Margins::Released));
+        balance.map_or(Watts::UNLIMITED, Balance::available)
     }
 
     /// When each lower limit that covers a host begins.
@@ -275,7 +296,13 @@ impl Allowance {
     }
 
     pub(crate) fn covers(&self, claim: &Claim) -> bool {
-        claim.0.iter().all(|&(limit, watts)| watts <= self.under(limit))
+        self.first_broken_by(claim).is_none()
+    }
+
+    /// A limit that cannot cover a claim, with what the claim needs of it and what it has left.
+    pub(crate) fn first_broken_by(&self, claim: &Claim) -> Option<(LimitId, Watts, Watts)> {
+        let mut needs = claim.0.iter().map(|&(limit, watts)| (limit, watts, self.under(limit)));
+        needs.find(|(_, needed, left)| needed > left)
     }
 
     /// Takes the watts if every limit allows them, and says whether it did.

@@ -77,13 +77,17 @@ impl SubAssign for Load {
 /// What a host's meter adds to its declared charges.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct MeteredCharge {
-    /// Whether the meter works now. Only then does a new task there get a margin.
-    pub has_reading: bool,
+    /// Whether tasks there get margins, which they do only if the meter can be expected to end them.
+    pub keeps_margins: bool,
     /// What our attempts draw over the watts that they were launched with.
     pub surplus: Watts,
     pub margin: Watts,
     /// What the host draws beyond its idle draw and the tasks that the cluster lists.
     pub unlisted: Watts,
+    /// What the host is expected to draw without a cap, if it has a reading. No caution is added to this.
+    pub demand: Option<Watts>,
+    /// What it surely draws, under any cap.
+    pub draw: Option<Watts>,
 }
 
 /// What a run's tasks have to work within, from a moment until the budget, the hosts or other frameworks' draw change.

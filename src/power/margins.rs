@@ -1,81 +1,32 @@
-//! The extra watts that are kept free for an unmeasured task, beyond what it declares.
+//! How much a task may draw beyond its figure, until a meter has shown what it does draw.
 
-use crate::units::Watts;
+use crate::units::{Cores, Watts};
+use crate::workload::assumed_watts;
 
-/// An unmeasured task may draw this much more than it declares, as a part of that, without breaking a limit.
-const MARGIN: f64 = 1.0;
-/// After readings have contradicted a declaration, this many must confirm others before declarations are trusted again.
-const CONFIRMATIONS: u32 = 20;
-/// Declarations are trusted once the confirmed ones add up to this part of what the budget has for tasks.
-const EVIDENCE: f64 = 0.4;
+/// The promise: a task may draw this many times its declaration, or 10 W a core, and break no limit.
+const PROMISED_FACTOR: i64 = 2;
+/// Unmeasured work starts in steps of this part of the headroom, so that a task past the promise does little harm.
+const STEPS: i64 = 3;
 
-/// How well a task's draw is known.
+/// The most that an instance is taken to draw. What lies between its figure and these is its margin.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Certainty {
-    Measured,
-    /// Unmeasured, and no other instance of it has started.
-    FirstInstance,
-    /// Unmeasured, so that many instances could all be wrong at once.
-    LaterInstance,
+pub(crate) struct DrawBounds {
+    /// What must be free for it to start.
+    pub to_start: Watts,
+    /// What other work must leave to it during its warm-up.
+    pub in_warm_up: Watts,
 }
 
-/// What a reading has shown of the attempts whose warm-up it completed.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct DeclarationCheck {
-    pub declared: Watts,
-    pub is_confirmed: bool,
-}
-
-/// How far declarations have proved right.
-#[derive(Debug, Default)]
-pub(super) struct TrackRecord {
-    confirmations_wanted: u32,
-    /// Since a declaration was contradicted, or a run was submitted.
-    confirmed: Watts,
-}
-
-impl TrackRecord {
-    pub(super) fn record(&mut self, check: DeclarationCheck) {
-        if check.is_confirmed {
-            self.confirmations_wanted = self.confirmations_wanted.saturating_sub(1);
-            self.confirmed += check.declared;
-        } else {
-            *self = Self { confirmations_wanted: CONFIRMATIONS, confirmed: Watts::ZERO };
-        }
+impl DrawBounds {
+    /// For a task of which nothing is known but its declaration.
+    pub(crate) fn unmeasured(declared: Watts, cpu: Cores) -> Self {
+        let assumed = assumed_watts(cpu);
+        Self { to_start: declared.times(PROMISED_FACTOR).max(assumed), in_warm_up: declared.max(assumed).times(STEPS) }
     }
 
-    pub(super) fn start_afresh(&mut self) {
-        self.confirmed = Watts::ZERO;
-    }
-
-    pub(super) fn rule(&self, task_budget: Watts) -> MarginRule {
-        let is_trusted = self.confirmations_wanted == 0 && self.confirmed >= task_budget.scaled(EVIDENCE);
-        MarginRule { trusts_first_instances: is_trusted }
-    }
-}
-
-/// The one rule for margins, for tasks and gangs alike.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct MarginRule {
-    trusts_first_instances: bool,
-}
-
-impl MarginRule {
-    /// The margin for an instance of `watts`. `together` is the draw of all that starts with it, itself included, and
-    /// `ceiling` is the most that the limits could leave for them. Margins shrink to stay within that, or a large task
-    /// could never start.
-    pub(super) fn margin(self, watts: Watts, certainty: Certainty, together: Watts, ceiling: Watts) -> Watts {
-        let is_trusted = match certainty {
-            Certainty::Measured => true,
-            Certainty::FirstInstance => self.trusts_first_instances,
-            Certainty::LaterInstance => false,
-        };
-        if is_trusted || watts == Watts::ZERO {
-            return Watts::ZERO;
-        }
-        let spare = i128::from(ceiling.saturating_sub(together).thousandths());
-        let own_part = spare * i128::from(watts.thousandths()) / i128::from(together.max(watts).thousandths());
-        watts.scaled(MARGIN).min(Watts::from_thousandths(own_part as i64))
+    /// For a task that needs no steps, since meters have shown roughly what it draws.
+    pub(crate) fn up_to(watts: Watts) -> Self {
+        Self { to_start: watts, in_warm_up: watts }
     }
 }
 
@@ -83,27 +34,10 @@ impl MarginRule {
 mod tests {
     use super::*;
 
-    fn margin(rule: MarginRule, certainty: Certainty, watts: i64, together: i64) -> f64 {
-        rule.margin(Watts::whole(watts), certainty, Watts::whole(together), Watts::whole(100)).as_f64()
-    }
-
     #[test]
-    fn a_margin_shrinks_so_that_a_task_or_a_gang_can_run_alone() {
-        let rule = MarginRule::default();
-        assert_eq!(margin(rule, Certainty::FirstInstance, 40, 40), 40.0);
-        assert_eq!(margin(rule, Certainty::FirstInstance, 80, 80), 20.0);
-        assert_eq!(margin(rule, Certainty::LaterInstance, 20, 80), 5.0);
-        assert_eq!(margin(rule, Certainty::Measured, 40, 40), 0.0);
-    }
-
-    #[test]
-    fn confirmed_declarations_free_only_first_instances_and_one_that_is_wrong_ends_that() {
-        let mut record = TrackRecord::default();
-        record.record(DeclarationCheck { declared: Watts::whole(40), is_confirmed: true });
-        let trusting = record.rule(Watts::whole(100));
-        assert_eq!(margin(trusting, Certainty::FirstInstance, 10, 10), 0.0);
-        assert_eq!(margin(trusting, Certainty::LaterInstance, 10, 10), 10.0);
-        record.record(DeclarationCheck { declared: Watts::whole(1), is_confirmed: false });
-        assert_eq!(margin(record.rule(Watts::whole(100)), Certainty::FirstInstance, 10, 10), 10.0);
+    fn the_promise_is_the_greater_of_twice_the_declaration_and_ten_watts_a_core() {
+        let bounds = |watts, cores| DrawBounds::unmeasured(Watts::whole(watts), Cores::whole(cores));
+        assert_eq!(bounds(40, 2), DrawBounds { to_start: Watts::whole(80), in_warm_up: Watts::whole(120) });
+        assert_eq!(bounds(0, 2), DrawBounds { to_start: Watts::whole(20), in_warm_up: Watts::whole(60) });
     }
 }

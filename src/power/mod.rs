@@ -4,6 +4,7 @@
 
 mod capping;
 mod estimate;
+mod excess;
 mod figures;
 mod headroom;
 mod ledger;
@@ -12,19 +13,23 @@ mod load;
 mod margins;
 mod reading;
 mod schedule;
+mod scope;
 
 pub use capping::{Powercap, Strategy, UNCAPPED};
 pub use estimate::{LearnedWatts, Trust};
+pub use excess::LimitRecord;
 pub use figures::{Figures, HostFigures, UnknownIdle};
-pub use limit::{BudgetChange, GroupLimits, Scope};
+pub use limit::{BudgetChange, BudgetRequest, WattsOrNone};
 pub use load::{Load, PowerLevel};
 pub use reading::{AttemptEnergy, HostEnergy, Reading, Sample};
-pub use schedule::{Schedule, ScheduleError};
+pub use schedule::{Schedule, ScheduleError, WeekTime};
+pub use scope::{GroupLimits, Scope};
 
-pub(crate) use capping::{CappableHost, Capper, ClusterDraw};
-pub(crate) use estimate::{HostPowerEstimator, MeteredAttempt, PowerEstimate};
-pub(crate) use headroom::{Allowance, Claim, Demand, Headroom, HostPower, Margins};
-pub(crate) use ledger::{ExpectedCharge, Ledger};
+pub(crate) use capping::{CappableHost, Capper, ClusterDraw, Overload};
+pub(crate) use estimate::{HostPowerEstimator, MeteredAttempt, PowerEstimate, Prior};
+pub(crate) use headroom::{Allowance, Claim, Demand, Headroom, HostMargins, HostPower, LimitId, Margins};
+pub(crate) use ledger::{ExpectedCharge, Ledger, LimitKey, Standing};
 pub(crate) use limit::Limit;
 pub(crate) use load::MeteredCharge;
-pub(crate) use margins::{Certainty, DeclarationCheck};
+pub(crate) use margins::DrawBounds;
+pub(crate) use scope::host_limit_name;

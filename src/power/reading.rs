@@ -15,6 +15,8 @@ pub struct Reading {
     pub to: Time,
     /// The mean draw.
     pub watts: Watts,
+    /// The part of that which a gauge shows. It is the gauge's last sample, and may be much older than `from`.
+    pub gauge: Option<Watts>,
     /// Whether it covers the whole chassis.
     pub whole: bool,
     /// What a cap of 100% allows, if the meter knows.

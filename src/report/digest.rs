@@ -5,7 +5,7 @@ use super::task_energy::TaskEnergy;
 use super::timeline::Timeline;
 use crate::history::HistoryError;
 use crate::history::{EnergyBreakdown, History, Outcomes, PowerStep, Totals};
-use crate::power::UNCAPPED;
+use crate::power::{LimitRecord, UNCAPPED};
 use crate::resources::{Resource, Resources};
 
 const MAX_TASKS: usize = 25;
@@ -20,6 +20,7 @@ pub(super) struct FailedTask {
 
 pub(crate) struct Digest {
     pub totals: Totals,
+    pub(super) limits: Vec<LimitRecord>,
     pub(super) breakdown: EnergyBreakdown,
     pub(super) outcomes: Outcomes,
     pub(super) power: PowerSeries,
@@ -57,7 +58,7 @@ impl Digest {
                 usage.used.add(span, attempt.need.thousandths(usage.resource) as f64);
             }
             if let Some(task) = tasks.get_mut(attempt.task.index as usize) {
-                let seconds = (span.1 - span.0).as_f64();
+                let seconds = attempt.running_time(history.until).as_f64();
                 task.position = attempt.task.index;
                 task.add(&TaskEnergy {
                     attempts: 1,
@@ -92,6 +93,7 @@ impl Digest {
         let timeline = Timeline::of(history, &totals, &tasks)?;
         Ok(Self {
             totals,
+            limits: history.limits()?,
             breakdown: EnergyBreakdown { tasks: Vec::new(), ..history.breakdown()? },
             outcomes: history.outcomes.clone(),
             power,

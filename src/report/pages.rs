@@ -7,6 +7,7 @@ use super::digest::{Digest, MAX_FAILURES};
 use super::task_energy::TaskEnergy;
 use super::timeline::COLOURS;
 use crate::history::{EnergyBreakdown, HostBreakdown, Totals};
+use crate::power::LimitRecord;
 use crate::text::abridged;
 use crate::units::{Span, energy};
 
@@ -31,7 +32,8 @@ fn page(title: &str, body: Markup) -> String {
 
 pub(crate) fn run_page(title: &str, digest: &Digest) -> String {
     let Digest { totals, outcomes, power, usage, timeline, tasks, .. } = digest;
-    let budget = totals.budget.map_or_else(|| "with no budget".into(), |budget| format!("of a budget of {budget}"));
+    let budget =
+        totals.budget_at_peak.map_or_else(|| "with no budget".into(), |budget| format!("of a budget of {budget}"));
     let counts = outcomes.counts;
     let figures = [
         (
@@ -45,6 +47,10 @@ pub(crate) fn run_page(title: &str, digest: &Digest) -> String {
     ];
     let body = html! {
         @if counts.open() > 0 { p.note { "This run has not ended: " (counts) "." } }
+        @let exceeded = digest.limits.iter().filter(|record| record.was_exceeded());
+        @if let Some(first) = exceeded.clone().next() {
+            p.alarm { "Over a limit: " (first) @if let more @ 1.. = exceeded.count() - 1 { ", and " (more) " more" } "." }
+        }
         .figures { @for (name, figure, detail) in figures { div { small { (name) } b { (figure) } small { (detail) } } } }
         @if !tasks.is_empty() {
             h2 { "Power" }
@@ -55,6 +61,7 @@ pub(crate) fn run_page(title: &str, digest: &Digest) -> String {
             (power.legend())
             (power.chart(Frame { length: totals.makespan, max: power.ceiling() }, totals.makespan))
             (power.caps(totals.makespan))
+            (limit_table(&digest.limits))
             h2 { "Hosts" }
             (timeline.draw(tasks))
             h2 { "Resources" }
@@ -74,6 +81,32 @@ pub(crate) fn run_page(title: &str, digest: &Digest) -> String {
         (failure_table(digest))
     };
     page(title, body)
+}
+
+/// Those that were exceeded come first.
+fn limit_table(limits: &[LimitRecord]) -> Markup {
+    const MAX_ROWS: usize = 100;
+    let mut limits: Vec<_> = limits.iter().collect();
+    limits.sort_by_key(|record| !record.was_exceeded());
+    html! {
+        @if !limits.is_empty() {
+            h2 { "Limits" }
+            .scroll { table {
+                tr { th { "Limit" } th.number { "Peak" } th.number { "Limit at that time" } th.number { "Time over" } th {} }
+                @for record in limits.iter().take(MAX_ROWS) { tr {
+                    td { (abridged(&record.name, 80)) }
+                    td.number { (record.peak_watts) }
+                    td.number { (record.limit_watts) }
+                    td.number { @if record.was_exceeded() { (record.over_s) } @else { "none" } }
+                    td.bar {
+                        @let width = percent(record.peak_watts.as_f64(), record.limit_watts.max(record.peak_watts).as_f64());
+                        i class=(if record.was_exceeded() { "bad" } else { "ours" }) style={"width:" (width)} {}
+                    }
+                } }
+            } }
+            @if limits.len() > MAX_ROWS { p.note { (limits.len() - MAX_ROWS) " more are not listed." } }
+        }
+    }
 }
 
 fn energy_table(Digest { tasks, other_tasks: (others, rest), .. }: &Digest) -> Markup {

@@ -88,7 +88,11 @@ impl Timeline {
                     let task = abridged(history.task_of(attempt), 60);
                     let state = attempt.state.name();
                     let watts = history.watts_of(attempt);
-                    let tip = format!("{task}, instance {}: {state}, {} at {watts}", attempt.instance, span.1 - span.0);
+                    let tip = format!(
+                        "{task}, instance {}: {state}, {} at {watts}",
+                        attempt.instance,
+                        attempt.running_time(history.until)
+                    );
                     bars.push(Bar { span, lane, class, tip });
                 }
             }

@@ -51,11 +51,17 @@ pub(super) fn identity(store: &mut Store) -> Result<Identity> {
     Ok(store.identity(&format!("{:016x}", fastrand::u64(..)))?)
 }
 
-/// Checks that the limits can be kept, and joins the cluster.
-pub(super) async fn join(cluster: &mut dyn Cluster, layers: &Layers, identity: Identity) -> Result<()> {
+/// Checks that the limits can be kept, and joins the cluster. With work `unfinished`, a host of unknown idle draw is
+/// no reason to leave it: the engine counts that host on the safe side.
+pub(super) async fn join(
+    cluster: &mut dyn Cluster,
+    layers: &Layers,
+    identity: Identity,
+    unfinished: bool,
+) -> Result<()> {
     let settings = layers.settings()?;
-    for mut host in cluster.snapshot().await?.hosts {
-        settings.figures.complete(&mut host, settings.has_shared_limit())?;
+    for mut host in cluster.snapshot().await?.hosts.into_iter().filter(|_| !unfinished) {
+        settings.complete(&mut host)?;
     }
     Ok(cluster.open(identity).await?)
 }
@@ -72,7 +78,7 @@ pub(super) fn describe_budget(status: Status<'_>, layers: &Layers) -> String {
     let power = status.power();
     let words = power.load.budget.map_or_else(|| "with no power budget".into(), |budget| format!("within {budget}"));
     if power.load.budget != power.budget_set {
-        words + ", by the daily schedule"
+        words + ", by the schedule"
     } else if power.budget_set != layers.merged().power_budget {
         words + ", as `wattpack budget` has set it"
     } else {
@@ -105,7 +111,7 @@ impl Attached {
     ) -> Result<Self> {
         scheduler.store.set_durability(if on_mesos { Durability::PowerLoss } else { Durability::KilledProcess })?;
         Ok(Self {
-            driver: Driver::new(scheduler, cluster, clock, endpoint.commands),
+            driver: Driver::new(scheduler, cluster, clock, endpoint.commands)?,
             socket: endpoint.socket,
             on_mesos,
         })

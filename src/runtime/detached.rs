@@ -16,14 +16,16 @@ struct StandIn {
     scheduler: Scheduler,
     run: RunInfo,
     layers: Layers,
+    clock: Clock,
 }
 
 impl StandIn {
     /// Stores what `steering` does to a run or, given none, to the latest.
-    fn apply(config: &Config, run: Option<RunId>, steering: Option<Steering>, clock: Clock) -> Result<Self> {
+    fn apply(config: &Config, run: Option<RunId>, steering: Option<Steering>) -> Result<Self> {
         // Read first, so that a missing state folder is not created.
         Store::read(&config.state)?;
-        let store = Store::open(&config.state)?;
+        let mut store = Store::open(&config.state)?;
+        let clock = store.start_clock()?;
         let run = store.run(run)?.ok_or_else(|| StoreError::Missing(config.state.clone()))?;
         let layers = config.layers.resuming(&run)?;
         let saved = store.load_alone(run.id, &store.workload(run.id)?)?;
@@ -37,13 +39,13 @@ impl StandIn {
         if !scheduler.is_saved() {
             return Err(unusable!("the state cannot be written"));
         }
-        Ok(Self { scheduler, run, layers })
+        Ok(Self { scheduler, run, layers, clock })
     }
 }
 
 /// Stores a change to the latest run, if there is one to make, and gives the power that results.
 pub(crate) fn apply_detached(config: &Config, steering: Option<Steering>) -> Result<PowerStatus> {
-    Ok(StandIn::apply(config, None, steering, Clock::start())?.scheduler.engine.status().power())
+    Ok(StandIn::apply(config, None, steering)?.scheduler.engine.status().power())
 }
 
 /// Stores the cancellation of a run or one task of it, and joins the cluster to stop what runs.
@@ -54,9 +56,8 @@ pub(crate) async fn cancel_detached(
     mut interrupt: impl AsyncFnMut(),
     mut watch: impl FnMut(Status<'_>, &[Message]),
 ) -> Result<Ended> {
-    let clock = Clock::start();
-    let StandIn { mut scheduler, run, layers } =
-        StandIn::apply(config, Some(id), Some(Steering::Cancel { run: id, task }), clock)?;
+    let StandIn { mut scheduler, run, layers, clock } =
+        StandIn::apply(config, Some(id), Some(Steering::Cancel { run: id, task }))?;
     // Joining the cluster for one run of the service would disown the tasks of the others.
     if run.ended.is_some() || run.served {
         return Ok(Ended::Done);

@@ -77,7 +77,7 @@ impl ActiveRun {
             retry::refuse_if_in_doubt(config, &store, last)?;
         }
 
-        let clock = Clock::start();
+        let clock = store.start_clock()?;
         let resumes = latest.as_ref().is_some_and(|run| run.ended.is_none());
         let (info, prepared) = match (latest, source) {
             (Some(run), _) if resumes => resume(config, &mut store, run, source).await?,
@@ -178,8 +178,8 @@ impl Prepared {
         Ok(Self { layers, cluster_name, cluster, workload })
     }
 
-    async fn join(&mut self, identity: Identity) -> Result<()> {
-        attach::join(&mut *self.cluster, &self.layers, identity).await
+    async fn join(&mut self, identity: Identity, resumes: bool) -> Result<()> {
+        attach::join(&mut *self.cluster, &self.layers, identity, resumes).await
     }
 }
 
@@ -192,11 +192,11 @@ async fn begin(
 ) -> Result<(RunInfo, Prepared)> {
     let finished = retried.map(|last| retry::finished_before(store, last, &prepared.workload)).transpose()?;
     // A stored id may be from another master. If its framework is on this one, its tag finds it.
-    prepared.join(Identity { framework: None, ..attach::identity(store)? }).await?;
+    prepared.join(Identity { framework: None, ..attach::identity(store)? }, false).await?;
     let mut records = attach::forget_idle_hosts(store, &prepared.cluster_name)?;
     // Only a retry goes on under the budget that the last run was given.
     if retried.is_none() {
-        records.push(Record::Budget(None));
+        records.push(Record::BudgetsReset);
     }
     let settings = prepared.layers.to_stored()?;
     let id = store.create_run(NewRun {
@@ -238,7 +238,9 @@ async fn resume(
     if prepared.cluster_name.is_empty() != run.cluster.is_empty() {
         return Err(usage!("{unfinished}, and cannot move to {}\n{otherwise}", store::place(&prepared.cluster_name)));
     }
-    prepared.join(Identity { must_be_known: prepared.cluster_name != run.cluster, ..attach::identity(store)? }).await?;
+    prepared
+        .join(Identity { must_be_known: prepared.cluster_name != run.cluster, ..attach::identity(store)? }, true)
+        .await?;
     run.cluster = prepared.cluster_name.clone();
     run.settings = prepared.layers.to_stored()?;
     store.set_settings(run.id, &run.cluster, &run.settings)?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::attach::{self, Attached, Ended, Endpoint};
 use super::bind;
-use crate::clock::Clock;
+
 use crate::cluster::Identity;
 use crate::config::{Config, Layers, both};
 use crate::engine::{Engine, Event, Message, Saved, Settings, Status};
@@ -41,8 +41,8 @@ impl Service {
         let servers = options.project_servers()?;
         let fetch = options.fetch_settings()?;
 
-        let clock = Clock::start();
         let mut store = Store::open(&config.state)?;
+        let clock = store.start_clock()?;
         let unfinished = store.unfinished_runs()?;
         let layers = layers_for(config, unfinished.first())?;
         let cluster_name = layers.cluster_name()?;
@@ -63,7 +63,7 @@ impl Service {
             // A stored id may be from another master. If its framework is on this one, its tag finds it.
             (None, identity) => Identity { framework: None, ..identity },
         };
-        attach::join(&mut *cluster, &layers, identity).await?;
+        attach::join(&mut *cluster, &layers, identity, !unfinished.is_empty()).await?;
         let fetch_client = FetchClient::new(api.clone(), state.clone(), servers, &fetch);
         let policy = policy.map_or_else(|| layers.policy(), Ok)?;
         let saved = take_over(&mut store, &unfinished, &state)?;
@@ -126,7 +126,7 @@ impl Service {
 }
 
 /// A service reads its settings again at each start. But omitting a flag neither moves unfinished runs to another
-/// cluster nor removes their budget.
+/// cluster nor removes their limits.
 fn layers_for(config: &Config, unfinished: Option<&RunInfo>) -> Result<Layers> {
     let mut layers = config.layers.clone();
     let Some(run) = unfinished else { return Ok(layers) };
@@ -139,6 +139,7 @@ fn layers_for(config: &Config, unfinished: Option<&RunInfo>) -> Result<Layers> {
         layers.given.power_budget = then.power_budget;
         layers.given.budget_schedule = then.budget_schedule;
     }
+    layers.given.limits = now.limits.or(then.limits);
     layers.given.idle_watts = now.idle_watts.or(then.idle_watts);
     let cluster_name = layers.cluster_name()?;
     if cluster_name.is_empty() != run.cluster.is_empty() {

@@ -1,10 +1,11 @@
 //! `/metrics`.
 
 use crate::engine::{Counts, Status};
+use crate::power::Scope;
 use crate::units::Watts;
 use crate::web::Metrics;
 
-/// Projects' names are users' text, so they are shown only `with_names`.
+/// The names of projects, groups and hosts are users' text, so they are shown only `with_names`.
 pub(super) fn gather(status: Status<'_>, with_names: bool) -> Metrics {
     let mut metrics = Metrics::default();
     metrics.gauge("wattpack_ready", "1 while tasks can be started", f64::from(status.is_ready()));
@@ -31,6 +32,23 @@ pub(super) fn gather(status: Status<'_>, with_names: bool) -> Metrics {
     ];
     let parts = parts.map(|(part, watts)| (part, watts.as_f64()));
     metrics.gauges("wattpack_counted_watts", "What counts against the budget", "part", parts);
+
+    let exceeded = power.limits.iter().filter(|limit| limit.exceeded).count();
+    metrics.gauge(
+        "wattpack_limits_exceeded",
+        "Limits that are exceeded now: the budget, groups' and hosts'",
+        exceeded as f64,
+    );
+    metrics.gauge("wattpack_attempts_paused", "Attempts that are paused to keep a limit", f64::from(power.paused));
+    let budget = Scope::Cluster.limit_name();
+    let is_shown = |name: &str| with_names || name == budget;
+    let limits = || power.limits.iter().filter(|limit| is_shown(&limit.name));
+    let in_force = limits().filter_map(|limit| Some((limit.name.as_str(), limit.limit_watts?.as_f64())));
+    metrics.gauges("wattpack_limit_watts", "A limit in force", "limit", in_force);
+    let draws = limits().map(|limit| (limit.name.as_str(), limit.draw_watts.as_f64()));
+    metrics.gauges("wattpack_limit_draw_watts", "What is drawn under a limit", "limit", draws);
+    let over = status.time_over_limits().filter(|(name, _)| is_shown(name)).map(|(name, over)| (name, over.as_f64()));
+    metrics.counters("wattpack_limit_over_seconds", "Time over a limit since the start", "limit", over);
 
     if with_names {
         let projects = status.projects();

@@ -27,7 +27,7 @@ pub(crate) use router::{api_router, service_router};
 pub(crate) use routes::SIZE_HEADER;
 pub(crate) use socket::{ADDRESS_FILE, Socket, TOKEN_FILE};
 pub(crate) use state::{ApiState, OutputSource, ServiceState};
-pub(crate) use steering::Steering;
+pub(crate) use steering::{NewBudget, Steering};
 pub(crate) use summary::{FailureView, MAX_LISTED, Summary};
 pub(crate) use views::{
     AttemptView, Phase, ProjectList, Pruned, RunDetails, RunList, RunView, Submitted, TaskView, Why,

@@ -2,12 +2,12 @@
 
 use super::views::TaskList;
 use super::{ApiError, ApiResult, ApiState, AttemptView, Phase, RunDetails, RunList, RunView, TaskView, Why};
-use crate::clock::Clock;
+
 use crate::cluster::Cluster;
 use crate::engine::{Counts, Engine, RunStatus, Settings, Status};
 use crate::history::{History, Outcomes};
 use crate::placement::policies::{PolicyName, Tuning};
-use crate::power::BudgetChange;
+use crate::power::Scope;
 use crate::store::{RunInfo, Store, StoreError};
 use crate::text::{quoted, suggestion};
 use crate::workload::{RunId, Workload};
@@ -32,10 +32,16 @@ fn stored_engine(store: &Store, run: RunId, workload: &Workload) -> Result<Engin
     let mut saved = store.load_alone(run, workload)?;
     let level = store.levels(run)?.pop();
     let budget = level.and_then(|level| level.load.budget);
-    let later_change = saved.budget.filter(|change| level.is_none_or(|level| change.at > level.at));
-    saved.budget = later_change.map(|change| BudgetChange { from: budget, ..change });
+    // The last level already has any earlier change, and the schedule.
+    saved.budgets.retain_mut(|(scope, changes)| {
+        changes.retain(|change| *scope != Scope::Cluster || level.is_none_or(|level| change.at > level.at));
+        for change in changes.iter_mut() {
+            change.from = budget;
+        }
+        !changes.is_empty()
+    });
     let policy = PolicyName::default().build(Tuning::default());
-    Ok(Engine::new(Settings { budget, ..Settings::default() }, policy, saved, Clock::start().now()))
+    Ok(Engine::new(Settings { budget, ..Settings::default() }, policy, saved, store.clock()?.now()))
 }
 
 impl ApiState {
@@ -118,13 +124,13 @@ impl ApiState {
         let run = info.clone();
         let sums = move |store: &Store| {
             let workload = store.workload(id)?;
-            let history = History::stored(store, &run, &workload, Outcomes::default(), Clock::start().now())?;
-            Ok((history.totals()?, history.breakdown()?))
+            let history = History::stored(store, &run, &workload, Outcomes::default(), store.clock()?.now())?;
+            Ok((history.totals()?, history.limits()?, history.breakdown()?))
         };
-        let (totals, energy) = self.read(sums).await?;
+        let (totals, limits, energy) = self.read(sums).await?;
         let with_energy = |(task, &joules)| TaskView { energy_j: Some(joules), ..TaskView::from(task) };
         let tasks = tasks.into_iter().zip(&energy.tasks).map(with_energy).collect();
-        Ok(RunDetails { run: RunView::with_status(info, phase, status), totals, energy, projects, tasks })
+        Ok(RunDetails { run: RunView::with_status(info, phase, status), totals, limits, energy, projects, tasks })
     }
 
     /// With the attempts that are stored of the task, or only the `latest` few.
@@ -143,7 +149,7 @@ impl ApiState {
         let position = task.position;
         let attempts =
             self.read(move |store| Ok(store.attempts_of(run, position, latest.unwrap_or(u32::MAX))?)).await?;
-        let until = info.ended.unwrap_or_else(|| Clock::start().now());
+        let until = info.ended.unwrap_or(self.read(|store| Ok(store.clock()?.now())).await?);
         let view = |attempt| AttemptView::new(attempt, &task.task, info.started, until).into_owned();
         let attempts = attempts.iter().map(view).collect();
         Ok(Why { run, state, task: task.into(), project_status, attempts })
@@ -161,7 +167,7 @@ impl ApiState {
         self.read(move |store| {
             let workload = store.workload(info.id)?;
             let outcomes = Outcomes::of(stored_engine(store, info.id, &workload)?.status(), info.id);
-            let history = History::stored(store, &info, &workload, outcomes, Clock::start().now())?;
+            let history = History::stored(store, &info, &workload, outcomes, store.clock()?.now())?;
             read(&info, &history, cluster.as_deref())
         })
         .await

@@ -16,13 +16,15 @@ use utoipa_axum::routes;
 
 use super::summary::FullSummary;
 use super::views::{HostList, ProjectList, TaskList, TaskOutput};
-use super::{ApiError, ApiResult, ApiState, Pruned, RunDetails, RunList, RunView, Steering, Submitted, Summary, Why};
+use super::{
+    ApiError, ApiResult, ApiState, NewBudget, Pruned, RunDetails, RunList, RunView, Steering, Submitted, Summary, Why,
+};
 use crate::cluster::Stream;
 use crate::engine::{AttemptId, Counts, PowerStatus, Status};
 use crate::input::MAX_FILE_BYTES;
 use crate::report::{self, Format, Table};
 use crate::text::quoted;
-use crate::units::{Span, Watts};
+use crate::units::Span;
 use crate::workload::RunId;
 
 const MAX_PER_PAGE: u32 = 1000;
@@ -304,20 +306,11 @@ async fn get_budget(State(api): Api) -> ApiResult<Json<PowerStatus>> {
     api.inspect(|status| status.power()).await.map(Json)
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct NewBudget {
-    /// A number, or a string such as "1.5kW". It must be there, so that an empty body lifts no budget.
-    #[serde(deserialize_with = "Option::deserialize")]
-    #[schema(required, value_type = Value)]
-    watts: Option<Watts>,
-}
-
-/// Set the budget or, with null, lift it
+/// Set the budget or a group's limit or, with null, lift it
 #[utoipa::path(put, path = "/budget", request_body = NewBudget, responses((status = OK, body = PowerStatus)))]
 async fn set_budget(api: Api, body: Bytes) -> ApiResult<Json<PowerStatus>> {
-    let NewBudget { watts } = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
-    api.steer(Steering::Budget(watts)).await?;
+    let new: NewBudget = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
+    api.steer(Steering::Budget(new)).await?;
     get_budget(api).await
 }
 

@@ -10,10 +10,11 @@ use tokio::sync::Semaphore;
 use super::{ApiError, ApiResult};
 use crate::cluster::Cluster;
 use crate::driver::SchedulerHandle;
-use crate::engine::{PowerStatus, Status};
+use crate::engine::Status;
+use crate::power::Load;
 use crate::scheduler::Scheduler;
 use crate::store::{RunInfo, Store};
-use crate::units::{Span, Time};
+use crate::units::{Span, Time, Watts};
 use crate::workload::RunId;
 
 /// A request that reads a whole run can take much memory, so few are answered at a time.
@@ -39,8 +40,8 @@ pub(crate) struct ServiceState {
 #[derive(Debug, Default)]
 pub(super) struct LatestStatus {
     pub is_ready: bool,
-    /// One for each second of the last hour.
-    pub power: VecDeque<(Time, PowerStatus)>,
+    /// For each second of the last hour, the load and what the meters showed.
+    pub power: VecDeque<(Time, Load, Option<Watts>)>,
 }
 
 impl ServiceState {
@@ -51,11 +52,11 @@ impl ServiceState {
     pub(crate) fn watch(&self, status: Status<'_>, now: Time) {
         let mut latest = self.latest.lock();
         latest.is_ready = status.is_ready();
-        if latest.power.back().is_none_or(|(last, _)| now - *last >= Span::whole(1)) {
+        if latest.power.back().is_none_or(|(last, ..)| now - *last >= Span::whole(1)) {
             if latest.power.len() == POWER_HISTORY_SECONDS {
                 latest.power.pop_front();
             }
-            latest.power.push_back((now, status.power()));
+            latest.power.push_back((now, status.load(), status.sample().map(|sample| sample.measured)));
         }
     }
 }

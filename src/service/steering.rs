@@ -2,13 +2,16 @@
 
 use axum::http::StatusCode;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::queries::find_task;
 use super::{ApiError, ApiResult, ApiState, Submitted};
-use crate::clock::Clock;
+
 use crate::cluster::local;
 use crate::engine::{Event, Run, Status};
 use crate::input::Source;
+use crate::power::{BudgetRequest, Scope};
 use crate::scheduler::Scheduler;
 use crate::store::{NewRun, Served, Store};
 use crate::text::quoted;
@@ -31,7 +34,43 @@ pub(crate) enum Steering {
     Forget {
         host: String,
     },
-    Budget(Option<Watts>),
+    Budget(NewBudget),
+}
+
+/// A change of the budget, or of a group's limit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NewBudget {
+    /// A number, or a string such as "1.5kW". It must be there, so that an empty body lifts no budget.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required, value_type = Value)]
+    pub watts: Option<Watts>,
+    /// A group, such as "rack=r1". Without it, the whole cluster.
+    pub on: Option<String>,
+    /// Seconds, or a string such as "1h", after which the change ends by itself.
+    #[serde(rename = "for")]
+    #[schema(value_type = Option<Value>)]
+    pub duration: Option<Span>,
+    /// On Mesos, stop and requeue any task but an `at_most_once` one, if that is needed to keep this limit.
+    #[serde(default)]
+    pub shed: bool,
+}
+
+impl NewBudget {
+    fn request(self, status: Status<'_>) -> ApiResult<BudgetRequest> {
+        let Self { watts, on, duration, shed } = self;
+        let group = on.map(|group| group.parse::<Scope>()).transpose().map_err(ApiError::bad_request)?;
+        if let Some(group) = group.as_ref().filter(|group| !status.has_host_in(group)) {
+            return Err(ApiError::bad_request(format!("no host has the attribute {group}")));
+        }
+        if duration == Some(Span::ZERO) {
+            return Err(ApiError::bad_request("a change must last for more than 0 s"));
+        }
+        match status.unknown_idle() {
+            Some(unknown) if watts.is_some() => Err(ApiError::bad_request(unknown)),
+            _ => Ok(BudgetRequest { scope: group.unwrap_or_default(), watts, duration, shed }),
+        }
+    }
 }
 
 impl Steering {
@@ -47,10 +86,7 @@ impl Steering {
                 quoted(&host)
             ))),
             Self::Forget { host } => Ok(Event::Forget(host)),
-            Self::Budget(budget) => match status.unknown_idle() {
-                Some(unknown) if budget.is_some() => Err(ApiError::bad_request(unknown)),
-                _ => Ok(Event::Budget(budget)),
-            },
+            Self::Budget(new) => new.request(status).map(Event::Budget),
         }
     }
 }
@@ -107,7 +143,7 @@ impl ApiState {
 
     /// Deletes the runs that ended longer ago than this, with their output on this machine. Returns how many.
     pub(crate) async fn prune(&self, older_than: Span) -> ApiResult<usize> {
-        let time = Time(Clock::start().now().0 - older_than.thousandths());
+        let time = self.read(|store| Ok(store.clock()?.now())).await? - older_than;
         let mut own_store = self.scheduler.is_none().then(|| Store::open(&self.folder)).transpose()?;
         let mut count = 0;
         loop {

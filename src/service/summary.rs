@@ -12,6 +12,7 @@ use super::output::tail;
 use crate::cluster::{Cluster, ClusterError, Stream};
 use crate::engine::{Attempt, Counts};
 use crate::history::{EnergyBreakdown, FailureGroup, History, HistoryError, NotRun, Totals};
+use crate::power::LimitRecord;
 use crate::text::{abridged, with_causes};
 use crate::workload::RunId;
 
@@ -32,6 +33,8 @@ pub(crate) struct Summary {
     pub counts: Counts,
     #[serde(flatten)]
     pub totals: Totals,
+    /// The budget, each group, and each host that was over its limit.
+    pub limits: Vec<LimitRecord>,
     #[serde(flatten)]
     pub energy: EnergyBreakdown,
     pub failures: Vec<FailureView>,
@@ -77,6 +80,7 @@ impl Summary {
             run: cluster.map(|_| history.run),
             counts: history.counts(),
             totals: history.totals()?,
+            limits: history.limits()?,
             energy: history.breakdown()?,
             failures,
             not_run_tasks: history.outcomes.not_run.clone(),

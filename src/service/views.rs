@@ -11,6 +11,7 @@ use crate::engine::{
     Attempt, AttemptId, AttemptState, Counts, HostState, HostStatus, PowerStatus, ProjectStatus, RunStatus, TaskStatus,
 };
 use crate::history::{EnergyBreakdown, Totals};
+use crate::power::LimitRecord;
 use crate::resources::Resources;
 use crate::store::RunInfo;
 use crate::text::with_causes;
@@ -70,8 +71,8 @@ impl RunView {
             cluster: info.cluster,
             served: info.served,
             fetched_from: info.origin,
-            started_ms: info.started,
-            ended_ms: info.ended,
+            started_ms: info.wall_started,
+            ended_ms: info.wall_ended,
             counts,
             power: None,
             held_back_by: None,
@@ -107,6 +108,8 @@ pub(crate) struct RunDetails {
     pub run: RunView,
     #[serde(flatten)]
     pub totals: Totals,
+    /// The budget, each group, and each host that was over its limit.
+    pub limits: Vec<LimitRecord>,
     #[serde(flatten)]
     pub energy: EnergyBreakdown,
     pub projects: Vec<ProjectStatus>,
@@ -179,6 +182,9 @@ pub(crate) struct AttemptView<'a> {
     pub state: AttemptState,
     pub start_s: Span,
     pub end_s: Option<Span>,
+    /// For how long it was paused, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_s: Option<Span>,
     /// What it was counted as.
     pub watts: Watts,
     pub watts_basis: Basis,
@@ -200,6 +206,7 @@ impl<'a> AttemptView<'a> {
             state: attempt.state,
             start_s: attempt.launched - run_started,
             end_s: attempt.ended.map(|ended| ended - run_started),
+            paused_s: (!attempt.pauses.is_empty()).then(|| attempt.paused_for(until)),
             watts: attempt.need.watts,
             watts_basis: attempt.basis,
             energy_j: attempt.joules(until),

@@ -1,11 +1,13 @@
 //! A whole run in virtual time: the production engine against the model master.
 
 mod recording;
+mod truth;
 mod watchdog;
 
 use foldhash::HashMap;
 
 use self::recording::Recording;
+use self::truth::TrueLimits;
 use self::watchdog::Watchdog;
 use crate::cluster::model::{Behavior, Master, MeterModel};
 use crate::engine::{Ending, Engine, Launch, Learned, Message, Run, Saved, Settings};
@@ -41,7 +43,7 @@ impl Trial {
         }
     }
 
-    /// Without any of these, readings could only repeat what is declared, and nothing would depend on them.
+    /// Without any of these, readings could only repeat what is declared, and the hosts are given no meters.
     fn needs_meters(&self, workload: &Workload) -> bool {
         self.meters != MeterModel::default()
             || self.settings.has_shared_limit()
@@ -67,6 +69,7 @@ impl<'a> Simulation<'a> {
         let mut watchdog = Watchdog::new(&trial.settings, &trial.hosts);
         let Trial { hosts, settings, learned, meters } = trial;
         let behavior = behavior(workload, &hosts);
+        let limits = needs_meters.then(|| TrueLimits::new(&hosts, &settings.group_limits));
         let mut master = Master::new(hosts, behavior);
         if needs_meters {
             master.add_meters(MeterModel { never_rests: meters.never_rests || settings.powercap.is_some(), ..meters });
@@ -74,8 +77,7 @@ impl<'a> Simulation<'a> {
         let mut now = Time::default();
         let mut run = Run::new(RUN, workload.declared(), now);
         run.learned = learned;
-        // A simulated task draws its watts from its first moment.
-        let settings = Settings { warm_up: Span::whole(1), ..settings };
+
         let mut engine = Engine::new(settings, policy, Saved::with_run(run), now);
         let mut recording = Recording::new(RUN, workload);
 
@@ -105,15 +107,18 @@ impl<'a> Simulation<'a> {
                 master.wake_meters();
             }
             // The last readings come after the end.
-            let is_wanted = |&next: &Time| ended.is_none_or(|ended| next < ended + meters.lag + Span::whole(1));
+            let is_wanted = |&next: &Time| ended.is_none_or(|ended| next <= ended + meters.lag + Span::whole(1));
             match engine.deadline().into_iter().chain(master.deadline()).min().filter(is_wanted) {
                 Some(next) => now = now.max(next),
                 None => break,
             }
         }
         let stall = ended.is_none().then(|| watchdog.stall(engine.status(), RUN));
-        recording.finish(master.take_truth(), stall);
-        Self { engine, recording, ended: ended.unwrap_or(now) }
+        let ended = ended.unwrap_or(now);
+        let truth =
+            limits.zip(master.take_truth()).map(|(limits, draws)| limits.judge(&draws, recording.levels(), ended));
+        recording.finish(truth, stall);
+        Self { engine, recording, ended }
     }
 
     /// What happened in it.
@@ -128,12 +133,19 @@ fn behavior(workload: &Workload, hosts: &[Host]) -> impl FnMut(&Launch) -> Behav
     let classes: HashMap<_, _> =
         hosts.iter().filter_map(|host| Some((host.id.clone(), host.class()?.to_owned()))).collect();
     move |Launch { task, attempt, .. }| {
-        let actual = actual.get(attempt.task.index as usize).copied().unwrap_or_default();
+        let actual = actual.get(attempt.task.index as usize).cloned().unwrap_or_default();
+        let phases = actual.watts.as_deref().unwrap_or_default();
+        let mut after = Span::ZERO;
+        let later = phases.windows(2).map(|pair| {
+            after += pair[0].length;
+            (after, pair[1].watts)
+        });
         let class = if task.class_watts.is_empty() { None } else { classes.get(&attempt.host).map(String::as_str) };
         Behavior {
             runtime: actual.runtime.or(task.runtime).unwrap_or_default(),
             ending: Ending::Finished,
-            watts: actual.watts.unwrap_or(task.watts_on(class).0),
+            watts: phases.first().map_or(task.watts_on(class).0, |first| first.watts),
+            later: later.collect(),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::truth::Truth;
 use crate::engine::{Attempt, AttemptId, AttemptState, Instance, InstanceState, Record};
 use crate::history::{AttemptLog, History, HistoryError, Outcomes, Stall};
 use crate::host::HostId;
@@ -21,7 +22,7 @@ pub(super) struct Recording<'a> {
     failed: BTreeSet<AttemptId>,
     levels: Vec<PowerLevel>,
     samples: Vec<Sample>,
-    truth: Option<Vec<(Time, Watts)>>,
+    truth: Option<Truth>,
     metered: HashMap<AttemptId, AttemptEnergy>,
     meters: BTreeMap<Arc<str>, HostEnergy>,
     stall: Option<Stall>,
@@ -75,7 +76,8 @@ impl<'a> Recording<'a> {
 
     fn add_attempt(&mut self, attempt: Attempt, ended: Time) {
         let Attempt { id, task, instance, number, host, slot, need, basis, state, launched, message, .. } = attempt;
-        let actual = self.workload.actual().get(task.index as usize).and_then(|actual| actual.watts);
+        let actual =
+            self.workload.actual().get(task.index as usize).and_then(|actual| actual.mean_watts(ended - launched));
         let (watts, basis) = actual.map_or((need.watts, basis), |watts| (watts, Basis::Actual));
         if !message.is_empty() {
             self.messages.insert(id, message);
@@ -96,8 +98,12 @@ impl<'a> Recording<'a> {
         });
     }
 
+    pub(super) fn levels(&self) -> &[PowerLevel] {
+        &self.levels
+    }
+
     /// `truth` is what the tasks really drew, if there were meters.
-    pub(super) fn finish(&mut self, truth: Option<Vec<(Time, Watts)>>, stall: Option<Stall>) {
+    pub(super) fn finish(&mut self, truth: Option<Truth>, stall: Option<Stall>) {
         self.attempts.sort_unstable_by_key(|attempt| attempt.id);
         self.truth = truth;
         self.stall = stall;
@@ -112,7 +118,8 @@ impl<'a> Recording<'a> {
             until,
             levels: self.levels.clone(),
             samples: self.samples.clone(),
-            truth: self.truth.as_deref(),
+            truth: self.truth.as_ref().map(|truth| &truth.tasks[..]),
+            limits: self.truth.as_ref().map(|truth| truth.limits.clone()).unwrap_or_default(),
             meters: self.meters.clone(),
             attempts: self,
         }
@@ -140,6 +147,7 @@ impl<'a> Recording<'a> {
             started: Some(launched),
             unreachable_since: None,
             ended: Some(ended),
+            pauses: Vec::new(),
             metered: self.metered.get(&id).copied().unwrap_or_default(),
         }
     }

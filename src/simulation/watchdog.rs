@@ -8,8 +8,8 @@ use crate::workload::RunId;
 
 /// An idle cluster may leave tasks waiting this long, beyond the waits that its settings ask for.
 const MAX_IDLE: Span = Span::whole(3600);
-/// A task may wait for the best time of a daily schedule.
-const MAX_IDLE_UNDER_SCHEDULE: Span = Span::whole(2 * 24 * 3600);
+/// A task may wait for the best time of a weekly schedule.
+const MAX_IDLE_UNDER_SCHEDULE: Span = Span::whole(8 * 24 * 3600);
 /// More steps than this at one moment, in which no attempt starts or ends, are a busy loop.
 const MAX_STEPS_AT_ONCE: u32 = 10_000;
 

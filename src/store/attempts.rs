@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::error::Result;
 use super::{Store, rows};
 use crate::engine::{Attempt, AttemptId, Instance, SkipReason};
-use crate::power::{HostEnergy, PowerLevel, Sample};
+use crate::power::{HostEnergy, LimitRecord, PowerLevel, Sample};
 use crate::units::Time;
 use crate::workload::RunId;
 
@@ -60,6 +60,22 @@ impl Store {
         self.all("SELECT sample FROM samples WHERE at BETWEEN ? AND ? ORDER BY at", [from, to], |row| {
             row.json("sample")
         })
+    }
+
+    /// How each limit was kept over some time.
+    pub(crate) fn limits(&self, from: Time, to: Time) -> Result<Vec<LimitRecord>> {
+        let mut by_name = BTreeMap::<String, LimitRecord>::new();
+        self.each("SELECT * FROM limits WHERE at > ? AND at <= ?", [from, to], |row| {
+            let record = LimitRecord {
+                name: row.get("name")?,
+                limit_watts: row.get("limit_watts")?,
+                peak_watts: row.get("peak_watts")?,
+                over_s: row.get("time_over")?,
+            };
+            by_name.entry(record.name.clone()).and_modify(|known| known.merge(&record)).or_insert(record);
+            Ok(())
+        })?;
+        Ok(by_name.into_values().collect())
     }
 
     /// What each host's meter has counted during a run.

@@ -53,7 +53,8 @@ impl Store {
             hosts: self.hosts()?,
             uses: uses?,
             results: self.all(unconfirmed, [], |row| Ok((row.get("project")?, row.json("result")?)))?,
-            budget: self.optional("SELECT change FROM budget", [], |row| row.json("change"))?,
+            budgets: self.all("SELECT * FROM budgets", [], |row| Ok((row.json("scope")?, row.json("changes")?)))?,
+            clock_offset: self.wall_offset()?,
             last_attempt: self.optional(last_attempt, [], |row| row.get("seq"))?.map_or(0, i64::cast_unsigned),
         })
     }
@@ -87,12 +88,12 @@ impl Store {
         let select = |table| format!("SELECT * FROM {table} WHERE fingerprint IN (SELECT value FROM json_each(?))");
         Ok(Learned {
             runtimes: self.all(&select("runtimes"), [&kinds], rows::runtime)?,
-            watts: self.all(&select("draws"), [&kinds], rows::watts)?,
+            watts: self.all(&select("learned_watts"), [&kinds], rows::watts)?,
         })
     }
 
     pub(crate) fn forget_learned(&mut self, kinds: &[Fingerprint]) -> Result<()> {
-        for table in ["runtimes", "draws"] {
+        for table in ["runtimes", "learned_watts"] {
             let delete = format!("DELETE FROM {table} WHERE fingerprint IN (SELECT value FROM json_each(?))");
             execute(&self.db, &delete, [as_list(kinds)])?;
         }

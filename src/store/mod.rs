@@ -1,6 +1,7 @@
 //! Runs and all that happened in them, in SQLite. It keeps what it is given, and decides nothing.
 
 mod attempts;
+mod clock;
 mod connection;
 mod error;
 mod fetched;

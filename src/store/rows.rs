@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::engine::{Attempt, Instance, LearnedRuntime};
 use crate::power::{AttemptEnergy, LearnedWatts};
 use crate::resources::Resources;
-use crate::units::{Cores, Mib, Span, Time, Watts};
+use crate::units::{ClockOffset, Cores, Mib, Span, Time, Watts};
 use crate::workload::{Fingerprint, TaskKey};
 
 /// A row with the places of its columns. rusqlite's own lookup by name would search them for each value.
@@ -66,6 +66,7 @@ macro_rules! integer_column {
 }
 
 integer_column!(Time, |time: Time| time.0, Time);
+integer_column!(ClockOffset, |offset: ClockOffset| offset.0, ClockOffset);
 integer_column!(Span, Span::thousandths, Span::from_thousandths);
 integer_column!(Cores, Cores::thousandths, Cores::from_thousandths);
 integer_column!(Mib, Mib::thousandths, Mib::from_thousandths);
@@ -99,6 +100,7 @@ pub(super) fn attempt(row: &NamedRow<'_>) -> Result<Attempt> {
         unreachable_since: row.get("unreachable_since")?,
         ended: row.get("ended")?,
         orphaned: row.get("orphaned")?,
+        pauses: row.json("pauses")?,
         metered: AttemptEnergy { joules: row.get("joules")?, covered: row.get("covered")? },
     })
 }
@@ -128,6 +130,8 @@ pub(super) fn watts(row: &NamedRow<'_>) -> Result<LearnedWatts> {
         mean: row.get("mean")?,
         deviation: row.get("deviation")?,
         peak: row.get("peak")?,
+        has_finished: row.get("finished")?,
+        declared: row.json("declared")?,
         whole: row.get("whole")?,
     })
 }
@@ -136,8 +140,9 @@ pub(super) fn watts(row: &NamedRow<'_>) -> Result<LearnedWatts> {
 mod tests {
     use super::*;
     use crate::engine::{AttemptState, InstanceState, SkipReason, StopReason};
+    use crate::power::Scope;
 
-    /// `stored` is a JSON array of values as format 1 has them.
+    /// `stored` is a JSON array of values as the store has them.
     fn assert_kept<T: Serialize + DeserializeOwned>(stored: &str) {
         let values: Vec<T> = serde_json::from_str(stored).unwrap();
         assert_eq!(serde_json::json!(values), serde_json::from_str::<serde_json::Value>(stored).unwrap());
@@ -152,9 +157,13 @@ mod tests {
                 {"parked": [1, {"setback": 5}]}, {"parked": [1, "fatal"]}, {"parked": [1, "cancelled"]}]"#,
         );
         assert_kept::<SkipReason>(r#"["cancelled", {"unfit": "too large"}, {"blocked": 0}]"#);
-        assert_kept::<StopReason>(r#"["timed_out", "cancelled", "interrupted", "superseded", "gang_down"]"#);
+        assert_kept::<StopReason>(
+            r#"["timed_out", "cancelled", "interrupted", "superseded", "gang_down", "preempted"]"#,
+        );
+        assert_kept::<Scope>(r#"["cluster", {"group": {"attribute": "rack", "value": "r1"}}]"#);
         assert_kept::<AttemptState>(
-            r#"["staging", "running", "unreachable", "finished", "failed", "launch_failed", "dropped", "killed", "lost"]"#,
+            r#"["staging", "running", "unreachable", "finished", "failed", "launch_failed", "dropped", "killed", "lost",
+                "preempted"]"#,
         );
     }
 }

@@ -6,11 +6,11 @@ use rusqlite::{Connection, named_params, params};
 
 use super::error::Result;
 use super::rows::NamedRow;
-use super::write::{add_meter_totals, execute, write, write_instance};
+use super::write::{WALL_OFFSET, add_meter_totals, execute, write, write_instance};
 use super::{Store, StoreError};
 use crate::engine::{Counts, Instance, InstanceState, Record};
 use crate::input::Source;
-use crate::units::Time;
+use crate::units::{ClockOffset, Time};
 use crate::workload::{Project, RunId, TaskKey, Workload};
 
 /// A stored run.
@@ -22,10 +22,14 @@ pub struct RunInfo {
     pub file: String,
     /// The master's address without any password, or nothing for this machine.
     pub cluster: String,
-    /// When it was made.
+    /// When it was made, by the state folder's own clock, which its attempts' times are by too.
     pub started: Time,
     /// `None` while it is unfinished.
     pub ended: Option<Time>,
+    /// The same two by the wall clock.
+    pub wall_started: Time,
+    /// `None` while it is unfinished.
+    pub wall_ended: Option<Time>,
     /// Once it has ended.
     pub counts: Option<Counts>,
     /// For resuming.
@@ -47,6 +51,8 @@ impl RunInfo {
     }
 
     fn from_row(row: &NamedRow<'_>) -> rusqlite::Result<Self> {
+        let ended: Option<Time> = row.get("ended")?;
+        let ended_offset: ClockOffset = row.get("ended_offset")?;
         Ok(Self {
             id: row.get("id")?,
             file: row.get("file")?,
@@ -56,7 +62,9 @@ impl RunInfo {
             served: row.get("served")?,
             origin: row.get("origin")?,
             started: row.get("started")?,
-            ended: row.get("ended")?,
+            ended,
+            wall_started: row.get::<ClockOffset>("started_offset")?.to_wall(row.get("started")?),
+            wall_ended: ended.map(|ended| ended_offset.to_wall(ended)),
             counts: row.optional_json("counts")?,
         })
     }
@@ -107,8 +115,10 @@ pub(crate) struct FinishedInstances {
 
 pub(super) fn insert(db: &Connection, run: NewRun<'_>) -> rusqlite::Result<RunId> {
     let Served { key, origin } = run.served.unwrap_or_default();
-    let insert = "INSERT INTO runs (cluster, settings, retry_of, served, key, origin, started)
-        VALUES (:cluster, :settings, :retry_of, :served, :key, :origin, :started) RETURNING id";
+    let insert = format!(
+        "INSERT INTO runs (cluster, settings, retry_of, served, key, origin, started, started_offset)
+         VALUES (:cluster, :settings, :retry_of, :served, :key, :origin, :started, {WALL_OFFSET}) RETURNING id"
+    );
     let values = named_params! {
         ":cluster": run.cluster,
         ":settings": run.settings,
@@ -118,7 +128,7 @@ pub(super) fn insert(db: &Connection, run: NewRun<'_>) -> rusqlite::Result<RunId
         ":origin": origin,
         ":started": run.started,
     };
-    let id: RunId = db.prepare_cached(insert)?.query_row(values, |row| row.get("id"))?;
+    let id: RunId = db.prepare_cached(&insert)?.query_row(values, |row| row.get("id"))?;
     execute(
         db,
         "INSERT INTO workloads (run, file, text) VALUES (?, ?, ?)",
@@ -206,9 +216,10 @@ impl Store {
             }
             execute(&transaction, "DELETE FROM runs WHERE id = ?", [run])?;
         }
-        let before_every_run =
-            "DELETE FROM samples WHERE at < coalesce((SELECT started FROM runs ORDER BY id LIMIT 1), ?)";
-        execute(&transaction, before_every_run, [time])?;
+        for table in ["samples", "limits"] {
+            let first_start = "coalesce((SELECT started FROM runs ORDER BY id LIMIT 1), ?)";
+            execute(&transaction, &format!("DELETE FROM {table} WHERE at < {first_start}"), [time])?;
+        }
         transaction.commit()?;
         Ok(runs)
     }

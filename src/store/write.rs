@@ -4,11 +4,13 @@ use rusqlite::{Connection, Params, Result, named_params, params};
 
 use super::rows::Json;
 use crate::engine::{Attempt, Instance, LearnedRuntime, RecentUse, Record};
-use crate::power::{HostEnergy, LearnedWatts};
+use crate::power::{HostEnergy, LearnedWatts, LimitRecord};
 use crate::workload::{RunId, TaskKey};
 
 const ADD_JOULES: &str = "ON CONFLICT DO UPDATE SET meter = meter + excluded.meter, tasks = tasks + excluded.tasks,
     idle = idle + excluded.idle, other = other + excluded.other";
+
+pub(super) const WALL_OFFSET: &str = "coalesce((SELECT wall_offset FROM clock), 0)";
 
 pub(super) fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<()> {
     db.prepare_cached(sql)?.execute(params).map(drop)
@@ -55,10 +57,11 @@ pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
             "INSERT OR REPLACE INTO runtimes (fingerprint, class, mean, count) VALUES (?, ?, ?, ?)",
             params![fingerprint, class, mean, count],
         ),
-        Record::Watts(LearnedWatts { fingerprint, class, mean, deviation, peak, whole }) => execute(
+        Record::Watts(LearnedWatts { fingerprint, class, declared, mean, deviation, peak, has_finished, whole }) => execute(
             db,
-            "INSERT OR REPLACE INTO draws (fingerprint, class, mean, deviation, peak, whole) VALUES (?, ?, ?, ?, ?, ?)",
-            params![fingerprint, class, mean, deviation, peak, whole],
+            "INSERT OR REPLACE INTO learned_watts (fingerprint, class, declared, mean, deviation, peak, finished, whole)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            params![fingerprint, class, Json(declared), mean, deviation, peak, has_finished, whole],
         ),
         Record::Result(project, result) => execute(
             db,
@@ -70,10 +73,17 @@ pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
             "UPDATE fetched SET confirmed = 1 WHERE project = ? AND name IN (SELECT value FROM json_each(?))",
             params![project, Json(names)],
         ),
-        Record::Budget(Some(change)) => {
-            execute(db, "INSERT OR REPLACE INTO budget (only, change) VALUES (1, ?)", [Json(change)])
+        Record::Budget(scope, changes) if changes.is_empty() => execute(db, "DELETE FROM budgets WHERE scope = ?", [Json(scope)]),
+        Record::Budget(scope, changes) => {
+            execute(db, "INSERT OR REPLACE INTO budgets (scope, changes) VALUES (?, ?)", params![Json(scope), Json(changes)])
         }
-        Record::Budget(None) => execute(db, "DELETE FROM budget", []),
+        Record::BudgetsReset => execute(db, "DELETE FROM budgets", []),
+        Record::Limit(at, LimitRecord { name, limit_watts, peak_watts, over_s }) => execute(
+            db,
+            "INSERT INTO limits (at, name, limit_watts, peak_watts, time_over) VALUES (?, ?, ?, ?, ?)",
+            params![at, name, limit_watts, peak_watts, over_s],
+        ),
+        Record::Clock(offset) => execute(db, "UPDATE clock SET wall_offset = ?", [offset]),
         Record::Sample(sample) => {
             execute(db, "INSERT OR REPLACE INTO samples (at, sample) VALUES (?, ?)", params![sample.at, Json(sample)])
         }
@@ -90,7 +100,8 @@ pub(super) fn write(db: &Connection, record: &Record) -> Result<()> {
             params![host, meter_j, tasks_j, idle_j, other_j],
         ),
         Record::Ended { run, at, counts } => {
-            execute(db, "UPDATE runs SET ended = ?, counts = ? WHERE id = ?", params![at, Json(counts), run])?;
+            let update = format!("UPDATE runs SET ended = ?, ended_offset = {WALL_OFFSET}, counts = ? WHERE id = ?");
+execute(db, &update, params![at, Json(counts), run])?;
             add_meter_totals(db, *run, 1.0)
         }
     }
@@ -110,12 +121,12 @@ pub(super) fn write_instance(db: &Connection, task: TaskKey, index: u32, instanc
 fn write_attempt(db: &Connection, attempt: &Attempt) -> Result<()> {
     let insert = "INSERT INTO attempts (
             id, run, task, instance, number, host, host_name, locator, slot, cpu, ram, disk, watts, gpus, ports,
-            basis, state, stop, message, launched, started, unreachable_since, ended, orphaned, joules, covered
+            basis, state, stop, message, launched, started, unreachable_since, ended, orphaned, pauses, joules, covered
         ) VALUES (
             :id, :run, :task, :instance, :number, :host, :host_name, :locator, :slot, :cpu, :ram, :disk, :watts, :gpus,
-            :ports, :basis, :state, :stop, :message, :launched, :started, :unreachable_since, :ended, :orphaned, 0, 0
+            :ports, :basis, :state, :stop, :message, :launched, :started, :unreachable_since, :ended, :orphaned, :pauses, 0, 0
         ) ON CONFLICT DO UPDATE SET state = :state, stop = :stop, message = :message, started = :started,
-            unreachable_since = :unreachable_since, ended = :ended, orphaned = :orphaned";
+            unreachable_since = :unreachable_since, ended = :ended, orphaned = :orphaned, pauses = :pauses";
     let values = named_params! {
         ":id": attempt.id.cast_signed(),
         ":run": attempt.task.run,
@@ -141,6 +152,7 @@ fn write_attempt(db: &Connection, attempt: &Attempt) -> Result<()> {
         ":unreachable_since": attempt.unreachable_since,
         ":ended": attempt.ended,
         ":orphaned": attempt.orphaned,
+        ":pauses": Json(&attempt.pauses),
     };
     execute(db, insert, values)
 }

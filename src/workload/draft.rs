@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{
-    Actual, Basis, DEFAULT_PROJECT, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TEXT_BYTES, Program, Role, Task, Volume,
-    assumed_watts, projects, schema,
+    Actual, Basis, DEFAULT_PROJECT, DrawPhase, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TEXT_BYTES, Program, Role, Task,
+    Volume, assumed_watts, projects, schema,
 };
 use crate::input::{Fault, Node};
 use crate::resources::Resources;
@@ -50,6 +50,7 @@ impl<'a> Draft<'a> {
             timeout: None,
             retries: 0,
             at_most_once: false,
+            preemptible: false,
             priority: 0,
             deadline: None,
             project: DEFAULT_PROJECT.into(),
@@ -101,9 +102,10 @@ impl<'a> Draft<'a> {
             "timeout" => task.timeout = Some(value.positive()?),
             "retries" => task.retries = value.count(0, 1_000_000)?,
             "at_most_once" => task.at_most_once = value.flag()?,
+            "preemptible" => task.preemptible = value.flag()?,
             "priority" => task.priority = value.whole(i32::MIN.into(), i32::MAX.into())? as i32,
             "after" => self.after = value.one_or_many(|name| Ok((name.text()?, name)))?.into(),
-            "actual" => self.actual = actual(value, self.actual)?,
+            "actual" => self.actual = actual(value, self.actual.clone())?,
             "cmd" => task.program.cmd = unless_blank(limited(value, MAX_TEXT_BYTES)?),
             "image" => task.program.image = word(value)?,
             "network" => task.program.network = word(value)?,
@@ -176,11 +178,37 @@ fn actual(value: Node<'_>, mut actual: Actual) -> Result<Actual, Fault> {
     value.fields(&["runtime", "watts"], |key, figure| {
         match key {
             "runtime" => actual.runtime = Some(figure.quantity()?),
-            _ => actual.watts = Some(figure.quantity()?),
+            _ => actual.watts = Some(phases(figure)?.into()),
         }
         Ok(())
     })?;
     Ok(actual)
+}
+
+/// One figure, or a list of phases.
+fn phases(value: Node<'_>) -> Result<Vec<DrawPhase>, Fault> {
+    if !value.is_array() {
+        return Ok(vec![DrawPhase { watts: value.quantity()?, length: Span::UNLIMITED }]);
+    }
+    let phases = value.one_or_many(|phase| {
+        let mut watts = None;
+        let mut length = Span::UNLIMITED;
+        phase.fields(&["for", "watts"], |key, figure| {
+            match key {
+                "for" => length = figure.positive()?,
+                _ => watts = Some(figure.quantity()?),
+            }
+            Ok(())
+        })?;
+        Ok(DrawPhase { watts: watts.ok_or_else(|| phase.fault("a phase needs `watts`"))?, length })
+    })?;
+    match phases.split_last() {
+        None => Err(value.fault("the list of phases is empty")),
+        Some((_, earlier)) if earlier.iter().any(|phase| phase.length == Span::UNLIMITED) => {
+            Err(value.fault("each phase but the last needs `for`, such as \"10m\""))
+        }
+        Some(_) => Ok(phases),
+    }
 }
 
 fn class_watts(value: Node<'_>) -> Result<BTreeMap<String, Watts>, Fault> {

@@ -28,4 +28,4 @@ pub(crate) use edit::{Editable, Keys};
 pub(crate) use limits::{MAX_DEPENDENCIES, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TASKS, MAX_TEXT_BYTES};
 pub(crate) use projects::DEFAULT_PROJECT;
 pub(crate) use read::{CheckedTask, UnlinkedTask, check_each};
-pub(crate) use task::{Actual, assumed_watts};
+pub(crate) use task::{Actual, DrawPhase, assumed_watts};

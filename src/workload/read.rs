@@ -11,7 +11,7 @@ use super::{
 use crate::input::{Document, Fault, InputError, Node, Source};
 use crate::text::{quoted, suggestion};
 
-type Objection<'a> = &'a dyn Fn(&Task, super::Actual) -> Option<String>;
+type Objection<'a> = &'a dyn Fn(&Task, &super::Actual) -> Option<String>;
 
 impl Workload {
     /// Reads a workload file. An error names the line at fault.
@@ -44,7 +44,7 @@ fn workload(source: &Source, objection: Objection<'_>) -> Result<Workload, Input
         let fault_at =
             |(position, cause): (usize, String)| in_task(nodes[position], position, nodes[position].fault(cause));
         gangs::form(&mut drafts).map_err(fault_at)?;
-        let actual = drafts.iter().map(|draft| draft.actual).collect();
+        let actual = drafts.iter().map(|draft| draft.actual.clone()).collect();
         let tasks: Vec<_> = drafts.into_iter().map(|draft| Arc::new(draft.task)).collect();
         projects::check(&tasks, &shares).map_err(fault_at)?;
         match dependencies::find_cycle(&tasks) {
@@ -123,7 +123,7 @@ fn drafts<'a>(defaults: &Draft<'a>, nodes: &[Node<'a>], objection: Objection<'_>
     let mut read = |position, node: Node<'a>| {
         let mut draft = defaults.overlaid(node)?;
         draft.complete(position).map_err(|cause| node.fault(cause))?;
-        if let Some(cause) = objection(&draft.task, draft.actual) {
+        if let Some(cause) = objection(&draft.task, &draft.actual) {
             return Err(node.fault(cause));
         }
         instances += draft.task.instances;

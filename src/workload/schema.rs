@@ -20,7 +20,7 @@ enum Shape {
 
 use Shape::*;
 
-const KEYS: [(&str, Shape, &str); 32] = [
+const KEYS: [(&str, Shape, &str); 33] = [
     ("name", Text, "Unique in the file. task-N if absent."),
     ("cpu", PositiveAmount, "Cores of each instance. Required, here or in defaults."),
     ("ram", PositiveAmount, "MiB of each instance, or a string such as \"4GiB\". Required, here or in defaults."),
@@ -46,13 +46,14 @@ const KEYS: [(&str, Shape, &str); 32] = [
     ("timeout", PositiveAmount, "Seconds after which an attempt is stopped and has failed."),
     ("retries", Whole { least: 0, most: 1_000_000 }, "Further attempts after the task's own failure. Default 0."),
     ("at_most_once", Flag, "Never replace an attempt whose fate is unknown."),
+    ("preemptible", Flag, "On Mesos, it may be stopped and run again to keep a power limit."),
     ("priority", Whole { least: i32::MIN as i64, most: i32::MAX as i64 }, "Higher goes first. Default 0."),
     ("after", Texts, "Names of tasks that must all have finished first."),
     ("deadline", Amount, "Seconds from the run's start by which it should have finished."),
     ("project", Text, "The project whose share it uses."),
     ("gang", Text, "Tasks of one gang start together or not at all."),
     ("gang_role", Text, "ps or worker. Default worker."),
-    ("actual", Truth, "Only for simulation: the true runtime and watts."),
+    ("actual", Truth, "Only for simulation: the true runtime, and the true watts or a list of phases."),
 ];
 
 pub(super) static TASK_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| KEYS.iter().map(|(key, ..)| *key).collect());
@@ -68,7 +69,10 @@ impl Shape {
             Amount => json!({"type": ["number", "string", "null"], "minimum": 0}),
             PositiveAmount => json!({"type": ["number", "string", "null"], "exclusiveMinimum": 0}),
             Truth => {
-                let properties = json!({"runtime": Amount.schema(), "watts": Amount.schema()});
+                let of_phase = json!({"for": PositiveAmount.schema(), "watts": Amount.schema()});
+                let phase = json!({"type": "object", "properties": of_phase, "required": ["watts"], "additionalProperties": false});
+                let watts = json!({"anyOf": [Amount.schema(), {"type": "array", "minItems": 1, "items": phase}]});
+                let properties = json!({"runtime": Amount.schema(), "watts": watts});
                 json!({"type": ["object", "null"], "properties": properties, "additionalProperties": false})
             }
             MapOf(values) => json!({"type": ["object", "null"], "additionalProperties": values.schema()}),

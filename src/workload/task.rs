@@ -52,6 +52,8 @@ pub struct Task {
     pub retries: u32,
     /// Whether an attempt that may still be running is never replaced.
     pub at_most_once: bool,
+    /// Whether an attempt may be stopped, and run again, to keep a power limit.
+    pub preemptible: bool,
     /// A higher one goes first.
     pub priority: i32,
     /// From the start of its run.
@@ -67,10 +69,35 @@ pub struct Task {
 }
 
 /// What a task really does, where that is not what it declares.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Actual {
     pub runtime: Option<Span>,
-    pub watts: Option<Watts>,
+    /// In order, and never empty.
+    pub watts: Option<Arc<[DrawPhase]>>,
+}
+
+impl Actual {
+    /// Of an attempt that has run for this long.
+    pub(crate) fn mean_watts(&self, duration: Span) -> Option<Watts> {
+        let (last, earlier) = self.watts.as_deref()?.split_last()?;
+        let mut left = duration.max(Span::from_thousandths(1));
+        let whole = left.as_f64();
+        let mut mean = Watts::ZERO;
+        for phase in earlier {
+            mean += phase.watts.scaled(phase.length.min(left).as_f64() / whole);
+            left = left.saturating_sub(phase.length);
+        }
+        Some(mean + last.watts.scaled(left.as_f64() / whole))
+    }
+}
+
+/// A part of a simulated task's life. The last one lasts to its end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct DrawPhase {
+    /// What it draws above idle.
+    pub watts: Watts,
+
+    pub length: Span,
 }
 
 /// Where a figure for watts comes from.

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use wattpack::cluster::model::{Master, ProcessEvent};
-use wattpack::engine::{Attempt, AttemptId, AttemptState, Counts, Ending, InstanceState, Launch};
+use wattpack::engine::{Attempt, AttemptId, AttemptState, Counts, Ending, InstanceState, Launch, ShedMode};
 use wattpack::host::HostId;
+use wattpack::power::GroupLimits;
 use wattpack::resources::Resources;
 use wattpack::store::Store;
 use wattpack::units::{Time, Watts};
@@ -31,11 +32,18 @@ struct InstanceKey {
     index: u32,
 }
 
+/// The limits that the user can change.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Limits {
+    pub budget: Watts,
+    pub groups: GroupLimits,
+}
+
 #[derive(Default)]
 pub struct Judge {
     launched: BTreeMap<AttemptId, Attempt>,
-    /// The budget that was in force when each launch was decided.
-    budgets: BTreeMap<AttemptId, Watts>,
+    /// The limits that were in force when each launch was decided.
+    limits: BTreeMap<AttemptId, Limits>,
     running: BTreeSet<AttemptId>,
     /// By instance: the attempts that ever started, with how each really ended.
     ran: BTreeMap<InstanceKey, BTreeMap<AttemptId, Option<Ending>>>,
@@ -49,10 +57,10 @@ pub struct Judge {
 }
 
 impl Judge {
-    pub fn on_launch(&mut self, Launch { attempt, .. }: &Launch, budget: Watts, now: Time) -> Verdict {
+    pub fn on_launch(&mut self, Launch { attempt, .. }: &Launch, limits: Limits, now: Time) -> Verdict {
         let is_new = self.launched.insert(attempt.id, attempt.clone()).is_none();
         ensure!(is_new, "attempt {} was launched twice", attempt.id);
-        self.budgets.insert(attempt.id, budget);
+        self.limits.insert(attempt.id, limits);
         if self.cut_off.contains(&attempt.host) {
             self.out_of_reach.insert(attempt.id, now);
         }
@@ -82,7 +90,14 @@ impl Judge {
         self.unreported.extend(there.map(|attempt| attempt.id));
     }
 
-    pub fn on_process_events(&mut self, master: &mut Master, scenario: &Scenario, now: Time) -> Verdict {
+    /// Gives the attempts that have started, each with the limits that it was launched under.
+    pub fn on_process_events(
+        &mut self,
+        master: &mut Master,
+        scenario: &Scenario,
+        now: Time,
+    ) -> Verdict<Vec<(Attempt, Limits)>> {
+        let mut started = Vec::new();
         for process_event in master.take_process_events() {
             match process_event {
                 ProcessEvent::Started(id) => {
@@ -90,7 +105,8 @@ impl Judge {
                     self.ran.entry(self.instance_of(id)).or_default().insert(id, None);
                     self.running.insert(id);
                     self.check_limits(id, master)?;
-                    self.check_group_limits(master, scenario)?;
+                    self.check_group_limits(id, master)?;
+                    started.push((self.launched[&id].clone(), self.limits[self.running.last().unwrap()].clone()));
                 }
                 ProcessEvent::Ended(id, ending) => {
                     self.running.remove(&id);
@@ -98,7 +114,11 @@ impl Judge {
                 }
             }
         }
-        Ok(())
+        Ok(started)
+    }
+
+    pub fn running(&self) -> Vec<&Attempt> {
+        self.running.iter().map(|id| &self.launched[id]).collect()
     }
 
     fn instance_of(&self, id: AttemptId) -> InstanceKey {
@@ -147,7 +167,7 @@ impl Judge {
         let idle: Watts = powered.filter_map(|host| host.idle).sum();
         let draw = idle + running().map(|attempt| attempt.need.watts).sum();
         // The latest launch was decided with all the others counted. The budget may have fallen since.
-        let budget = self.budgets[self.running.last().unwrap()];
+        let budget = self.limits[self.running.last().unwrap()].budget;
         ensure!(draw <= budget, "{draw} is over the budget of {budget}, as attempt {started} starts");
 
         let host = master.hosts().find(|host| host.id == self.launched[&started].host).unwrap();
@@ -156,9 +176,14 @@ impl Judge {
         Ok(())
     }
 
-    fn check_group_limits(&self, master: &Master, scenario: &Scenario) -> Verdict {
-        for (attribute, limits) in &scenario.settings.group_limits.0 {
-            for (value, &limit) in limits {
+    fn check_group_limits(&self, started: AttemptId, master: &Master) -> Verdict {
+        let host = master.hosts().find(|host| host.id == self.launched[&started].host).unwrap();
+        for (attribute, limits) in &self.limits[&started].groups.0 {
+            // A limit that has changed since may have let later attempts start.
+            let latest = &self.limits[self.running.last().unwrap()].groups.0[attribute];
+            for (value, &limit) in
+                limits.iter().filter(|&(value, limit)| host.has(attribute, value) && latest[value] == *limit)
+            {
                 let mut draw = Watts::ZERO;
                 for host in master.hosts().filter(|host| host.has(attribute, value) && !self.is_shut_down(&host.id)) {
                     let there =
@@ -202,6 +227,7 @@ impl Judge {
         let outcomes = u64::from(counts.finished + counts.failed + counts.not_run);
         ensure!(outcomes == scenario.workload(run).instances(), "not every instance has one outcome: {counts:?}");
         self.check_gangs(store, scenario, run)?;
+        check_preemptions(store, scenario, run)?;
         for (instance, outcome) in &self.outcomes {
             if instance.run == run && matches!(outcome, InstanceState::Failed(_)) {
                 check_failure_is_deserved(store, scenario, *instance)?;
@@ -248,6 +274,16 @@ impl Judge {
     pub fn is_cut_off(&self, host: &HostId) -> bool {
         self.cut_off.contains(host)
     }
+}
+
+fn check_preemptions(store: &Store, scenario: &Scenario, run: RunId) -> Verdict {
+    for (index, task) in (0..).zip(&scenario.workload(run).tasks) {
+        let may_be_preempted = !task.at_most_once && (task.preemptible || scenario.settings.shedding == ShedMode::All);
+        let attempts = store.attempts_of(run, index, u32::MAX).unwrap();
+        let was_preempted = attempts.iter().any(|attempt| attempt.state == AttemptState::Preempted);
+        ensure!(may_be_preempted || !was_preempted, "{} was preempted, which it does not allow", task.name);
+    }
+    Ok(())
 }
 
 fn check_failure_is_deserved(store: &Store, scenario: &Scenario, instance: InstanceKey) -> Verdict {

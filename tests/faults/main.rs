@@ -5,6 +5,7 @@
 
 mod judge;
 mod network;
+mod power;
 mod progress;
 mod scenario;
 #[path = "../support/mod.rs"]
@@ -74,6 +75,16 @@ fn losing_stored_outcomes_is_caught() {
 #[test]
 fn ignoring_a_lower_budget_is_caught() {
     assert_caught(Planted::IgnoreBudgetChange, "over the budget");
+}
+
+#[test]
+fn starting_without_margins_is_caught() {
+    assert_caught(Planted::TrustDeclarations, "the promise is broken");
+}
+
+#[test]
+fn never_shedding_is_caught() {
+    assert_caught(Planted::SkipPreemption, "nothing is shed");
 }
 
 #[test]

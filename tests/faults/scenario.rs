@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use strum::VariantArray;
 use wattpack::cluster::model::{Behavior, Master, MeterModel};
-use wattpack::engine::{Ending, Launch, Settings};
+use wattpack::engine::{Ending, Launch, Settings, ShedMode};
 use wattpack::host::{Host, LimitSource};
 use wattpack::input::Source;
 use wattpack::placement::policies::{Goal, PolicyName};
@@ -29,6 +29,8 @@ pub struct Scenario {
     pub goal: Goal,
     /// Until then things go wrong. It is 0 in a history that only tries the scheduler's own rules together.
     pub calm_from: Time,
+    /// The most that the true draw may be, as a part of a limit, where the promise applies.
+    pub allowed_overshoot: Option<f64>,
     low_budget: Option<Watts>,
 }
 
@@ -67,11 +69,11 @@ pub fn generate(rng: &mut Rng) -> (Scenario, Master) {
     let idle = IDLE_WATTS * hosts.len() as i64;
     let is_metered = rng.bool();
 
-    let mut submissions = vec![submission(Time(0), rng)];
+    let mut submissions = vec![submission(Time(0), is_metered, rng)];
     let mut at = Time(0);
     for _ in 0..rng.usize(..3) {
         at = at + Span::whole(rng.i64(0..60));
-        submissions.push(submission(at, rng));
+        submissions.push(submission(at, is_metered, rng));
     }
 
     let low_budget = (rng.u8(..4) == 0).then(|| Watts::whole(idle + rng.i64(40..120)));
@@ -83,12 +85,22 @@ pub fn generate(rng: &mut Rng) -> (Scenario, Master) {
         group_limits: if rng.u8(..3) == 0 { group_limits(rng) } else { GroupLimits::default() },
         trust: rng.choice([Trust::Higher, Trust::Higher, Trust::Measured, Trust::Declared]).unwrap(),
         powercap: strategy.flatten().map(thresholds),
+        shedding: if rng.u8(..3) == 0 { ShedMode::All } else { ShedMode::Preemptible },
         unreachable_grace: Span::whole(rng.i64(20..90)),
         starvation: Span::whole(rng.i64(5..200)),
         shares: [("p2".into(), f64::from(rng.u8(..3)).try_into().unwrap())].into(),
         ..Settings::default()
     };
+    let meters = is_metered.then(|| meters(rng));
+    let overshoot = |meters: MeterModel| {
+        if meters.noise == 0.0 && meters.refresh == Span::ZERO && !meters.hides_lag {
+            1.001
+        } else {
+            1.03 + meters.noise
+        }
+    };
     let scenario = Scenario {
+        allowed_overshoot: meters.filter(|_| settings.trust != Trust::Declared).map(overshoot),
         submissions,
         settings,
         policy: *rng.choice(PolicyName::VARIANTS).unwrap(),
@@ -100,8 +112,8 @@ pub fn generate(rng: &mut Rng) -> (Scenario, Master) {
     // Long tasks let projects fall behind and tasks starve. With meters they would take too many steps.
     let longest = if has_faults || is_metered { 40_000 } else { 4_000_000 };
     let mut master = Master::new(hosts, behaviors(rng.fork(), longest));
-    if is_metered {
-        master.add_meters(meters(rng));
+    if let Some(meters) = meters {
+        master.add_meters(meters);
     }
     (scenario, master)
 }
@@ -131,7 +143,7 @@ fn group_limits(rng: &mut Rng) -> GroupLimits {
 }
 
 fn schedule(low: Watts) -> Schedule {
-    let steps = [("00:01:30".into(), low), ("00:03:00".into(), Watts::whole(9999))];
+    let steps = [("00:01:30".into(), Some(low)), ("00:03:00".into(), None)];
     Schedule::new(&steps.into(), TimeZone::UTC).unwrap()
 }
 
@@ -145,11 +157,17 @@ fn meters(rng: &mut Rng) -> MeterModel {
     }
 }
 
+/// The engine makes nothing of a task's variables, so the truth can be kept there.
+pub fn true_watts(task: &Task) -> Watts {
+    task.program.variables().get("DRAWS").map_or(task.need.watts, |watts| watts.parse().unwrap())
+}
+
 /// No launch works on one host in some clusters.
 fn behaviors(mut rng: Rng, longest_ms: i64) -> impl FnMut(&Launch) -> Behavior {
     let broken_host = format!("n{}", rng.usize(..12));
     move |launch| Behavior {
-        watts: launch.task.need.watts,
+        watts: true_watts(&launch.task),
+        later: Vec::new(),
         runtime: Span::from_thousandths(rng.i64(100..longest_ms)),
         ending: match rng.u8(..20) {
             _ if *launch.attempt.host == broken_host => Ending::LaunchFailed,
@@ -160,7 +178,7 @@ fn behaviors(mut rng: Rng, longest_ms: i64) -> impl FnMut(&Launch) -> Behavior {
     }
 }
 
-fn submission(at: Time, rng: &mut Rng) -> Submission {
+fn submission(at: Time, is_metered: bool, rng: &mut Rng) -> Submission {
     let mut tasks: Vec<_> = (0..rng.usize(2..=5)).map(|position| task(position, rng)).collect();
     // In half of the workloads, one or two pairs of tasks are gangs.
     let members = rng.choice([0, 0, 2, 4]).unwrap();
@@ -174,6 +192,11 @@ fn submission(at: Time, rng: &mut Rng) -> Submission {
         if position != 2 {
             task["after"] = Value::Null;
         }
+    }
+    // Within the promise. A gang's margins may have to shrink, so its members keep to their figures.
+    for task in tasks.iter_mut().skip(members).filter(|_| is_metered) {
+        let factor = rng.choice([1.0, 1.0, 0.5, 1.3, 2.0]).unwrap();
+        task["env"] = json!({"DRAWS": factor * task["watts"].as_f64().unwrap()});
     }
     let source = support::source(&support::workload_file(tasks.into()));
     Submission { at, workload: Workload::parse(&source).unwrap(), source }
@@ -194,6 +217,7 @@ fn task(position: usize, rng: &mut Rng) -> Value {
         "deadline": (rng.u8(..5) == 0).then(|| rng.u16(..400)),
         "kill_grace": rng.u8(..6),
         "at_most_once": rng.u8(..5) == 0,
+        "preemptible": rng.u8(..3) == 0,
         "after": (position > 0 && rng.u8(..4) == 0).then(|| format!("t{}", rng.usize(..position))),
     })
 }

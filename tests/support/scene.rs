@@ -7,6 +7,7 @@ use wattpack::cluster::model::{Behavior, Master};
 use wattpack::engine::{Attempt, Call, Counts, Ending, Engine, Event, Launch, Record, Run, Saved, Settings};
 use wattpack::host::Host;
 use wattpack::placement::policies::PolicyName;
+use wattpack::power::BudgetRequest;
 use wattpack::units::{Span, Time, Watts};
 use wattpack::workload::Workload;
 
@@ -28,11 +29,20 @@ fn behavior(launch: &Launch) -> Behavior {
         Some("unlaunchable") => Ending::LaunchFailed,
         _ => Ending::Finished,
     };
-    Behavior { runtime: launch.task.runtime.unwrap_or(Span::whole(10)), ending, watts: launch.attempt.need.watts }
+    Behavior {
+        runtime: launch.task.runtime.unwrap_or(Span::whole(10)),
+        ending,
+        watts: launch.attempt.need.watts,
+        later: Vec::new(),
+    }
 }
 
 pub fn budget(watts: i64) -> Settings {
     Settings { budget: Some(Watts::whole(watts)), ..Settings::default() }
+}
+
+pub fn budget_change(watts: i64) -> Event {
+    Event::Budget(BudgetRequest { watts: Some(Watts::whole(watts)), ..BudgetRequest::default() })
 }
 
 impl Scene {

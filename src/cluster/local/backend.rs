@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep_until};
 
 use super::docker;
-use super::job::{Job, JobEvent};
+use super::job::{Instruction, Job, JobEvent};
 use super::machine::{Allocation, Machine};
 use super::pool::SupervisorPool;
 use crate::cluster::{Chunk, CloseMode, Cluster, ClusterError, Identity, Stream};
@@ -204,9 +204,11 @@ impl Cluster for Local {
                 self.refused = None;
             }
             Call::Kill { attempt, .. } => {
-                self.pool.stop(attempt);
+                self.pool.instruct(attempt, Instruction::Stop);
                 self.report_if_lost(attempt);
             }
+            Call::Pause(attempt) => self.pool.instruct(attempt, Instruction::Pause),
+            Call::Resume(attempt) => self.pool.instruct(attempt, Instruction::Resume),
             Call::Reconcile(attempts) => {
                 for (attempt, _) in attempts {
                     self.report_if_lost(attempt);

@@ -62,14 +62,19 @@ pub(super) fn has_started(name: &str) -> bool {
     state.is_ok_and(|state| state.status.success() && !state.stdout.starts_with(b"created"))
 }
 
+/// Says whether it worked, which it does not before the container runs.
+pub(super) fn set_paused(name: &str, is_paused: bool) -> bool {
+    quietly(&[if is_paused { "pause" } else { "unpause" }, name])
+}
+
 /// A container belongs to the daemon, so killing the client does not end it.
 pub(super) fn remove(name: &str) {
-    let mut command = Command::new("docker");
     // It fails if the container is gone already.
-    let _ = command
-        .args(["rm", "--force", "--volumes", name])
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status();
+    quietly(&["rm", "--force", "--volumes", name]);
+}
+
+fn quietly(args: &[&str]) -> bool {
+    let mut command = Command::new("docker");
+    command.args(args).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.status().is_ok_and(|status| status.success())
 }

@@ -23,6 +23,8 @@ pub(super) struct Job {
 pub(super) enum Instruction {
     Start(Job),
     Stop,
+    Pause,
+    Resume,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -75,10 +75,10 @@ impl SupervisorPool {
         Ok(())
     }
 
-    pub(super) fn stop(&self, attempt: AttemptId) {
+    pub(super) fn instruct(&self, attempt: AttemptId, instruction: Instruction) {
         // A supervisor that has died reports its attempt as lost.
         if let Some(supervisor) = self.busy.get(&attempt) {
-            let _ = supervisor.send((attempt, Instruction::Stop));
+            let _ = supervisor.send((attempt, instruction));
         }
     }
 

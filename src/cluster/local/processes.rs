@@ -16,8 +16,8 @@ pub(super) fn reap(mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
     }
 }
 
-/// Returns whether the signal reached any descendant.
-pub(super) fn signal_all(signal: Signal) -> bool {
+/// Returns how many descendants the signal reached.
+pub(super) fn signal_all(signal: Signal) -> usize {
     let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
     for process in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
         if let Some((pid, parent)) = process.file_name().to_str().and_then(with_parent) {
@@ -25,14 +25,20 @@ pub(super) fn signal_all(signal: Signal) -> bool {
         }
     }
     let mut parents = vec![std::process::id()];
-    let mut reached = false;
+    let mut reached = 0;
     while let Some(parent) = parents.pop() {
         for child in children.remove(&parent).unwrap_or_default() {
-            reached |= Pid::from_raw(child as i32).is_some_and(|pid| kill_process(pid, signal).is_ok());
+            reached += usize::from(Pid::from_raw(child as i32).is_some_and(|pid| kill_process(pid, signal).is_ok()));
             parents.push(child);
         }
     }
     reached
+}
+
+/// A process may fork just before it is stopped, so this goes on until a pass finds no more than the last.
+pub(super) fn pause_all() {
+    let mut reached = 0;
+    while std::mem::replace(&mut reached, signal_all(Signal::STOP)) < reached {}
 }
 
 fn with_parent(pid: &str) -> Option<(u32, u32)> {
@@ -45,7 +51,7 @@ fn with_parent(pid: &str) -> Option<(u32, u32)> {
 
 /// Returns once no descendant is left, except any that now run as another user.
 pub(super) fn kill_all() {
-    while reap(|_, _| {}) && signal_all(Signal::KILL) {
+    while reap(|_, _| {}) && signal_all(Signal::KILL) > 0 {
         std::thread::sleep(Duration::from_millis(2));
     }
 }

@@ -28,6 +28,9 @@ pub(super) const PROGRAM_NAME: &str = "task-supervisor";
 /// Set to 0, this keeps the allocator off huge pages, which would triple a supervisor's memory.
 pub(super) const ARENA_VARIABLE: &str = "MIMALLOC_ARENA_RESERVE";
 
+/// A container cannot be paused until it has started.
+const PAUSE_RETRY: Duration = Duration::from_millis(200);
+
 /// If this process was started as a supervisor, acts as one and exits. Call it first in `main`.
 pub fn supervise_if_asked() {
     if std::env::args_os().next().is_some_and(|name| name == PROGRAM_NAME) {
@@ -111,6 +114,8 @@ async fn supervise(
     let mut status = None;
     let mut kill_at = None;
     let mut is_leaving = false;
+    let mut is_paused = false;
+    let mut wants_pause = false;
     loop {
         let any_left = processes::reap(|pid, ended| status = status.or((pid == leader).then_some(ended)));
         // After SIGTERM, the shell's children get the rest of the grace period too.
@@ -120,17 +125,24 @@ async fn supervise(
         tokio::select! {
             biased;
             _ = child_ended.recv() => {}
-            instruction = instructions.next() => {
-                is_leaving = instruction.is_none();
-                if is_leaving {
+            instruction = instructions.next() => match instruction {
+                None => {
+                    is_leaving = true;
                     break;
                 }
-                if kill_at.is_none() {
+                Some(Instruction::Pause) => wants_pause = true,
+                Some(Instruction::Resume) => wants_pause = false,
+                Some(_) if kill_at.is_none() => {
                     processes::signal_all(Signal::TERM);
                     kill_at = Some(Instant::now() + job.kill_grace.into());
                 }
-            }
+                Some(_) => {}
+            },
+            () = sleep(PAUSE_RETRY), if is_paused != wants_pause => {}
             () = sleep_until(kill_at.unwrap_or_else(Instant::now)), if kill_at.is_some() => break,
+        }
+        if is_paused != wants_pause && set_paused(job, wants_pause) {
+            is_paused = wants_pause;
         }
     }
     processes::kill_all();
@@ -155,6 +167,16 @@ async fn supervise(
         }
     }
     (!is_leaving).then(|| end_event(job, status, launched, kill_at.is_some()))
+}
+
+/// Says whether it worked.
+fn set_paused(job: &Job, is_paused: bool) -> bool {
+    match &job.container {
+        Some(name) => return docker::set_paused(name, is_paused),
+        None if is_paused => processes::pause_all(),
+        None => _ = processes::signal_all(Signal::CONT),
+    }
+    true
 }
 
 fn end_event(job: &Job, status: Option<WaitStatus>, launched: bool, stopped: bool) -> JobEvent {

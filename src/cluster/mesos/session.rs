@@ -226,7 +226,8 @@ impl Session {
                 self.emit(Event::Snapshot(snapshot));
                 return Ok(());
             }
-            Call::Cap { .. } => return Ok(()),
+            // Mesos can do none of these.
+            Call::Cap { .. } | Call::Pause(_) | Call::Resume(_) => return Ok(()),
             Call::Resubscribe => return Err(MesosError::Transient(anyhow!("a launch is in doubt"))),
         };
         if let CallOutcome::Refused(error_text) = sender.call(kind, body).await? {

@@ -6,7 +6,9 @@
 mod agent;
 mod allocator;
 mod master;
+mod meter;
 mod power;
 
 pub use master::{Behavior, Master, ProcessEvent};
-pub use power::MeterModel;
+pub use meter::MeterModel;
+pub use power::TrueDraw;

@@ -6,7 +6,7 @@ use crate::engine::attempts::LiveAttempt;
 use crate::engine::state::State;
 use crate::host::HostId;
 use crate::placement::{Admission, Entry, Room, Site, gang};
-use crate::power::{Claim, Headroom, HostPower};
+use crate::power::{Claim, Headroom, HostMargins, HostPower};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 
@@ -88,15 +88,21 @@ impl<'s> AvailabilityForecast<'s> {
 
     fn site_after(&self, site: Site<'s>, wait: Span) -> Site<'s> {
         let released = self.releases_on(&site).iter().take_while(|release| release.after <= wait);
-        let room = site.room + released.map(|release| release.resources).sum();
-        Site { room: room.each_min(site.host.total), ..site }
+        let mut room = (site.room + released.clone().map(|release| release.resources).sum()).each_min(site.host.total);
+        // What a meter adds for caution belongs to no one attempt, and goes with the last.
+        let attempts = self.state.hosts.key_of(&site.host.id).map(|key| self.state.hosts[key].attempts().count());
+        if attempts == Some(released.count()) {
+            room.watts = site.margins.ceiling;
+        }
+        Site { room, margins: HostMargins { held: Watts::ZERO, ..site.margins }, ..site }
     }
 
     fn for_task(&self, entry: &Entry, hosts: usize) -> Option<Opening> {
         let mut candidates = Vec::new();
         for site in &self.sites {
             if let Some(need) = self.admission().admit(entry, &self.site_after(*site, Span::UNLIMITED)) {
-                candidates.push((site, need, self.last_in_the_way(site, need)));
+                let with_margin = site.with_margin(need, self.admission().margin(entry, site));
+                candidates.push((site, need, self.last_in_the_way(site, with_margin)));
             }
         }
         let wait = |last: Option<Release<'_>>| last.map_or(Span::ZERO, |release| release.after);

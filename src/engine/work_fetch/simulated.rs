@@ -6,6 +6,7 @@ use crate::cluster::model::{Behavior, Master};
 use crate::engine::{Ending, Engine, Event, FetchReply, Launch, Record, Run, Saved, Settings};
 use crate::fetch::{ProjectPolicy, Reply, Request, ResourceKind};
 use crate::placement::policies::PolicyName;
+use crate::power::BudgetRequest;
 use crate::units::{Time, Watts};
 use crate::workload::Project;
 use serde_json::{Value, json};
@@ -39,6 +40,7 @@ impl FetchSimulation {
             settings.fetch.projects.insert((*name).into(), policy.clone());
         }
         let behavior = |Launch { task, .. }: &Launch| Behavior {
+            later: Vec::new(),
             runtime: task
                 .program
                 .variables()
@@ -335,7 +337,9 @@ fn work_that_a_lowered_budget_cannot_start_fills_no_buffer() {
         workload(json!([{"inst": 99, "watts": 60, "runtime": 9999}])).declared(),
         Time(0),
     );
-    simulation.engine.handle(Event::Budget(Some(Watts::whole(40))), Time(0));
+    simulation
+        .engine
+        .handle(Event::Budget(BudgetRequest { watts: Some(Watts::whole(40)), ..BudgetRequest::default() }), Time(0));
     simulation.engine.handle(Event::Submit(Box::new(run)), Time(0));
     assert!(simulation.until(6 * HOUR).used("p", 0, 5 * HOUR) > 0.98 * (4 * 5 * HOUR) as f64);
 }

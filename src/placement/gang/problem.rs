@@ -63,6 +63,7 @@ impl<'a> Problem<'a> {
     /// `None` if it is plain that the gang does not fit.
     pub(super) fn new(members: &[&'a Entry], sites: &[Site<'a>], admission: Admission<'a>) -> Option<Self> {
         let duration = members.iter().map(|member| member.time_needed()).max()?;
+        let under_limits = members.iter().map(|member| member.time_under_limits()).max()?;
         let kinds = kinds(members);
         let mut racks = HashMap::default();
         let mut domains = HashMap::default();
@@ -82,7 +83,13 @@ impl<'a> Problem<'a> {
             });
         }
         let has_both_roles = kinds.iter().any(|kind| kind.role != kinds[0].role);
-        let problem = Self { kinds, hosts, allowance: admission.allowance(duration), admission, has_both_roles };
+        let problem = Self {
+            kinds,
+            hosts,
+            allowance: admission.allowance_for(under_limits, duration),
+            admission,
+            has_both_roles,
+        };
 
         let least_watts =
             members.iter().map(|member| member.task.least_need().watts.times(member.task.instances.into()));
@@ -99,16 +106,18 @@ impl<'a> Problem<'a> {
         })
     }
 
-    /// What a member takes there, if it may run there at all.
+    /// What a member takes there with its margin, if it may run there at all.
     pub(super) fn need(&self, (kind, host): Assignment) -> Option<Resources> {
         let entry = self.kinds[kind].entry;
         let site = &self.hosts[host].site;
-        site.suits(entry).then(|| entry.task.need_on(site.host))
+        site.suits(entry).then(|| site.with_margin(entry.task.need_on(site.host), self.admission.margin(entry, site)))
     }
 
-    /// What a member that needs this much there counts against the shared limits.
-    pub(super) fn charge(&self, (kind, host): Assignment, need: &Resources) -> Watts {
-        need.watts + self.admission.margin(self.kinds[kind].entry, &self.hosts[host].site)
+    /// What a member counts there against the shared limits.
+    pub(super) fn charge(&self, (kind, host): Assignment) -> Watts {
+        let entry = self.kinds[kind].entry;
+        let site = &self.hosts[host].site;
+        entry.task.need_on(site.host).watts + self.admission.margin(entry, site)
     }
 
     /// How many of a kind a host could take, if it took no other.
@@ -120,8 +129,8 @@ impl<'a> Problem<'a> {
     pub(super) fn is_affordable(&self, assignments: &[Assignment]) -> bool {
         let mut allowance = self.allowance.clone();
         assignments.iter().all(|&assignment| {
-            self.need(assignment)
-                .is_some_and(|need| allowance.take(self.hosts[assignment.1].site.power, self.charge(assignment, &need)))
+            self.need(assignment).is_some()
+                && allowance.take(self.hosts[assignment.1].site.power, self.charge(assignment))
         })
     }
 
@@ -185,7 +194,7 @@ fn kinds<'a>(members: &[&'a Entry]) -> Vec<MemberKind<'a>> {
     for (member, &entry) in members.iter().enumerate() {
         let task = &entry.task;
         let role = usize::from(task.role == Role::Worker);
-        let power = (&task.class_watts, &task.measured, entry.repeats);
+        let power = (&task.class_watts, &entry.measured_bounds);
         let hosts = (Arc::as_ptr(&task.selector), &entry.excluded_hosts, entry.time_needed());
         let number = number_of((role, task.need, power, hosts), &mut numbers);
         if number == kinds.len() {

@@ -126,7 +126,7 @@ impl<'p> Layout<'p> {
         let Some(need) = self.problem.need(assignment).filter(|need| need.fits_in(&self.rooms[host])) else {
             return false;
         };
-        if !self.allowance.take(self.problem.hosts[host].site.power, self.problem.charge(assignment, &need)) {
+        if !self.allowance.take(self.problem.hosts[host].site.power, self.problem.charge(assignment)) {
             return false;
         }
         self.rooms[host] -= need;
@@ -137,7 +137,7 @@ impl<'p> Layout<'p> {
     fn remove(&mut self, assignment: Assignment) {
         let need = self.problem.need(assignment).unwrap_or_default();
         self.rooms[assignment.1] += need;
-        self.allowance.give_back(self.problem.hosts[assignment.1].site.power, self.problem.charge(assignment, &need));
+        self.allowance.give_back(self.problem.hosts[assignment.1].site.power, self.problem.charge(assignment));
         self.count(assignment, -1);
     }
 

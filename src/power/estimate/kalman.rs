@@ -1,6 +1,6 @@
 //! Splitting one host's readings over what runs there, by a Kalman filter.
 //!
-//! A reading is a base load, plus a draw for each kind of task times how many of it ran, plus noise. Each start and
+//! A reading is a base load, plus a draw for each task times how many of it ran, plus noise. Each start and
 //! end tells the parts further apart, and their covariance says how far that has come. What a reading shows also
 //! corrects the joules that were attributed to attempts before it, as in a fixed-point smoother.
 
@@ -13,19 +13,45 @@ const WANDER: f64 = 0.0002;
 const SURPRISE: f64 = 4.0;
 /// The weight of the latest reading in the means of the noise and of the error.
 const FRESHNESS: f64 = 0.2;
-/// The variance that a change adds to the base load, for each unit that it adds to our tasks.
-const BASE_SHARE_OF_CHANGE: f64 = 0.25;
+/// The first guess at the noise holds until this many pairs of readings have shown it.
+const PAIRS_FOR_NOISE: f64 = 3.0;
 
 /// Declarations tend to be wrong together. These are deviations of true over declared watts: of the ratio that all
-/// have in common, of its change from one kind to the next, and of each kind around it.
+/// have in common, of its change from one task to the next, and of each task around it.
 const COMMON_RATIO_DEVIATION: f64 = 0.4;
 const RATIO_DRIFT: f64 = 0.03;
-const KIND_RATIO_DEVIATION: f64 = 0.2;
+const TASK_RATIO_DEVIATION: f64 = 0.3;
 
-/// The parts before the kinds: the base load, and the common ratio, which is never present itself.
+/// The parts before the tasks: the base load, and the common ratio, which is never present itself.
 pub(super) const BASE: usize = 0;
 const COMMON: usize = 1;
-pub(super) const FIRST_KIND: usize = 2;
+pub(super) const FIRST_TASK: usize = 2;
+
+/// What a task is thought to draw before this host has shown it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Prior {
+    /// By its declaration. `scale` is the watts that errors in it are in proportion to.
+    Declared { watts: f64, scale: f64 },
+    /// As another task that runs the same program does.
+    Alike { watts: f64, scale: f64 },
+    /// As another host has shown.
+    Measured { watts: f64, deviation: f64 },
+}
+
+/// What a meter has shown of some time.
+pub(super) struct Evidence {
+    /// How much of each part there was, on average.
+    pub counts: Vec<f64>,
+    pub watts: f64,
+    /// What is to be allowed for counts that may be off.
+    pub variance: f64,
+    /// Since the last evidence.
+    pub seconds: f64,
+    /// If the watts are a surprise, the part of it that each part may be to blame for.
+    pub suspects: Vec<f64>,
+    /// Whether its difference from the last evidence can only be noise, if the counts are the same.
+    pub shows_noise: bool,
+}
 
 /// The joules attributed to one attempt, as far as later readings bear on them.
 #[derive(Debug, Default)]
@@ -40,11 +66,13 @@ pub(super) struct FilterUpdate {
     gains: Vec<f64>,
     error: f64,
     variance: f64,
+    /// Whether it was too far off for the draw to be what it was.
+    pub is_change: bool,
 }
 
 impl EnergyCovariance {
     /// The joules to add to what was attributed before the reading.
-    pub(super) fn correct(&mut self, FilterUpdate { counts, gains, error, variance }: &FilterUpdate) -> f64 {
+    pub(super) fn correct(&mut self, FilterUpdate { counts, gains, error, variance, .. }: &FilterUpdate) -> f64 {
         let gain = dot(&self.covariance, counts) / variance;
         add_scaled(&mut self.covariance, gains, -gain);
         gain * error
@@ -67,8 +95,9 @@ impl EnergyCovariance {
 pub(super) struct KalmanFilter {
     means: Vec<f64>,
     covariance: Vec<Vec<f64>>,
-    /// Squared, as a part of the reading.
+    /// Squared, as a part of the reading, and how many pairs of readings have shown it.
     noise: f64,
+    pairs: f64,
     /// The mean error, in standard deviations.
     drift: f64,
     last: Option<(Vec<f64>, f64)>,
@@ -79,7 +108,8 @@ impl KalmanFilter {
         Self {
             means: vec![base, 1.0],
             covariance: vec![vec![deviation.powi(2), 0.0], vec![0.0, COMMON_RATIO_DEVIATION.powi(2)]],
-            noise: INITIAL_NOISE.powi(2),
+            noise: 0.0,
+            pairs: 0.0,
             drift: 0.0,
             last: None,
         }
@@ -90,15 +120,12 @@ impl KalmanFilter {
         (self.means[part].max(0.0), self.covariance[part][part].max(0.0).sqrt())
     }
 
-    /// Whether the kinds that were new here have together drawn clearly more than `ratio` times their declared watts.
-    pub(super) fn is_common_ratio_over(&self, ratio: f64) -> bool {
-        let (mean, deviation) = self.estimate(COMMON);
-        mean - deviation > ratio
-    }
-
-    /// Of a reading, as a part of it.
-    pub(super) fn noise(&self) -> f64 {
-        self.noise.sqrt()
+    /// The variance of a reading, as a part of its square. Few pairs may show too little of it.
+    fn noise(&self) -> f64 {
+        if self.pairs < PAIRS_FOR_NOISE {
+            return INITIAL_NOISE.powi(2);
+        }
+        (self.noise * (1.0 + PAIRS_FOR_NOISE / self.pairs)).max(MIN_NOISE.powi(2))
     }
 
     /// The deviation of a reading with these `counts`, without its noise.
@@ -107,18 +134,16 @@ impl KalmanFilter {
         present.map(|(row, count)| count * dot(row, counts)).sum::<f64>().max(0.0).sqrt()
     }
 
-    /// Adds a kind, by its mean and deviation if they are `known`. Gives the watts that follow the common ratio.
-    pub(super) fn push(&mut self, declared: f64, known: Option<(f64, f64)>) -> f64 {
+    /// Adds a task. Gives the watts that follow the common ratio.
+    pub(super) fn push(&mut self, prior: Prior) -> f64 {
         self.covariance[COMMON][COMMON] += RATIO_DRIFT.powi(2);
-        let (share, (watts, deviation)) = match known {
-            Some((mean, deviation)) => (0.0, (mean, deviation.max(0.02 * mean))),
-            None => (
-                declared,
-                (
-                    declared * self.means[COMMON].max(0.0),
-                    2.0 + KIND_RATIO_DEVIATION * declared * self.means[COMMON].max(1.0),
-                ),
-            ),
+        let ratio = self.means[COMMON].max(0.0);
+        let (share, watts, deviation) = match prior {
+            Prior::Declared { watts, scale } => {
+                (watts, watts * ratio, 2.0 + TASK_RATIO_DEVIATION * scale * ratio.max(1.0))
+            }
+            Prior::Alike { watts, scale } => (0.0, watts, 2.0 + TASK_RATIO_DEVIATION * scale.max(watts)),
+            Prior::Measured { watts, deviation } => (0.0, watts, deviation.max(0.02 * watts)),
         };
         for row in &mut self.covariance {
             row.push(share * row[COMMON]);
@@ -152,35 +177,27 @@ impl KalmanFilter {
         self.covariance[BASE][BASE] += watts.powi(2);
     }
 
-    /// Takes in the mean `watts` of some `seconds`, in which there was `counts[part]` of each part on average.
-    /// `count_variance` allows for counts that may be off.
-    pub(super) fn observe(&mut self, counts: Vec<f64>, watts: f64, seconds: f64, count_variance: f64) -> FilterUpdate {
-        if let Some((_, before)) = self.last.as_ref().filter(|(same, _)| *same == counts) {
-            let jump = (((watts - before) / watts).powi(2) / 2.0).min(SURPRISE.powi(2) * self.noise);
-            self.noise = (self.noise + FRESHNESS / 2.0 * (jump - self.noise)).max(MIN_NOISE.powi(2));
+    pub(super) fn observe(&mut self, evidence: Evidence) -> FilterUpdate {
+        let Evidence { counts, watts, variance: count_variance, seconds, suspects, shows_noise } = evidence;
+        if let Some((_, before)) = self.last.as_ref().filter(|(same, _)| shows_noise && *same == counts) {
+            let jump = (((watts - before) / watts.max(1e-3)).powi(2) / 2.0).min(SURPRISE.powi(2) * self.noise());
+            self.pairs += 1.0;
+            self.noise += (jump - self.noise) * (1.0 / self.pairs).max(FRESHNESS / 2.0);
         }
         let present = || counts.iter().enumerate().filter(|(_, count)| **count > 0.0).map(|(part, _)| part);
         for part in present() {
             self.covariance[part][part] += (WANDER * self.means[part]).powi(2) * seconds;
         }
         let error = watts - dot(&counts, &self.means);
-        let noise = self.noise * watts.powi(2) + count_variance;
+        let noise = self.noise() * watts.powi(2) + count_variance;
 
         let (mut gains, mut variance) = self.gains(&counts, noise);
         self.drift += FRESHNESS * (error / variance.sqrt() - self.drift);
         // `drift` is a moving mean of errors, and has a third of the deviation of a single error.
-        if error.abs() > SURPRISE * variance.sqrt() || self.drift.abs() > SURPRISE / 3.0 {
-            let weight = |part: usize| self.means[part].max(1.0);
-            let all = present().skip(1).map(|part| (counts[part] * weight(part)).powi(2)).sum::<f64>();
+        let is_change = error.abs() > SURPRISE * variance.sqrt() || self.drift.abs() > SURPRISE / 3.0;
+        if is_change {
             for part in present() {
-                let share = if part != BASE {
-                    weight(part).powi(2) / all.max(1.0)
-                } else if all > 0.0 {
-                    BASE_SHARE_OF_CHANGE
-                } else {
-                    1.0
-                };
-                self.covariance[part][part] += share * error.powi(2);
+                self.covariance[part][part] += (suspects[part] * error).powi(2);
             }
             (gains, variance) = self.gains(&counts, noise);
             self.drift = 0.0;
@@ -189,8 +206,8 @@ impl KalmanFilter {
             *mean += gain * error / variance;
             add_scaled(row, &gains, -gain / variance);
         }
-        self.last = Some((counts.clone(), watts));
-        FilterUpdate { counts, gains, error, variance }
+        self.last = shows_noise.then(|| (counts.clone(), watts));
+        FilterUpdate { counts, gains, error, variance, is_change }
     }
 
     /// Each part's covariance with a reading, and the reading's variance.

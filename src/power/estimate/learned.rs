@@ -1,9 +1,10 @@
-//! What a kind of task has been measured to draw, and the figure that admission takes from that.
+//! What a task has been measured to draw, and the figure that admission takes from that.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::power::DrawBounds;
 use crate::units::Watts;
 use crate::workload::{Basis, Fingerprint, TaskKey};
 
@@ -33,83 +34,130 @@ pub enum Trust {
     Declared,
 }
 
-/// What one host's readings have shown of a kind of task that has been watched for long enough.
+/// What one host's readings have shown of a task.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct PowerEstimate {
-    pub(crate) kind: Fingerprint,
-    /// A task of that kind.
     pub(crate) task: TaskKey,
+    pub(crate) kind: Fingerprint,
+    pub(crate) declared: Watts,
     pub(crate) mean: f64,
     pub(crate) deviation: f64,
+    /// The highest draw that it has kept or come back to, or 0.
+    pub(crate) peak: f64,
+    /// Whether it has been watched for a whole warm-up.
+    pub(crate) is_settled: bool,
     /// Of an instance that has just finished.
-    pub(crate) peak: Option<f64>,
+    pub(crate) finished: Option<FinishedDraw>,
 }
 
-/// What a kind of task draws above idle, on one class of host.
+/// What an instance has drawn from its start to its end.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct FinishedDraw {
+    /// At any moment.
+    pub(super) highest: f64,
+
+    /// Whether it is sure that it never drew more.
+    pub(super) is_whole_story: bool,
+}
+
+impl FinishedDraw {
+    pub(super) fn disproves(self, peak: f64) -> bool {
+        self.is_whole_story && TOLERANCE * self.highest < peak
+    }
+}
+
+/// What a task draws above idle, on one class of host.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LearnedWatts {
     pub(crate) fingerprint: Fingerprint,
     /// Empty for hosts that have none.
     pub(crate) class: Arc<str>,
+    /// What the task declared, since tasks that declare different watts are learned apart. Format 1 did not keep it.
+    pub(crate) declared: Option<Watts>,
     pub(crate) mean: f64,
     pub(crate) deviation: f64,
-    /// What instances reach in their hottest phase. `None` until one has finished.
-    pub(crate) peak: Option<f64>,
+    /// What instances reach in their hottest phase, as far as they have been seen.
+    pub(crate) peak: f64,
+    /// Whether one has been seen to its end.
+    pub(crate) has_finished: bool,
     /// Whether the meter covered the whole chassis.
     pub(crate) whole: bool,
 }
 
 /// Up to this many times its declaration, a task may have kept to it.
-pub(super) const TOLERANCE: f64 = 1.05;
+pub(super) const TOLERANCE: f64 = 1.03;
+/// An estimate is precise if its deviation is at most this part of it.
+const PRECISION: f64 = 0.02;
+/// A task whose estimate is not precise has a margin of this many deviations.
+const MARGIN_DEVIATIONS: f64 = 4.0;
 
 /// Whether a mean is no further from what was expected than noise explains. Tasks that fit exactly must go on fitting.
 pub(super) fn confirms(mean: f64, deviation: f64, expected: f64) -> bool {
     (mean - expected).abs() <= (3.0 * deviation).min((TOLERANCE - 1.0) * expected).max(1e-3)
 }
 
-/// The mean plus its uncertainty, which is capped at the mean's distance from `expected`. So a figure that readings
-/// confirm stays as it is.
-pub(super) fn cautious(mean: f64, uncertainty: f64, expected: f64) -> f64 {
-    mean + uncertainty.min((mean - expected).abs())
+pub(super) fn is_precise(deviation: f64, watts: f64) -> bool {
+    deviation <= PRECISION * watts
 }
 
 impl LearnedWatts {
-    pub(crate) fn first(estimate: &PowerEstimate, class: &str, whole: bool) -> Self {
-        let PowerEstimate { kind: fingerprint, mean, deviation, peak, .. } = *estimate;
-        Self { fingerprint, class: class.into(), mean, deviation, peak, whole }
+    /// `alike` is what is known of the same program, whose phases this task may have too.
+    pub(crate) fn first(estimate: &PowerEstimate, class: &str, whole: bool, alike: Option<&Self>) -> Self {
+        let PowerEstimate { kind: fingerprint, declared, mean, deviation, .. } = *estimate;
+        let (peak, has_finished) = alike.map(|alike| (alike.peak, alike.has_finished)).unwrap_or_default();
+        Self { fingerprint, class: class.into(), declared: Some(declared), mean, deviation, peak, has_finished, whole }
     }
 
-    /// Takes in one host's estimate. It replaces the last one if it is about as precise, or clearly higher.
+    /// Among all that is known of one program, what holds for a task that declares this much on a class.
+    pub(crate) fn find<'l>(all: impl IntoIterator<Item = &'l Self>, class: &str, declared: Watts) -> Option<&'l Self> {
+        let applies =
+            |learned: &&Self| *learned.class == *class && learned.declared.is_none_or(|watts| watts == declared);
+        all.into_iter().filter(applies).max_by_key(|learned| learned.declared)
+    }
+
+    /// Takes in one host's estimate. It replaces the last one if it is about as precise, or clearly different.
     pub(crate) fn absorb(&mut self, estimate: &PowerEstimate, whole: bool) {
-        let is_higher = estimate.mean - self.mean > 3.0 * estimate.deviation.hypot(self.deviation);
-        if estimate.deviation <= 1.5 * self.deviation
-            || is_higher
-            || estimate.peak.is_some() && estimate.deviation <= 0.05 * estimate.mean
-        {
+        let is_different = (estimate.mean - self.mean).abs() > 3.0 * estimate.deviation.hypot(self.deviation);
+        if estimate.deviation <= 1.5 * self.deviation || is_different {
             self.mean = estimate.mean;
             self.deviation = estimate.deviation;
             self.whole = whole;
         }
-        if let Some(peak) = estimate.peak {
-            self.peak =
-                Some(self.peak.map_or(peak, |known| known + (peak - known) / if peak > known { 2.0 } else { 4.0 }));
+        self.peak = self.peak.max(estimate.peak);
+        if let Some(finished) = estimate.finished {
+            self.has_finished = true;
+            if finished.disproves(self.peak) {
+                self.peak = f64::midpoint(self.peak, finished.highest);
+            }
+            // One moment's draw may be another program's, so it raises no figure. But none falls below it.
+            self.peak = self.peak.max(finished.highest.min(estimate.declared.as_f64()));
         }
     }
 
     /// What to count for a task that declares `declared`. The result exceeds `ceiling` only if the draw certainly does,
     /// because the task can then never run.
     pub(crate) fn figure(&self, (declared, basis): (Watts, Basis), trust: Trust, ceiling: Watts) -> Watts {
-        let is_level = self.peak.is_none_or(|peak| peak <= TOLERANCE * declared.as_f64());
-        if is_level && confirms(self.mean, self.deviation, declared.as_f64()) {
+        let expected = declared.as_f64();
+        if self.peak <= TOLERANCE * expected && confirms(self.mean, self.deviation, expected) {
             return declared;
         }
-        // Many instances may start on one figure, so a rough one needs more room than its deviation.
-        let uncertainty = self.deviation.max(3.0 * self.deviation - 0.02 * self.mean);
-        let hottest = cautious(self.mean, uncertainty, declared.as_f64()).max(self.peak.unwrap_or(0.0));
-        let sure = Watts::nearest(self.mean - 2.0 * self.deviation);
+        // No more is added than the distance from the declaration, so one that is about right stays so.
+        let uncertainty = self.deviation.max(3.0 * self.deviation - PRECISION * self.mean);
+        let hottest = (self.mean + uncertainty.min((self.mean - expected).abs())).max(self.peak);
+        let sure = Watts::nearest(self.peak.min(self.mean - 2.0 * self.deviation));
         let figure = Watts::nearest(hottest).min(ceiling.max(declared)).max(sure);
         // A figure falls only once a whole instance has been seen. Any meter may lower an assumed figure.
-        let may_fall = self.peak.is_some() && (self.whole || trust == Trust::Measured || basis == Basis::Assumed);
+        let may_fall = self.has_finished && (self.whole || trust == Trust::Measured || basis == Basis::Assumed);
         if may_fall { figure } else { figure.max(declared) }
+    }
+
+    /// The most that a further instance may draw, if the task is counted as `figure` and was `promised` this much.
+    pub(crate) fn bounds(&self, figure: Watts, promised: Watts) -> DrawBounds {
+        if is_precise(self.deviation, figure.as_f64()) {
+            return DrawBounds::up_to(figure);
+        }
+        let possible = Watts::nearest(self.mean + MARGIN_DEVIATIONS * self.deviation);
+        let keeps_promise = self.mean <= promised.as_f64();
+        DrawBounds::up_to(figure.max(if keeps_promise { possible.min(promised) } else { possible }))
     }
 }

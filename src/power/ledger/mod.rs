@@ -3,20 +3,23 @@
 //! A charge is entered on a host. It counts against that host's own limit, and against each shared limit that covers
 //! the host: the budget, and the limit of every group that the host is in.
 
+mod account;
+mod standing;
+
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use slotmap::SecondaryMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::headroom::{Balance, Headroom, HostPower, LimitHeadroom, LimitId, LimitStep};
-use super::margins::{DeclarationCheck, TrackRecord};
-use super::{GroupLimits, Limit, Load, MeteredCharge, Scope};
+use self::account::{Charges, HostAccount};
+pub(crate) use self::standing::{LimitKey, Standing};
+use super::headroom::{Balance, Headroom, HostMargins, HostPower, LimitHeadroom, LimitId, LimitStep};
+use super::{BudgetChange, BudgetRequest, GroupLimits, Limit, Load, MeteredCharge, Scope};
 use crate::host::{Host, HostKey, LimitSource};
 use crate::resources::Resources;
-use crate::units::{Span, Time, Watts};
-
-/// A limit that was exceeded counts as kept again only below this part of it, or readings near it would have the
-/// excess reported again and again.
-const KEPT_AGAIN: f64 = 0.95;
+use crate::units::{ClockOffset, Span, Time, Watts};
+use crate::workload::assumed_watts;
 
 /// An attempt's charge, and until when it is expected to last.
 #[derive(Debug, Clone, Copy)]
@@ -30,44 +33,27 @@ pub(crate) struct ExpectedCharge {
 struct SharedLimit {
     scope: Scope,
     limit: Limit,
-    /// The sum over its hosts. The `budget` field in it is not updated.
-    charges: Load,
-    is_exceeded: bool,
+    /// The sum over its hosts.
+    charges: Charges,
 }
 
 impl SharedLimit {
     fn new(scope: Scope, limit: Limit) -> Self {
-        Self { scope, limit, charges: Load::default(), is_exceeded: false }
+        Self { scope, limit, charges: Charges::default() }
     }
 
+    /// Margins may ask for more than the limit has, and then just keep the rest of it.
     fn load(&self) -> Load {
-        Load { budget: self.limit.current(), ..self.charges }
+        let load = self.charges.load;
+        let budget = self.limit.current();
+        let left = budget.map_or(Watts::UNLIMITED, |budget| budget.saturating_sub(load.drawn()));
+        Load { budget, margin: load.margin.min(left), ..load }
     }
 
     /// A step of this limit, with none of our attempts charged.
     fn step(&self, from: Time, limit: Watts) -> LimitStep {
-        let left = Balance::of(limit).minus(self.charges.not_ours());
+        let left = Balance::of(limit).minus(self.charges.load.not_ours());
         LimitStep { from, limit, ceiling: left.available(), left }
-    }
-}
-
-#[derive(Debug)]
-struct HostAccount {
-    shared: SmallVec<[LimitId; 4]>,
-    source: LimitSource,
-    /// The most that its tasks may draw above idle.
-    limit: Watts,
-    idle: Watts,
-    others: Watts,
-    /// The watts that our attempts were launched with.
-    claimed: Watts,
-    metered: MeteredCharge,
-}
-
-impl HostAccount {
-    fn charges(&self) -> Load {
-        let MeteredCharge { surplus, margin, unlisted, .. } = self.metered;
-        Load { budget: None, idle: self.idle, others: self.others, ours: self.claimed + surplus, unlisted, margin }
     }
 }
 
@@ -78,12 +64,17 @@ pub(crate) struct Ledger {
     shared: Vec<SharedLimit>,
     group_limits: GroupLimits,
     groups: HashMap<Scope, LimitId>,
+    /// The groups that the user has given a limit and the settings have not.
+    added_groups: Vec<LimitId>,
     hosts: SecondaryMap<HostKey, HostAccount>,
+    /// Those that may be over their own limits.
+    hosts_over: BTreeSet<HostKey>,
+    /// Of any host so far.
+    highest_idle: Watts,
     /// How many hosts have a limit that the cluster knows nothing of.
     configured_hosts: usize,
     /// Other frameworks' draw that cannot be traced to a host.
     untraced: Watts,
-    track_record: TrackRecord,
 }
 
 impl Ledger {
@@ -95,7 +86,9 @@ impl Ledger {
             hosts: SecondaryMap::new(),
             configured_hosts: 0,
             untraced: Watts::ZERO,
-            track_record: TrackRecord::default(),
+            added_groups: Vec::new(),
+            hosts_over: BTreeSet::new(),
+            highest_idle: Watts::ZERO,
         }
     }
 
@@ -109,8 +102,46 @@ impl Ledger {
 
     // Limits
 
-    pub(crate) fn set_budget(&mut self, watts: Option<Watts>, now: Time) {
-        self.budget_mut().limit.set(watts, now);
+    /// Gives the group as the ledger spells it, and its changes as they are to be stored. Every host must then be
+    /// [entered](Self::set_host) again, since the group may be new.
+    pub(crate) fn change_limit(&mut self, request: &BudgetRequest, now: Time) -> (Scope, Vec<BudgetChange>) {
+        let shared = self.find_or_add(&request.scope, now);
+        shared.limit.change(request, now);
+        (shared.scope.clone(), shared.limit.changes().to_vec())
+    }
+
+    /// Takes in stored changes, before any host. Says whether they still hold.
+    pub(crate) fn restore_changes(&mut self, scope: &Scope, changes: Vec<BudgetChange>, now: Time) -> bool {
+        self.find_or_add(scope, now).limit.restore(changes, now)
+    }
+
+    fn find_or_add(&mut self, scope: &Scope, now: Time) -> &mut SharedLimit {
+        let configured = match scope {
+            Scope::Cluster => None,
+            Scope::Group { attribute, value } => self.group_limits.find(attribute, value),
+        };
+        let before = self.shared.len();
+        let id = self.id_of(scope.clone(), configured.as_ref().map(|(_, watts)| *watts), now);
+        if configured.is_none() && self.shared.len() > before {
+            self.added_groups.push(id);
+        }
+        &mut self.shared[id.index()]
+    }
+
+    /// A group that is new enters the ledger with this `setting`.
+    fn id_of(&mut self, scope: Scope, setting: Option<Watts>, now: Time) -> LimitId {
+        *self.groups.entry(scope.clone()).or_insert_with(|| {
+            let known = self.shared.iter().position(|shared| shared.scope.is_same(&scope));
+            LimitId(known.unwrap_or_else(|| {
+                self.shared.push(SharedLimit::new(scope, Limit::new(setting, None, now)));
+                self.shared.len() - 1
+            }) as u32)
+        })
+    }
+
+    /// Only the budget has a schedule, which follows the wall clock.
+    pub(crate) fn set_clock(&mut self, offset: ClockOffset, now: Time) {
+        self.budget_mut().limit.set_clock(offset, now);
     }
 
     /// The budget before its schedule.
@@ -131,9 +162,9 @@ impl Ledger {
         self.shared.iter().filter_map(|shared| shared.limit.next_step()).min()
     }
 
-    /// Whether a budget or a group limit is in force.
+    /// Whether there is a budget or a group limit, now or to come.
     pub(crate) fn has_shared_limit(&self) -> bool {
-        self.budget().limit.current().is_some() || !self.group_limits.0.is_empty()
+        !self.group_limits.0.is_empty() || self.shared.iter().any(|shared| shared.limit.exists())
     }
 
     /// Whether there is any limit that the cluster knows nothing of, so that its offers do not reflect it.
@@ -147,18 +178,26 @@ impl Ledger {
     pub(crate) fn set_host(&mut self, key: HostKey, host: &Host, now: Time) {
         let earlier = self.take_account(key);
         let (claimed, metered) = earlier.map(|account| (account.claimed, account.metered)).unwrap_or_default();
+        let idle = host.idle.unwrap_or_default();
+        self.highest_idle = self.highest_idle.max(idle);
+        let is_guessed = host.idle.is_none() && self.has_shared_limit();
+        let unclaimed = host.others_draw.saturating_sub(host.others.watts);
         let account = HostAccount {
             shared: self.limits_for(host, now),
             source: host.limit,
             limit: host.total.watts,
-            idle: host.idle.unwrap_or_default(),
+            exempt: if host.advertises_watts() { idle + unclaimed } else { idle },
+            idle,
+            guessed_idle: if is_guessed { self.highest_idle.max(assumed_watts(host.total.cpu)) } else { Watts::ZERO },
             others: host.others_draw,
             claimed,
             metered,
         };
+        let charges = account.charges();
         for id in &account.shared {
-            self.shared[id.index()].charges += account.charges();
+            self.shared[id.index()].charges += charges;
         }
+        self.hosts_over.extend(account.may_exceed_limit(&charges).then_some(key));
         self.configured_hosts += usize::from(account.source == LimitSource::Configured);
         self.hosts.insert(key, account);
     }
@@ -169,6 +208,7 @@ impl Ledger {
 
     fn take_account(&mut self, key: HostKey) -> Option<HostAccount> {
         let account = self.hosts.remove(key)?;
+        self.hosts_over.remove(&key);
         for id in &account.shared {
             self.shared[id.index()].charges -= account.charges();
         }
@@ -180,21 +220,20 @@ impl Ledger {
     fn limits_for(&mut self, host: &Host, now: Time) -> SmallVec<[LimitId; 4]> {
         let mut ids: SmallVec<_> = smallvec![LimitId::CLUSTER];
         for (scope, watts) in self.group_limits.of(host) {
-            let id = *self.groups.entry(scope.clone()).or_insert_with(|| {
-                self.shared.push(SharedLimit::new(scope, Limit::new(Some(watts), None, now)));
-                LimitId(self.shared.len() as u32 - 1)
-            });
+            let id = self.id_of(scope, Some(watts), now);
             if !ids.contains(&id) {
                 ids.push(id);
             }
         }
+        ids.extend(self.added_groups.iter().copied().filter(|id| self.shared[id.index()].scope.covers(host)));
         ids
     }
 
     pub(crate) fn set_untraced(&mut self, watts: Watts) {
         let before = std::mem::replace(&mut self.untraced, watts);
-        let others = &mut self.budget_mut().charges.others;
-        *others = *others - before + watts;
+        let charges = &mut self.budget_mut().charges;
+        *charges -= Charges::of_others(before);
+        *charges += Charges::of_others(watts);
     }
 
     /// Enters an attempt that may be running.
@@ -207,37 +246,35 @@ impl Ledger {
     }
 
     /// Says whether this frees any watts.
-    pub(crate) fn set_metered(&mut self, host: HostKey, metered: MeteredCharge) -> bool {
-        let before = self.hosts[host].metered;
-        let total_before = self.hosts[host].charges().total();
+    pub(crate) fn set_metered(&mut self, host: HostKey, mut metered: MeteredCharge) -> bool {
+        let account = &self.hosts[host];
+        if account.source == LimitSource::None
+            && !account.shared.iter().any(|id| self.shared[id.index()].limit.exists())
+        {
+            metered.margin = Watts::ZERO;
+        }
+        let kept_margins = account.metered.keeps_margins;
+        let total_before = account.charges().load.total();
         self.change(host, |account| account.metered = metered);
-        // New tasks need no margin on a host whose meter is lost.
-        self.hosts[host].charges().total() < total_before || (before.has_reading && !metered.has_reading)
+        self.hosts[host].charges().load.total() < total_before || (kept_margins && !metered.keeps_margins)
     }
 
     fn change(&mut self, host: HostKey, change: impl FnOnce(&mut HostAccount)) {
         let account = &mut self.hosts[host];
         let before = account.charges();
+        let was_over = account.may_exceed_limit(&before);
         change(account);
+        let after = account.charges();
         for id in &account.shared {
             let charges = &mut self.shared[id.index()].charges;
             *charges -= before;
-            *charges += account.charges();
+            *charges += after;
         }
-    }
-
-    // Margins
-
-    /// Says whether this changes the margins of new tasks.
-    pub(crate) fn record_check(&mut self, check: DeclarationCheck) -> bool {
-        let before = self.track_record.rule(self.task_budget());
-        self.track_record.record(check);
-        self.track_record.rule(self.task_budget()) != before
-    }
-
-    /// Resets the trust in declarations, since a new run's have not been confirmed by readings.
-    pub(crate) fn distrust_declarations(&mut self) {
-        self.track_record.start_afresh();
+        match (was_over, account.may_exceed_limit(&after)) {
+            (false, true) => _ = self.hosts_over.insert(host),
+            (true, false) => _ = self.hosts_over.remove(&host),
+            _ => {}
+        }
     }
 
     // Questions
@@ -253,7 +290,12 @@ impl Ledger {
     }
 
     pub(crate) fn host_load(&self, host: HostKey) -> Load {
-        self.hosts[host].charges()
+        self.hosts[host].charges().load
+    }
+
+    /// What a host is counted as in place of its idle draw, if that is unknown.
+    pub(crate) fn guessed_idle(&self, host: HostKey) -> Watts {
+        self.hosts.get(host).map_or(Watts::ZERO, |account| account.guessed_idle)
     }
 
     /// A host's idle draw and the figures of the tasks on it, with nothing that its meter has added.
@@ -264,7 +306,7 @@ impl Ledger {
 
     pub(crate) fn host_power(&self, host: HostKey) -> HostPower<'_> {
         let account = &self.hosts[host];
-        HostPower { limits: &account.shared, is_metered: account.metered.has_reading }
+        HostPower { limits: &account.shared, is_metered: account.metered.keeps_margins }
     }
 
     /// `offered`, with the watts that the host's own limit leaves.
@@ -279,6 +321,12 @@ impl Ledger {
         })
     }
 
+    /// What the host's own limit means for margins, where it leaves this `room`.
+    pub(crate) fn host_margins(&self, host: HostKey, room: Watts) -> HostMargins {
+        let HostAccount { claimed, metered, limit, .. } = self.hosts[host];
+        HostMargins { ceiling: limit.min(room + claimed + metered.surplus), held: metered.margin }
+    }
+
     /// What the budget in force leaves once idle draw is paid for.
     pub(crate) fn task_budget(&self) -> Watts {
         let load = self.load();
@@ -290,9 +338,9 @@ impl Ledger {
         let has_falls = self.shared.iter().any(|shared| !shared.limit.falls().is_empty());
         let mut headroom = self.headroom_beside(now, &if has_falls { attempts() } else { Vec::new() });
         for (limit, shared) in headroom.limits.iter_mut().zip(&self.shared) {
-            limit.margins = shared.charges.margin;
+            limit.margins = shared.charges.load.margin;
             if let (Some(watts), Some(step)) = (shared.limit.current(), limit.steps.first_mut()) {
-                step.left = Balance::of(watts).minus(shared.charges.drawn());
+                step.left = Balance::of(watts).minus(shared.charges.load.drawn());
             }
         }
         headroom
@@ -313,42 +361,28 @@ impl Ledger {
 
     /// The most that work of this `duration` could ever have: the best time of each schedule, and only idle draw.
     pub(crate) fn best_headroom(&self, now: Time, duration: Span) -> Headroom {
-        self.headroom_of(now, |shared| {
+        let headroom = self.headroom_of(now, |shared| {
             let step = shared.limit.best_for(duration).map(|limit| {
-                let left = Balance::of(limit).minus(shared.charges.idle);
+                let left = Balance::of(limit).minus(shared.charges.load.idle - shared.charges.guessed_idle);
                 LimitStep { from: now, limit, ceiling: left.available(), left }
             });
             step.into_iter().collect()
-        })
+        });
+        Headroom { has_margins: false, ..headroom }
     }
 
     fn headroom_of(&self, now: Time, steps: impl Fn(&SharedLimit) -> SmallVec<[LimitStep; 2]>) -> Headroom {
         let limits = self.shared.iter().map(|shared| LimitHeadroom { steps: steps(shared), margins: Watts::ZERO });
-        Headroom { now, limits: limits.collect(), margin_rule: self.track_record.rule(self.task_budget()) }
-    }
-
-    /// The limits that have come to be exceeded since this was last asked. One that idle draw alone exceeds is left
-    /// out, since its tasks are reported as unable to fit.
-    pub(crate) fn newly_exceeded(&mut self) -> Vec<(Scope, Load)> {
-        let mut exceeded = Vec::new();
-        for shared in &mut self.shared {
-            let load = shared.load();
-            let threshold = load.budget.map(|limit| if shared.is_exceeded { limit.scaled(KEPT_AGAIN) } else { limit });
-            let is_exceeded = threshold.is_some_and(|limit| load.drawn() > limit && load.idle <= limit);
-            if is_exceeded && !shared.is_exceeded {
-                exceeded.push((shared.scope.clone(), load));
-            }
-            shared.is_exceeded = is_exceeded;
-        }
-        exceeded
+        Headroom { now, limits: limits.collect(), has_margins: true }
     }
 
     /// `claimed` gives the watts of the live attempts on a host.
     pub(crate) fn check_invariants(&self, claimed: impl Fn(HostKey) -> Watts) {
-        let mut sums = vec![Load::default(); self.shared.len()];
-        sums[LimitId::CLUSTER.index()].others = self.untraced;
+        let mut sums = vec![Charges::default(); self.shared.len()];
+        sums[LimitId::CLUSTER.index()] = Charges::of_others(self.untraced);
         for (key, account) in &self.hosts {
             assert_eq!(account.claimed, claimed(key), "a host is charged for its live attempts");
+            assert_eq!(self.hosts_over.contains(&key), account.may_exceed_limit(&account.charges()));
             for id in &account.shared {
                 sums[id.index()] += account.charges();
             }

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use slotmap::SlotMap;
 
 use super::*;
-use crate::power::{Certainty, Claim, Demand, Margins, Schedule};
+use crate::power::{Claim, Demand, Margins, Schedule};
 
 const HOUR: Span = Span::whole(3600);
 
@@ -39,7 +39,7 @@ fn budget(amount: i64) -> Limit {
 
 /// 100 W from two o'clock, and 900 W before.
 fn falling_budget() -> Limit {
-    let steps = [("00:00".into(), watts(900)), ("02:00".into(), watts(100))];
+    let steps = [("00:00".into(), Some(watts(900))), ("02:00".into(), Some(watts(100)))];
     Limit::new(None, Some(Schedule::new(&steps.into(), TimeZone::UTC).unwrap()), Time(0))
 }
 
@@ -83,9 +83,9 @@ fn a_lower_limit_binds_only_work_that_runs_into_it() {
 #[test]
 fn a_margin_leaves_a_task_room_under_a_lower_limit_to_come() {
     let (mut ledger, [key]) = ledger_of(falling_budget(), [host("1", &[])]);
-    ledger.set_metered(key, MeteredCharge { has_reading: true, ..MeteredCharge::default() });
+    ledger.set_metered(key, MeteredCharge { keeps_margins: true, ..MeteredCharge::default() });
     let margin = |duration| {
-        let demand = Demand { watts: watts(80), certainty: Certainty::LaterInstance, together: watts(80), duration };
+        let demand = Demand { watts: watts(80), margin: watts(80), duration };
         ledger.headroom(Time(0), Vec::new).margin(ledger.host_power(key), || demand)
     };
     assert_eq!([margin(HOUR), margin(HOUR.times(5))], [watts(80), watts(10)]);
@@ -111,14 +111,27 @@ fn reserved_watts_count_only_under_the_limits_of_their_host() {
 }
 
 #[test]
-fn an_excess_is_reported_once_until_the_load_is_well_under_the_limit() {
-    let (mut ledger, [key]) = ledger_of(budget(100), [host("1", &[])]);
-    let mut reports = Vec::new();
-    for surplus in [91, 89, 91, 50, 91] {
-        ledger.set_metered(key, MeteredCharge { surplus: watts(surplus), ..MeteredCharge::default() });
-        reports.push(ledger.newly_exceeded().len());
+fn a_group_that_the_settings_do_not_name_can_be_given_a_limit_under_any_spelling() {
+    let hosts = [host("1", &["7"]), host("3", &[])];
+    let (mut ledger, keys) = ledger_of(budget(1000), hosts.clone());
+    for (group, limit) in [("pdu=07", 90), ("pdu=7.0", 50), ("rack=3", 500)] {
+        let request = BudgetRequest { scope: group.parse().unwrap(), watts: Some(watts(limit)), ..Default::default() };
+        ledger.change_limit(&request, Time(0));
+        for (key, host) in keys.iter().zip(&hosts) {
+            ledger.set_host(*key, host, Time(0));
+        }
     }
-    assert_eq!(reports, [1, 0, 0, 0, 1]);
+    assert_eq!(keys.map(|key| available(&ledger, key)), [40.0, 490.0]);
+    assert_eq!(ledger.standings().count(), 4);
+}
+
+#[test]
+fn an_unknown_idle_draw_is_guessed_for_admission_and_no_task_is_given_up_or_shed_for_it() {
+    let cores = Resources { cpu: crate::units::Cores::whole(20), ..Resources::default() };
+    let (ledger, [key, _]) = ledger_of(budget(100), [host("1", &[]), Host::new("late", cores)]);
+    let at_best = ledger.best_headroom(Time(0), HOUR).allowance(HOUR, empty(), Margins::Counted).total();
+    assert_eq!((ledger.load().idle, available(&ledger, key), at_best), (watts(210), 0.0, watts(90)));
+    assert!(ledger.standings().all(|standing| !standing.is_exceeded()));
 }
 
 #[test]

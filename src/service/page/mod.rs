@@ -68,6 +68,7 @@ pub(super) async fn body(
     let body = html! {
         (sections::figures(&overview))
         @if let Some(chart) = chart { (chart) }
+        (sections::limits(&overview.power))
         (sections::projects(&overview.projects))
         (sections::runs(&runs, view))
         (opened)

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::selection::Selection;
 use crate::engine::{Counts, PowerStatus, ProjectStatus, Status};
 use crate::history::PowerStep;
-use crate::power::UNCAPPED;
+use crate::power::{Load, Scope, UNCAPPED};
 use crate::report;
 use crate::service::views::{HostView, Tail, TaskList};
 use crate::service::{ApiResult, Phase, RunList, Why};
@@ -16,6 +16,8 @@ use crate::units::{Time, Watts, energy};
 use crate::workload::RunId;
 
 const HOSTS_PER_PAGE: usize = 40;
+const MAX_ALARMS: usize = 10;
+const MAX_LIMITS: usize = 100;
 const MAX_PROJECTS: usize = 100;
 
 pub(super) struct Overview {
@@ -56,7 +58,11 @@ pub(super) fn figures(Overview { power, is_ready, runs, host_count, .. }: &Overv
     let measured = power.measured.map(|watts| format!("; {} measured", whole(watts))).unwrap_or_default();
     let figures = [
         ("Power counted", whole(power.load.total()), budget + &measured),
-        ("Running", sum(|counts| counts.running), "instances".into()),
+        (
+            "Running",
+            sum(|counts| counts.running),
+            if power.paused > 0 { format!("instances, {} paused", power.paused) } else { "instances".into() },
+        ),
         ("Waiting", sum(|counts| counts.waiting), format!("in {} unfinished runs", runs.len())),
         (
             "Hosts",
@@ -64,15 +70,18 @@ pub(super) fn figures(Overview { power, is_ready, runs, host_count, .. }: &Overv
             format!("{} capped, {} without a reading", power.capped_hosts, power.hosts_without_reading),
         ),
     ];
+    let exceeded: Vec<_> = power.limits.iter().filter(|limit| limit.exceeded).collect();
     html! {
+        @for limit in exceeded.iter().take(MAX_ALARMS) { p.alarm role="alert" { (limit) "." } }
+        @if exceeded.len() > MAX_ALARMS { p.alarm { (exceeded.len() - MAX_ALARMS) " more limits are exceeded." } }
         @if !is_ready { p.alarm { "Nothing can start: the scheduler is not subscribed, or cannot write its state." } }
         .figures { @for (name, figure, detail) in figures { div { small { (name) } b { (figure) } small { (detail) } } } }
     }
 }
 
-pub(super) fn power(moments: &VecDeque<(Time, PowerStatus)>) -> Markup {
-    let began = moments.front().map(|(at, _)| *at).unwrap_or_default();
-    let draw = |(at, PowerStatus { load, measured, .. }): &(Time, PowerStatus)| {
+pub(super) fn power(moments: &VecDeque<(Time, Load, Option<Watts>)>) -> Markup {
+    let began = moments.front().map(|(at, ..)| *at).unwrap_or_default();
+    let draw = |(at, load, measured): &(Time, Load, Option<Watts>)| {
         (
             PowerStep {
                 from: *at - began,
@@ -84,8 +93,29 @@ pub(super) fn power(moments: &VecDeque<(Time, PowerStatus)>) -> Markup {
             *measured,
         )
     };
-    let length = moments.back().map(|(at, _)| *at - began).unwrap_or_default();
+    let length = moments.back().map(|(at, ..)| *at - began).unwrap_or_default();
     html! { h2 { "Power " small { "in the last " (length) } } (report::power_chart(moments.iter().map(draw), length)) }
+}
+
+pub(super) fn limits(power: &PowerStatus) -> Markup {
+    html! {
+        @if power.limits.iter().any(|limit| limit.name != Scope::Cluster.limit_name() || limit.ends_in_s.is_some()) {
+            h2 { "Limits" }
+            .scroll { table #limits {
+                tr { th { "Limit" } th { "Draw" } th {} }
+                @for limit in power.limits.iter().take(MAX_LIMITS) { tr {
+                    td { (abridged(&limit.name, 60)) }
+                    td.part {
+                        @let most = limit.limit_watts.unwrap_or(Watts::UNLIMITED);
+                        (bar(limit.draw_watts.as_f64() / most.as_f64().max(1e-3), if limit.exceeded { "bad" } else { "ours" }))
+                        (whole(limit.draw_watts))
+                        @if limit.limit_watts.is_some() { " of " (whole(most)) }
+                    }
+                    td { @if let Some(left) = limit.ends_in_s { "for " (left) " more" } }
+                } }
+            } }
+        }
+    }
 }
 
 pub(super) fn projects(projects: &[ProjectStatus]) -> Markup {

@@ -1,6 +1,7 @@
 //! What goes wrong in a history, and how it is put right in the end.
 
 use wattpack::engine::Event;
+use wattpack::power::BudgetRequest;
 use wattpack::units::{Span, Watts};
 
 use super::{Planted, World};
@@ -11,7 +12,7 @@ impl World {
         let agent = self.rng.usize(..self.master.hosts().count());
         let host = self.master.hosts().nth(agent).unwrap().id.clone();
         let all_in_reach = !self.master.hosts().any(|host| self.judge.is_cut_off(&host.id));
-        let fault = self.rng.u8(..48);
+        let fault = self.rng.u8(..50);
         self.trace(("fault", fault, &host));
         match fault {
             // A host that is lost before the scheduler ever sees it cannot be counted.
@@ -19,6 +20,7 @@ impl World {
             0..=7 => {
                 self.master.cut_off(agent);
                 self.judge.on_cut_off(&host, now);
+                self.power.is_promise_void = true;
             }
             8..=19 => self.master.mark_unreachable(agent),
             20..=24 => self.bring_back(agent),
@@ -46,7 +48,14 @@ impl World {
                 let budget = Watts::whole(self.rng.i64(50..400));
                 self.change_budget(budget);
             }
-            44..=47 if !self.lost_meters.remove(&host) => _ = self.lost_meters.insert(host),
+            44..=47 if !self.lost_meters.remove(&host) => {
+                self.lost_meters.insert(host);
+                self.power.is_promise_void = true;
+            }
+            48..=49 if !self.limits.groups.0.is_empty() => {
+                let limit = Watts::whole(self.rng.i64(40..250));
+                self.change_rack_limit(limit);
+            }
             _ => {}
         }
         self.next_fault = now + Span::from_thousandths(self.rng.i64(1..15_000));
@@ -63,8 +72,11 @@ impl World {
             }
         }
         let original = self.scenario.settings.budget.unwrap();
-        if self.budget != original {
+        if self.limits.budget != original {
             self.change_budget(original);
+        }
+        if self.limits.groups != self.scenario.settings.group_limits {
+            self.change_rack_limit(self.scenario.settings.group_limits.0["rack"]["0"]);
         }
         self.next_fault = self.now + Span::whole(20);
     }
@@ -77,10 +89,18 @@ impl World {
 
     fn change_budget(&mut self, budget: Watts) {
         if self.is_up() {
-            self.budget = budget;
+            self.limits.budget = budget;
         }
         if self.planted != Some(Planted::IgnoreBudgetChange) {
-            self.tell_if_up(Event::Budget(Some(budget)));
+            self.tell_if_up(Event::Budget(BudgetRequest { watts: Some(budget), ..BudgetRequest::default() }));
+        }
+    }
+
+    fn change_rack_limit(&mut self, limit: Watts) {
+        if self.is_up() {
+            self.limits.groups.0.get_mut("rack").unwrap().insert("0".into(), limit);
+            let scope = "rack=0".parse().unwrap();
+            self.handle(Event::Budget(BudgetRequest { scope, watts: Some(limit), ..BudgetRequest::default() }));
         }
     }
 

@@ -10,14 +10,15 @@ use wattpack::cluster::model::Master;
 use wattpack::engine::{Attempt, Call, Ending, Engine, Event, Instance, Record, ReportedState, Run};
 use wattpack::host::HostId;
 use wattpack::placement::policies::Tuning;
-use wattpack::power::UNCAPPED;
+use wattpack::power::{Trust, UNCAPPED};
 use wattpack::scheduler::Scheduler;
 use wattpack::store::{NewRun, Store};
-use wattpack::units::{Span, Time, Watts};
+use wattpack::units::{Span, Time};
 use wattpack::workload::{RunId, TaskKey};
 
-use crate::judge::{Judge, Verdict, ensure};
+use crate::judge::{Judge, Limits, Verdict, ensure};
 use crate::network::{Message, Network};
+use crate::power::{Moment, PowerJudge};
 use crate::progress::ProgressJudge;
 use crate::scenario::{self, Scenario};
 
@@ -37,6 +38,8 @@ pub enum Planted {
     ReopenOnRestart,
     IgnoreBudgetChange,
     SkipRevive,
+    TrustDeclarations,
+    SkipPreemption,
 }
 
 pub struct World {
@@ -48,14 +51,15 @@ pub struct World {
     network: Network,
     judge: Judge,
     progress: ProgressJudge,
+    power: PowerJudge,
     /// While the process is down, this holds the store and an engine that is never used.
     scheduler: Option<Scheduler>,
     down_until: Option<Time>,
     /// How many of the scenario's runs have been stored.
     submitted: RunId,
-    /// The budget that the process has been given, and the one that would outlast a crash.
-    budget: Watts,
-    stored_budget: Watts,
+    /// The limits that the process has been given, and those that would outlast a crash.
+    limits: Limits,
+    stored_limits: Limits,
     /// The master's current subscription, and the one that the scheduler is listening to.
     subscription: u32,
     listening: Option<u32>,
@@ -64,6 +68,8 @@ pub struct World {
     framework: Option<String>,
     next_fault: Time,
     disk_full: bool,
+    /// The hosts whose meters this process has begun to read, and those whose meters do not answer.
+    started_meters: BTreeSet<HostId>,
     lost_meters: BTreeSet<HostId>,
     /// Of a thousand steps, how many end in a crash.
     crashes: u32,
@@ -75,10 +81,14 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, planted: Option<Planted>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (scenario, master) = scenario::generate(&mut rng);
+        let (mut scenario, master) = scenario::generate(&mut rng);
+        if planted == Some(Planted::TrustDeclarations) {
+            scenario.settings.trust = Trust::Declared;
+        }
         let store = Store::in_memory().unwrap();
         let scheduler = Scheduler::new(restore(&store, &scenario, &[], Time(0)), store);
-        let budget = scenario.settings.budget.unwrap();
+        let limits =
+            Limits { budget: scenario.settings.budget.unwrap(), groups: scenario.settings.group_limits.clone() };
         Self {
             network: Network::new(rng.fork(), rng.u32(..80)),
             crashes: rng.u32(..30),
@@ -89,17 +99,19 @@ impl World {
             master,
             judge: Judge::default(),
             progress: ProgressJudge::default(),
+            power: PowerJudge::default(),
             scheduler: Some(scheduler),
             down_until: Some(Time(0)),
             submitted: 0,
-            budget,
-            stored_budget: budget,
+            stored_limits: limits.clone(),
+            limits,
             subscription: 0,
             listening: None,
             reconnect_at: None,
             framework: None,
             next_fault: Time(0),
             disk_full: false,
+            started_meters: BTreeSet::new(),
             lost_meters: BTreeSet::new(),
             is_eventful: false,
             traced: crate::seeds().count() == 1,
@@ -186,7 +198,7 @@ impl World {
             }
         }
         self.forward_events();
-        self.judge.on_process_events(&mut self.master, &self.scenario, now)?;
+        self.judge_processes()?;
         if self.is_up() {
             self.submit_and_dismiss();
             self.step_scheduler()?;
@@ -195,6 +207,22 @@ impl World {
             self.progress.check(&self.scheduler.as_ref().unwrap().engine, self.judge.is_idle(), now)?;
         }
         Ok(())
+    }
+
+    fn limits_in_force(&self) -> Limits {
+        Limits { budget: self.scenario.budget_at(self.now, self.limits.budget), ..self.limits.clone() }
+    }
+
+    fn judge_processes(&mut self) -> Verdict {
+        let started = self.judge.on_process_events(&mut self.master, &self.scenario, self.now)?;
+        let limits = self.limits_in_force();
+        let hosts = self.master.hosts().filter(|host| !self.judge.is_shut_down(&host.id)).collect();
+        let moment =
+            Moment { scenario: &self.scenario, limits: &limits, hosts, running: self.judge.running(), now: self.now };
+        for (attempt, _) in started.iter().filter(|(_, launched_under)| *launched_under == limits) {
+            self.power.check_promise(&moment, attempt)?;
+        }
+        if self.is_calm() && self.lost_meters.is_empty() { self.power.check_shedding(&moment) } else { Ok(()) }
     }
 
     /// Meters and caps have connections of their own, which do not pass through the master.
@@ -228,7 +256,13 @@ impl World {
                 _ => {}
             }
         }
+        let listed = if let Event::Snapshot(snapshot) = &event { snapshot.hosts.clone() } else { Vec::new() };
         self.handle(event);
+        for host in listed {
+            if self.scenario.allowed_overshoot.is_some() && self.started_meters.insert(host.id.clone()) {
+                self.handle(Event::MeterStarted(host.id));
+            }
+        }
     }
 
     fn handle(&mut self, event: Event) {
@@ -268,7 +302,7 @@ impl World {
                 let calls = self.scheduler().step(now).unwrap().calls;
                 self.scheduler().engine.check_invariants();
                 if self.scheduler().is_saved() {
-                    self.stored_budget = self.budget;
+                    self.stored_limits.clone_from(&self.limits);
                 }
                 calls
             }
@@ -302,13 +336,14 @@ impl World {
         let Some(subscription) = self.listening else { return Ok(()) };
         if let Call::Accept { launches, .. } = &call {
             self.progress.on_launch();
-            let budget = self.scenario.budget_at(self.now, self.budget);
+
             for launch in launches {
-                self.judge.on_launch(launch, budget, self.now)?;
+                self.judge.on_launch(launch, self.limits_in_force(), self.now)?;
             }
         }
         match call {
             Call::Reconcile(_) if self.planted == Some(Planted::SkipReconciliation) => {}
+            Call::Kill { .. } if self.planted == Some(Planted::SkipPreemption) => {}
             Call::Revive if self.planted == Some(Planted::SkipRevive) => {}
             Call::Resubscribe => self.break_connection(),
             _ if self.network.send(subscription, Message::Call(call), self.now) => self.break_connection(),
@@ -340,6 +375,7 @@ impl World {
     fn restart(&mut self) {
         let mut store = self.scheduler.take().unwrap().store;
         self.disk_full = false;
+        self.started_meters.clear();
         store.set_writable(true).unwrap();
         let unfinished: Vec<_> = store.unfinished_runs().unwrap().iter().rev().map(|run| run.id).collect();
         if self.planted == Some(Planted::ReopenOnRestart) {
@@ -348,7 +384,7 @@ impl World {
             }
         }
         self.framework = store.identity("tag").unwrap().framework;
-        self.budget = self.stored_budget;
+        self.limits.clone_from(&self.stored_limits);
         self.scheduler = Some(Scheduler::new(restore(&store, &self.scenario, &unfinished, self.now), store));
         // A new process lifts the caps that the last one left.
         for host in self.master.hosts().map(|host| host.id.clone()).collect::<Vec<_>>() {

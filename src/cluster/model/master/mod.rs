@@ -10,7 +10,8 @@ use foldhash::HashMap;
 
 use super::agent::{Agent, Contact};
 use super::allocator::Allocator;
-use super::power::{MeterModel, PowerModel};
+use super::meter::MeterModel;
+use super::power::{PowerModel, Stretch, TrueDraw};
 use crate::engine::{
     AttemptId, AttemptMap, Call, ClusterSnapshot, Ending, Event, Launch, OfferId, ReportedState, Update,
 };
@@ -21,7 +22,7 @@ use crate::units::{Span, Time, Watts};
 const RESEND_INTERVAL: Span = Span::whole(10);
 
 /// What a launched attempt does, if nothing interferes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Behavior {
     /// How long it takes, uncapped.
     pub runtime: Span,
@@ -29,6 +30,8 @@ pub struct Behavior {
     pub ending: Ending,
     /// What it draws above idle.
     pub watts: Watts,
+    /// What it draws in each later phase, with the time from its start to that phase.
+    pub later: Vec<(Span, Watts)>,
 }
 
 /// The truth about a process, whatever the master knows of it.
@@ -47,6 +50,8 @@ struct MesosTask {
     kill_grace: Span,
     /// When and how its process will end, while it has one.
     ends: Option<(Time, Ending)>,
+    /// While it is paused, the time that it has left.
+    paused_with: Option<Span>,
     /// Its start and its end. The agent sends only the first, until it is acknowledged.
     updates: ArrayVec<(ReportedState, Time), 2>,
     /// The last that the master passed on.
@@ -108,21 +113,25 @@ impl Master {
     /// Has every meter read at the next whole second.
     pub fn wake_meters(&mut self) {
         if let Some(power) = &mut self.power {
-            power.wake_all();
+            power.meters.wake_all(self.now);
         }
     }
 
-    /// If there are meters, what the scheduler's tasks have really drawn, from each moment on.
-    pub fn take_truth(&mut self) -> Option<Vec<(Time, Watts)>> {
+    /// If there are meters, what the scheduler's tasks have really drawn since the last call.
+    pub fn take_truth(&mut self) -> Option<Vec<TrueDraw>> {
         self.power.as_mut().map(|power| std::mem::take(&mut power.truth))
     }
 
     /// Changes the draw of a host, and moves the ends of the attempts that this slows or speeds.
-    fn change_power(&mut self, change: impl FnOnce(&mut PowerModel) -> (f64, Vec<AttemptId>)) {
+    fn change_power(&mut self, change: impl FnOnce(&mut PowerModel) -> Stretch) {
         let Some((stretch, attempts)) = self.power.as_mut().map(change) else { return };
         for id in attempts {
-            if let Some((end, ending)) =
-                self.tasks.get(&id).and_then(|task| task.ends).filter(|(end, _)| *end > self.now)
+            if let Some((end, ending)) = self
+                .tasks
+                .get(&id)
+                .filter(|task| task.paused_with.is_none())
+                .and_then(|task| task.ends)
+                .filter(|(end, _)| *end > self.now)
             {
                 self.end_at(id, self.now + (end - self.now).scaled(stretch), ending);
             }
@@ -156,7 +165,8 @@ impl Master {
         [
             end,
             resend,
-            self.power.as_ref().filter(|_| self.has_listed_hosts).and_then(PowerModel::deadline),
+            self.power.as_ref().filter(|_| self.has_listed_hosts).and_then(|power| power.meters.deadline()),
+            self.power.as_ref().and_then(PowerModel::next_phase),
             self.allocator.deadline(self.now).filter(|_| self.subscribed),
         ]
         .into_iter()
@@ -177,12 +187,16 @@ impl Master {
             }
         }
 
+        while self.power.as_ref().and_then(PowerModel::next_phase).is_some_and(|at| at <= now) {
+            self.change_power(|power| power.begin_phase(now));
+        }
         if now >= self.next_resend {
             self.resend();
         }
         // A scheduler can make nothing of a reading until it knows the hosts.
-        self.events
-            .extend(self.power.iter_mut().filter(|_| self.has_listed_hosts).flat_map(|power| power.advance(now)));
+        self.events.extend(
+            self.power.iter_mut().filter(|_| self.has_listed_hosts).flat_map(|power| power.meters.advance(now)),
+        );
         if self.subscribed {
             let offers = self.allocator.allocate(now, &self.agents);
             self.events.extend((!offers.is_empty()).then_some(Event::Offers(offers)));
@@ -215,6 +229,8 @@ impl Master {
                     self.allocator.decline(offer, refuse, self.now);
                 }
             }
+            Call::Pause(attempt) => self.set_paused(attempt, true),
+            Call::Resume(attempt) => self.set_paused(attempt, false),
             Call::Suppress => self.allocator.suppress(),
             Call::Revive => self.allocator.revive(self.now),
             Call::Acknowledge(receipt) => self.acknowledge(&receipt),
@@ -262,8 +278,19 @@ impl Master {
             let kill_grace = launch.task.program.kill_grace;
             let updates = ArrayVec::new();
             let forwarded = ReportedState::Pending;
-            self.tasks
-                .insert(id, MesosTask { agent, held, kill_grace, ends: None, updates, forwarded, orphaned: false });
+            self.tasks.insert(
+                id,
+                MesosTask {
+                    agent,
+                    held,
+                    kill_grace,
+                    ends: None,
+                    paused_with: None,
+                    updates,
+                    forwarded,
+                    orphaned: false,
+                },
+            );
             if self.agents[agent].contact == Contact::Up {
                 self.start(agent, launch);
             }
@@ -274,12 +301,12 @@ impl Master {
     fn start(&mut self, agent: usize, launch: &Launch) {
         let id = launch.attempt.id;
         let now = self.now;
-        let Behavior { runtime, ending, watts } = (self.behavior)(launch);
+        let Behavior { runtime, ending, watts, later } = (self.behavior)(launch);
         if ending == Ending::LaunchFailed {
             return self.send_from_agent(id, ReportedState::Ended(ending), self.now);
         }
         self.process_events.push(ProcessEvent::Started(id));
-        self.change_power(|power| power.start(agent, now, id, watts));
+        self.change_power(|power| power.start(agent, now, id, watts, &later));
         self.end_at(
             id,
             now + self.power.as_ref().map_or(runtime, |power| runtime.scaled(1.0 / power.speed(agent))),
@@ -293,6 +320,18 @@ impl Master {
             task.ends = Some((at, ending));
             self.ends.entry(at).or_default().push(id);
         }
+    }
+
+    /// No real master can do this. It stands in for the one machine that can.
+    fn set_paused(&mut self, id: AttemptId, is_paused: bool) {
+        let now = self.now;
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        let Some((end, ending)) = task.ends else { return };
+        let agent = task.agent;
+        let left = task.paused_with.take().unwrap_or(end - now);
+        task.paused_with = is_paused.then_some(left);
+        self.end_at(id, now + if is_paused { Span::UNLIMITED } else { left }, ending);
+        self.change_power(|power| power.set_paused(agent, now, id, is_paused));
     }
 
     fn known(&self, id: AttemptId) -> Option<&MesosTask> {

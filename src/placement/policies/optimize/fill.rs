@@ -4,11 +4,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
 use super::Goal;
+use super::groups::{GroupRooms, split_by_groups};
 use crate::placement::{Position, Round, SiteIndex};
 use crate::units::Watts;
 
 /// Sites of one class that compete for each task. With all of them, a round would cost sites times placements.
 const MAX_CANDIDATES: usize = 32;
+
+/// Pools that compete for each task. A pool is the sites of one class that are in the same groups.
+const MAX_POOLS: usize = 32;
 
 /// Within a class, the sites to fill first come first.
 pub(super) fn sites_by_class(round: &Round<'_, '_>, goal: Goal) -> Vec<Vec<SiteIndex>> {
@@ -40,18 +44,22 @@ pub(super) fn fill(round: &mut Round<'_, '_>, classes: &[Vec<SiteIndex>]) {
         }
         return;
     }
-    let mut filler = Filler {
-        round,
-        bids: BinaryHeap::new(),
-        candidates: classes.iter().map(|sites| CandidateSites::new(sites)).collect(),
-    };
-    for class in 0..classes.len() {
-        for _ in 0..MAX_CANDIDATES / 2 {
-            filler.admit(class);
+    let mut groups = GroupRooms::new(round);
+    let pools: Vec<_> = classes.iter().flat_map(|sites| split_by_groups(round, sites.iter().copied())).collect();
+    // Each batch takes pools from all classes. Without groups, all classes compete, however many they are.
+    let batches = if pools.len() == classes.len() { pools.len().min(1) } else { pools.len().div_ceil(MAX_POOLS) };
+    for batch in 0..batches {
+        let candidates = pools.iter().skip(batch).step_by(batches).map(|sites| CandidateSites::new(sites)).collect();
+        let mut filler = Filler { round, groups: &mut groups, bids: BinaryHeap::new(), candidates };
+        let at_first = (MAX_CANDIDATES / 2 * classes.len() / pools.len()).max(1);
+        for pool in 0..filler.candidates.len() {
+            for _ in 0..at_first {
+                filler.admit(pool);
+            }
         }
-    }
-    while let Some(Reverse(bid)) = filler.bids.pop() {
-        filler.settle(bid);
+        while let Some(Reverse(bid)) = filler.bids.pop() {
+            filler.settle(bid);
+        }
     }
 }
 
@@ -66,9 +74,11 @@ pub(super) fn fill_site(round: &mut Round<'_, '_>, site: SiteIndex) {
 struct Bid {
     position: Position,
     watts: Watts,
-    /// The site's place in its class.
+    /// To its groups. The bits of a float that is not negative sort as the float does.
+    cost: u64,
+    /// The site's place in its pool.
     turn: usize,
-    class: usize,
+    pool: usize,
     untouched: bool,
 }
 
@@ -87,39 +97,44 @@ impl<'s> CandidateSites<'s> {
 
 struct Filler<'r, 'q, 'a, 's> {
     round: &'r mut Round<'q, 'a>,
+    groups: &'r mut GroupRooms,
     bids: BinaryHeap<Reverse<Bid>>,
     candidates: Vec<CandidateSites<'s>>,
 }
 
 impl Filler<'_, '_, '_, '_> {
     /// Says whether any task fits the site.
-    fn bid(&mut self, class: usize, turn: usize, untouched: bool) -> bool {
-        let site = self.candidates[class].sites[turn];
+    fn bid(&mut self, pool: usize, turn: usize, untouched: bool) -> bool {
+        let site = self.candidates[pool].sites[turn];
         let Some(position) = self.round.first_fit(site) else { return false };
-        let watts = self.round.entry(position).task.need_on(self.round.site(site).host).watts;
-        self.bids.push(Reverse(Bid { position, watts, turn, class, untouched }));
+        let need = self.round.entry(position).task.need_on(self.round.site(site).host);
+        let cost = self.groups.cost(self.round, site, need).to_bits();
+        self.bids.push(Reverse(Bid { position, watts: need.watts, cost, turn, pool, untouched }));
         true
     }
 
-    /// Brings in the next site of a class that any task fits.
-    fn admit(&mut self, class: usize) {
-        while self.candidates[class].admitted < self.candidates[class].sites.len() {
-            self.candidates[class].admitted += 1;
-            if self.bid(class, self.candidates[class].admitted - 1, true) {
+    /// Brings in the next site of a pool that any task fits.
+    fn admit(&mut self, pool: usize) {
+        while self.candidates[pool].admitted < self.candidates[pool].sites.len() {
+            self.candidates[pool].admitted += 1;
+            if self.bid(pool, self.candidates[pool].admitted - 1, true) {
                 return;
             }
         }
     }
 
     /// A bid is stale if another site has taken its task, or the budget for it.
-    fn settle(&mut self, Bid { position, turn, class, untouched, .. }: Bid) {
-        let site = self.candidates[class].sites[turn];
+    fn settle(&mut self, Bid { position, turn, pool, untouched, .. }: Bid) {
+        let site = self.candidates[pool].sites[turn];
         let won = self.round.place(position, site);
-        let goes_on = self.bid(class, turn, untouched && !won);
-        if untouched && (won || !goes_on) {
-            self.admit(class);
+        if let Some(placed) = self.round.placed().last().filter(|_| won) {
+            self.groups.note_placed(self.round, site, placed.need);
         }
-        let touched = &mut self.candidates[class].touched;
+        let goes_on = self.bid(pool, turn, untouched && !won);
+        if untouched && (won || !goes_on) {
+            self.admit(pool);
+        }
+        let touched = &mut self.candidates[pool].touched;
         touched.extend((untouched && won).then_some(site));
         if let Some(oldest) = (touched.len() > MAX_CANDIDATES).then(|| touched.pop_front()).flatten() {
             fill_site(self.round, oldest);

@@ -2,6 +2,7 @@
 //! for a tighter packing where that frees a host or starts the last tasks.
 
 mod fill;
+mod groups;
 mod order;
 mod packer;
 mod repack;

@@ -1,0 +1,68 @@
+//! Shrinking the margins of a gang that could never start with them whole.
+//!
+//! A single task's margin shrinks to what its limits could leave. What they could leave for a gang depends on where its
+//! members go, so it is found by a search.
+
+use foldhash::HashSet;
+
+use super::context::Context;
+use super::state::State;
+use crate::placement::{Admission, Entry, gang};
+use crate::units::{Span, Time, Watts};
+use crate::workload::TaskKey;
+
+/// The parts of its margins that a gang is tried with.
+const PERCENTS: [u8; 6] = [100, 75, 50, 25, 10, 0];
+/// Only the gangs among this many waiting members are looked at. The rest have their turn as those start.
+const MAX_MEMBERS: usize = 256;
+/// The least time between two searches for one gang.
+const REVIEW_INTERVAL: Span = Span::whole(10);
+
+#[derive(Debug, Default)]
+pub(super) struct GangMargins {
+    /// By each gang's first task.
+    fitted: HashSet<TaskKey>,
+    is_stale: bool,
+    next_review: Time,
+    /// The load that meters showed beyond all listed tasks, at the last review.
+    unlisted: Watts,
+}
+
+impl GangMargins {
+    /// The limits, the hosts or the tasks' figures have changed.
+    pub(super) fn invalidate(&mut self) {
+        self.is_stale = true;
+    }
+
+    /// Says whether any gang's margins have changed.
+    pub(super) fn review(&mut self, state: &mut State, cx: &mut Context) -> bool {
+        if !state.meters.gives_margins() || state.queue.waiting_gangs(0).next().is_none() {
+            return false;
+        }
+        let unlisted = state.ledger.load().unlisted;
+        if (self.is_stale || unlisted != self.unlisted) && cx.has_reached(self.next_review) {
+            *self = Self { next_review: cx.now + REVIEW_INTERVAL, unlisted, ..Self::default() };
+        }
+        let leaders = state.queue.waiting_gangs(0).take(MAX_MEMBERS).map(|member| state.queue[member].leader());
+        let mut has_changed = false;
+        for leader in leaders.filter(|&leader| self.fitted.insert(leader)).collect::<Vec<_>>() {
+            let percent = largest_that_fits(leader, state, cx.now);
+            has_changed |= state.queue.set_gang_margin(leader, percent);
+        }
+        has_changed
+    }
+}
+
+/// A gang that fits in no way now keeps its whole margins for when it does.
+fn largest_that_fits(leader: TaskKey, state: &State, now: Time) -> u8 {
+    let mut members: Vec<Entry> = state.queue.gang_entries(leader).into_iter().cloned().collect();
+    let sites = state.sites_without_our_attempts(now);
+    let headroom = state.ledger.headroom_beside(now, &[]);
+    let fits = |&percent: &u8| {
+        for member in &mut members {
+            member.margin_percent = percent;
+        }
+        gang::fits(&members.iter().collect::<Vec<_>>(), &sites, Admission::new(&headroom))
+    };
+    PERCENTS.into_iter().find(fits).unwrap_or(PERCENTS[0])
+}

@@ -1,0 +1,173 @@
+//! What a host's estimator keeps of each attempt and each task there.
+
+use super::kalman::EnergyCovariance;
+use super::learned::{FinishedDraw, TOLERANCE};
+use super::peak::PeakFinder;
+use crate::power::{AttemptEnergy, DrawBounds};
+use crate::units::{Span, Time, Watts};
+use crate::workload::{Basis, Fingerprint, TaskKey};
+
+/// An attempt under this part of its declaration may still be loading its data, and keeps its margin for a while.
+const QUIET_PART: f64 = 0.25;
+const MAX_QUIET: Span = Span::whole(20 * 60);
+/// A rise by this factor begins the warm-up anew, until this many warm-ups have passed.
+const RISE: f64 = 1.1;
+const MAX_WARM_UPS: i64 = 6;
+
+/// An attempt on the host. It is kept until the readings have passed its end.
+#[derive(Debug, Clone)]
+pub(crate) struct MeteredAttempt {
+    pub id: u64,
+    pub task: TaskKey,
+    pub kind: Fingerprint,
+    pub priority: i32,
+    /// What its workload says, and whether that is only assumed.
+    pub declared: Watts,
+    pub basis: Basis,
+    /// What it was launched with, which may be a learned figure.
+    pub claimed: Watts,
+    /// They count until it has been measured.
+    pub bounds: DrawBounds,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    /// Whether it ran to its end, so that all its phases were seen.
+    pub has_finished: bool,
+}
+
+impl MeteredAttempt {
+    /// For how much of this time it ran.
+    pub(super) fn overlap(&self, from: Time, to: Time) -> Span {
+        let end = self.ended.map_or(to, |ended| ended.min(to));
+        self.started.map_or(Span::ZERO, |started| end - started.max(from))
+    }
+}
+
+/// How far the measuring of an attempt has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    WarmingUp,
+    /// It has drawn too little so far to be at its real work.
+    Quiet,
+    Measured,
+}
+
+#[derive(Debug)]
+pub(super) struct TrackedAttempt {
+    pub attempt: MeteredAttempt,
+    /// Its task's place in the filter.
+    pub part: usize,
+    pub stage: Stage,
+    /// For how long it has been measured without a cap: in all, and since its draw last rose from `level`.
+    pub watched: Span,
+    watched_since_rise: Span,
+    level: Option<f64>,
+    /// The most and the least that it has surely drawn.
+    highest: f64,
+    lowest: f64,
+    /// Whether the filter has had to average it with another instance of its task.
+    pub had_company: bool,
+    /// All that has been attributed to it.
+    pub joules: f64,
+    pub unreported: AttemptEnergy,
+    pub covariance: EnergyCovariance,
+}
+
+/// What one measurement has shown of an attempt.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Sighting {
+    pub span: Span,
+    pub watts: f64,
+    /// How far that may be off.
+    pub doubt: f64,
+    /// Whether the host's draw has changed, and not just the estimate.
+    pub is_change: bool,
+}
+
+impl TrackedAttempt {
+    pub(super) fn new(attempt: MeteredAttempt, part: usize) -> Self {
+        Self {
+            attempt,
+            part,
+            stage: Stage::WarmingUp,
+            watched: Span::ZERO,
+            watched_since_rise: Span::ZERO,
+            level: None,
+            highest: 0.0,
+            lowest: f64::MAX,
+            had_company: false,
+            joules: 0.0,
+            unreported: AttemptEnergy::default(),
+            covariance: EnergyCovariance::default(),
+        }
+    }
+
+    pub(super) fn add_joules(&mut self, joules: f64) {
+        self.joules += joules;
+        self.unreported.joules += joules;
+    }
+
+    /// `is_peak_known` says that an instance of its task has been seen to its end.
+    pub(super) fn observe(&mut self, sighting: Sighting, warm_up: Span, is_peak_known: bool) {
+        let Sighting { span, watts, doubt, is_change } = sighting;
+        self.highest = self.highest.max(watts - doubt);
+        self.lowest = self.lowest.min(watts + doubt);
+        self.watched += span;
+        self.watched_since_rise += span;
+        let level = self.level.get_or_insert(watts);
+        *level = level.min(watts);
+        if is_change && watts > RISE * *level + 1.0 {
+            *level = watts;
+            if self.watched < warm_up.times(MAX_WARM_UPS) || self.stage == Stage::Quiet {
+                self.watched_since_rise = Span::ZERO;
+            }
+        }
+        if self.stage != Stage::Measured {
+            let MeteredAttempt { declared, basis, .. } = self.attempt;
+            let is_low = basis == Basis::Declared && watts < QUIET_PART * declared.as_f64();
+            self.stage = match self.watched_since_rise >= warm_up {
+                false => Stage::WarmingUp,
+                true if is_low && !is_peak_known && self.watched < MAX_QUIET => Stage::Quiet,
+                true => Stage::Measured,
+            };
+        }
+    }
+
+    /// What its whole life has shown.
+    pub(super) fn finished_draw(&self) -> FinishedDraw {
+        // Instances in different phases average out, and would hide their peak.
+        let is_whole_story = !self.had_company || self.highest <= TOLERANCE * self.lowest;
+        FinishedDraw { highest: self.highest, is_whole_story }
+    }
+}
+
+/// A task that has a place in the filter.
+#[derive(Debug)]
+pub(super) struct TrackedTask {
+    pub key: TaskKey,
+    /// For how long any instance has been measured, and in how many fresh values.
+    pub watched: Span,
+    pub refreshes: u32,
+    pub peak: PeakFinder,
+    /// The least that its estimate has been in doubt.
+    pub least_deviation: f64,
+    /// The base load, less other frameworks' tasks, when it last began to run here.
+    pub base_before: f64,
+    /// What all hosts have shown: its peak, and whether an instance has been seen to its end.
+    pub learned_peak: f64,
+    pub has_finished: bool,
+}
+
+impl TrackedTask {
+    pub(super) fn new(key: TaskKey) -> Self {
+        Self {
+            key,
+            watched: Span::ZERO,
+            refreshes: 0,
+            peak: PeakFinder::default(),
+            least_deviation: f64::MAX,
+            base_before: 0.0,
+            learned_peak: 0.0,
+            has_finished: false,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The charges on one host, and their sums under a shared limit.
+
+use std::ops::{AddAssign, SubAssign};
+
+use smallvec::SmallVec;
+
+use crate::host::LimitSource;
+use crate::power::headroom::LimitId;
+use crate::power::{Load, MeteredCharge};
+use crate::units::Watts;
+
+/// What some hosts add up to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Charges {
+    /// What admission counts. Its `budget` is not set.
+    pub load: Load,
+    /// The part of its idle draw that is a guess. No task is given up or shed for it.
+    pub guessed_idle: Watts,
+    /// What they would draw without caps, and what they do draw: by their meters, or else by the figures.
+    pub demand: Watts,
+    pub draw: Watts,
+}
+
+impl Charges {
+    /// Of other frameworks' tasks.
+    pub(super) fn of_others(watts: Watts) -> Self {
+        Self { load: Load { others: watts, ..Load::default() }, guessed_idle: Watts::ZERO, demand: watts, draw: watts }
+    }
+
+    /// What admission counts, without margins and guesses.
+    pub(super) fn counted(&self) -> Watts {
+        self.load.drawn() - self.guessed_idle
+    }
+}
+
+impl AddAssign for Charges {
+    fn add_assign(&mut self, other: Self) {
+        self.load += other.load;
+        self.guessed_idle += other.guessed_idle;
+        self.demand += other.demand;
+        self.draw += other.draw;
+    }
+}
+
+impl SubAssign for Charges {
+    fn sub_assign(&mut self, other: Self) {
+        self.load -= other.load;
+        self.guessed_idle -= other.guessed_idle;
+        self.demand -= other.demand;
+        self.draw -= other.draw;
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct HostAccount {
+    /// The budget comes first.
+    pub shared: SmallVec<[LimitId; 4]>,
+    pub source: LimitSource,
+    /// The most that its tasks may draw above idle.
+    pub limit: Watts,
+    /// What does not count against that: idle draw and, where the cluster keeps the limit, tasks that claim no watts.
+    pub exempt: Watts,
+    pub idle: Watts,
+    /// In place of an idle draw that is unknown.
+    pub guessed_idle: Watts,
+    pub others: Watts,
+    /// The watts that our attempts were launched with.
+    pub claimed: Watts,
+    pub metered: MeteredCharge,
+}
+
+impl HostAccount {
+    pub(super) fn charges(&self) -> Charges {
+        let MeteredCharge { surplus, margin, unlisted, demand, draw, .. } = self.metered;
+        // A meter shows an unknown idle draw as other load.
+        let guessed_idle = self.guessed_idle.saturating_sub(unlisted);
+        let ours = self.claimed + surplus;
+        let load = Load { budget: None, idle: self.idle + guessed_idle, others: self.others, ours, unlisted, margin };
+        let by_figures = self.idle + self.others + ours;
+        Charges { load, guessed_idle, demand: demand.unwrap_or(by_figures), draw: draw.unwrap_or(by_figures) }
+    }
+
+    /// Whether it is over its own limit, or would be without a cap.
+    pub(super) fn may_exceed_limit(&self, charges: &Charges) -> bool {
+        self.source != LimitSource::None && charges.demand.max(charges.draw) > self.limit + self.exempt
+    }
+}
