@@ -76,7 +76,8 @@ fn a_simulation_agrees_with_the_real_run_on_makespan() {
     let folder = Folder::with(json!([task(20, 60, 2), task(15, 35, 4), task(10, 20, 6)]));
     let host = |name, watts, idle| json!({"name": name, "cpu": 4, "ram": 8192, "watts": watts, "idle_watts": idle});
     folder.write("c.json", json!({"hosts": [host("agent-a", 120, 50), host("agent-b", 80, 30)]}).to_string());
-    let [simulated, real] = ["simulate w.json --cluster c.json", RUN]
+    // The real agents have no meters, and so no margins.
+    let [simulated, real] = ["simulate w.json --cluster c.json --trust declared", RUN]
         .map(|command| folder.json(&format!("{command} --power-budget 240W"))["makespan_s"].as_f64().unwrap());
     println!("makespan: {simulated} s simulated, {real} s on Mesos");
     assert!((real / simulated - 1.0).abs() <= 0.1);

@@ -64,7 +64,9 @@ fn a_counter_that_stops_is_no_reading_and_declared_figures_count() {
     tree.stop();
     service.process.await_saying("has no reading, so it counts by declared figures");
     folder.run("submit w.json").expect(0);
-    await_host(&service, |host| host["measured_watts"].is_null() && host["counted_watts"] == 75.0);
+    // Its margin outlasts the meter by a minute.
+    await_host(&service, |host| host["measured_watts"].is_null() && host["counted_watts"] == 30.0 + 3.0 * 45.0);
+    assert_eq!(service.get("budget")["ours"], 45.0);
 }
 
 #[test]
@@ -136,7 +138,7 @@ fn redfish_is_found_from_its_chassis_and_a_refusal_shows_no_password() {
     let folder = Folder::new();
     let link = |path: &str| json!({"@odata.id": format!("/redfish/v1/Chassis/{path}")});
     let resources = [
-        ("", json!({"Members": [link("backplane"), link("1")]})),
+        ("", json!({"Members": [link("backplane"), link("answers-404"), link("1")]})),
         ("/backplane", json!({})),
         ("/1", json!({"EnvironmentMetrics": link("1/EnvironmentMetrics"), "Power": link("1/Power")})),
         ("/1/EnvironmentMetrics", json!({"PowerWatts": {"Reading": null}})),
@@ -160,5 +162,9 @@ fn redfish_is_found_from_its_chassis_and_a_refusal_shows_no_password() {
             .mount(&server),
     );
     await_host(&service, |host| host["measured_watts"].is_null());
+    let asked = || block_on(server.received_requests()).unwrap().len();
+    let when_refused = asked();
+    std::thread::sleep(std::time::Duration::from_millis(2500));
+    assert_eq!(asked(), when_refused, "a refused login is not tried again at once");
     assert!(!service.process.stop(Signal::TERM).says("401").stderr.contains("hunter2"));
 }

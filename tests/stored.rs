@@ -32,6 +32,15 @@ fn json_answer(name: &str) -> Value {
     serde_json::from_str(&answer(name)).unwrap()
 }
 
+/// Later releases may add keys.
+#[track_caller]
+fn assert_has_all_of(found: &Value, expected: &Value) {
+    match expected.as_object() {
+        Some(members) => members.iter().for_each(|(key, value)| assert_has_all_of(found.get(key).expect(key), value)),
+        None => assert_eq!(found, expected),
+    }
+}
+
 #[test]
 fn runs_that_have_ended_give_the_answers_that_they_gave() {
     let folder = copy_of_fixture();
@@ -41,7 +50,7 @@ fn runs_that_have_ended_give_the_answers_that_they_gave() {
         // Recent use fades as time passes.
         status["projects"].take();
         expected["projects"].take();
-        assert_eq!(status, expected);
+        assert_has_all_of(&status, &expected);
         folder.run(&format!("report --run {run} -o report.csv")).expect(0);
         assert_eq!(folder.read("report.csv"), answer(&format!("report-{run}.csv")));
     }
@@ -57,7 +66,7 @@ fn a_run_on_mesos_whose_scheduler_was_killed_keeps_its_framework_attempts_and_bu
     let status = folder.json("status");
     let expected = json_answer("status-3.json");
     for key in ["state", "cluster", "finished", "running", "waiting", "power"] {
-        assert_eq!(status[key], expected[key], "{key}");
+        assert_has_all_of(&status[key], &expected[key]);
     }
     // This reads the stored settings, and writes to the folder.
     assert_eq!(folder.json("budget")["budget"], 350.0);
@@ -72,4 +81,15 @@ fn a_run_on_mesos_whose_scheduler_was_killed_keeps_its_framework_attempts_and_bu
     engine.check_invariants();
     let load = engine.status().load();
     assert_eq!([load.budget.unwrap(), load.idle, load.ours], [350, 150, 240].map(Watts::whole));
+}
+
+#[test]
+fn watts_that_were_learned_still_count() {
+    let folder = copy_of_fixture();
+    let kind = support::workload(serde_json::json!([{"cmd": "hot", "watts": 20}])).fingerprints()[0].0.cast_signed();
+    let database = rusqlite::Connection::open(folder.path(".wattpack/state.db")).unwrap();
+    database.execute("INSERT INTO draws VALUES (?, '', 50.0, 0.0, 55.0, 1)", [kind]).unwrap();
+    drop(database);
+    folder.set_tasks(serde_json::json!([{"cmd": "hot", "watts": 20}]));
+    assert_eq!(folder.json("profile w.json")["tasks"][0]["counted_watts"], 55.0);
 }

@@ -136,7 +136,7 @@ fn the_schema_and_the_reader_agree_on_every_key() {
         "name": "a", "cpu": 1, "ram": "1GiB", "cmd": "x", "image": "i", "inst": 2, "watts": 1, "class_to_watts": {"A": "1W"},
         "host": "h", "gpus": 1, "disk": 1, "ports": 1, "env": {"A": "b"}, "args": ["x"], "volumes": ["/a:/b:ro"],
         "uris": ["u"], "network": "host", "force_pull": true, "kill_grace": 1, "constraints": {"rack": ["r"]},
-        "runtime": 1, "timeout": "2s", "retries": 1, "at_most_once": true, "priority": -1, "after": ["0"],
+        "runtime": 1, "timeout": "2s", "retries": 1, "at_most_once": true, "preemptible": true, "priority": -1, "after": ["0"],
     "actual": {"runtime": 2, "watts": "3W"}, "avoid": {"hostname": "n"}, "deadline": "1h", "project": "p",
         "gang": "g", "gang_role": "ps",
     }]));

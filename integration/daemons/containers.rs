@@ -72,7 +72,7 @@ fn images_run_on_this_machine_and_no_container_outlives_a_sigkill() {
     folder.await_starts(1);
     let containers = || {
         Command::new("docker")
-            .args(["ps", "--all", "--quiet", "--filter", "name=^wattpack-[0-9a-f]{16}-"])
+            .args(["ps", "--all", "--quiet", "--filter=name=^wattpack-[0-9a-f]{16}-", "--filter=volume=/out"])
             .output()
             .unwrap()
             .stdout
@@ -80,4 +80,23 @@ fn images_run_on_this_machine_and_no_container_outlives_a_sigkill() {
     assert!(!containers().is_empty());
     run.stop(Signal::KILL);
     eventually("the container is gone", || containers().is_empty());
+}
+
+#[test]
+fn a_container_on_this_machine_is_paused_and_goes_on_and_none_stays_paused_after_a_sigkill() {
+    let folder = Folder::with(
+        json!([{"image": image(), "watts": 100, "cmd": "echo start >>/paused/log; sleep 999", "volumes": [".:/paused"]}]),
+    );
+    let is = |status: &str| {
+        let filters = ["--filter=volume=/paused".into(), format!("--filter=status={status}")];
+        !Command::new("docker").args(["ps", "--all", "--quiet"]).args(filters).output().unwrap().stdout.is_empty()
+    };
+    let run = folder.start("run w.json --power-budget 100");
+    folder.await_starts(1);
+    for (budget, status) in [(50, "paused"), (100, "running"), (50, "paused")] {
+        folder.run(&format!("budget {budget}")).expect(0);
+        eventually(&format!("the container is {status}"), || is(status));
+    }
+    run.stop(Signal::KILL);
+    eventually("the container is gone", || !is("paused") && !is("running"));
 }

@@ -169,3 +169,24 @@ fn tls_checks_both_sides_certificates() {
     run("--ca-file good.pem --cert-file good.pem --key-file good.key").expect(0);
     folder.run("logs t").expect(0).says("over tls");
 }
+
+#[test]
+fn a_racks_limit_holds_and_lowering_it_requeues_what_is_preemptible() {
+    let cluster = Cluster::start(Plan { attributes: "idle_watts:50;rack:07", ..USUAL });
+    let folder = Folder::with(json!([{"name": "t", "cmd": GATED, "watts": 40, "inst": 5, "preemptible": true}]));
+    folder.write("wattpack.toml", "[limits.rack]\n'07' = 260");
+    let run = folder.start(&format!("run w.json --master {} --json", cluster.url));
+    folder.await_starts(4);
+    folder.run("why t").says("power limit of rack=07: needs 40 W");
+    folder.run("budget 180 --on rack=7").expect(0);
+    eventually("two are left", || folder.json("status")["running"] == 2);
+    folder.open_gate();
+    let summary = run.wait().expect(0).json();
+    let preempted = list(&summary["attempts"]).iter().filter(|attempt| attempt["state"] == "preempted");
+    assert_eq!((outcomes(&summary), preempted.count()), ([5, 0, 0], 2));
+    let limit = &summary["limits"][0];
+    assert_eq!(
+        [&limit["name"], &limit["peak_watts"], &limit["limit_watts"]],
+        [&json!("rack=07"), &json!(260.0), &json!(180.0)]
+    );
+}

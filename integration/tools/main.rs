@@ -1,8 +1,9 @@
-//! wattpack against other people's programs: node_exporter, PCP, Chromium and OpenSSL.
+//! wattpack against other people's programs: node_exporter, PCP, Chromium, OpenSSL and libfaketime.
 //!
 //! `cargo test --test tools`, as root. See docs/testing.md for what they need.
 
 mod browser;
+mod clocks;
 mod meters;
 mod page;
 #[path = "../../tests/support/mod.rs"]

@@ -107,15 +107,18 @@ fn pcp_is_read_through_pmproxy_by_elektrons_config_file() {
 }
 
 #[test]
-fn nvml_is_loaded_at_run_time_and_all_gpus_add_up() {
+fn nvml_is_loaded_at_run_time_and_all_gpus_that_have_a_sensor_add_up() {
     let folder = Folder::new();
     folder.run("meter --listen 127.0.0.1:0 --state meter").expect(3).says("nothing to measure");
     let library = "
         #[no_mangle] extern \"C\" fn nvmlInit_v2() -> u32 { 0 }
         #[no_mangle] extern \"C\" fn nvmlShutdown() -> u32 { 0 }
-        #[no_mangle] extern \"C\" fn nvmlDeviceGetCount_v2(count: &mut u32) -> u32 { *count = 2; 0 }
+        #[no_mangle] extern \"C\" fn nvmlDeviceGetCount_v2(count: &mut u32) -> u32 { *count = 3; 0 }
         #[no_mangle] extern \"C\" fn nvmlDeviceGetHandleByIndex_v2(at: u32, gpu: &mut usize) -> u32 { *gpu = 1 + at as usize; 0 }
-        #[no_mangle] extern \"C\" fn nvmlDeviceGetPowerUsage(gpu: usize, mw: &mut u32) -> u32 { *mw = 70_500 * gpu as u32; 0 }";
+        #[no_mangle] extern \"C\" fn nvmlDeviceGetPowerUsage(gpu: usize, mw: &mut u32) -> u32 {
+            *mw = 70_500 * gpu as u32;
+            if gpu == 3 { 3 } else { 0 }
+        }";
     folder.write("nvml.rs", library);
     let built = Command::new("rustc")
         .args(["--crate-type=cdylib", "nvml.rs", "-o", "libnvidia-ml.so.1"])
@@ -125,5 +128,5 @@ fn nvml_is_loaded_at_run_time_and_all_gpus_add_up() {
     let mut run = folder.command("run w.json --meter nvml --json");
     folder.set_tasks(serde_json::json!([{"cmd": "sleep 1"}]));
     let ended = Ended::from(run.env("LD_LIBRARY_PATH", folder.path("")).output().unwrap());
-    assert_eq!(ended.expect(0).json()["measured_peak_watts"], 211.5);
+    assert_eq!(ended.expect(0).says("GPU 2 does not report its power").json()["measured_peak_watts"], 211.5);
 }

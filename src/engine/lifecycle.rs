@@ -304,6 +304,7 @@ impl Lifecycle<'_> {
             task: attempt.task,
             kind,
             priority: task.priority,
+            instances: task.instances,
             declared,
             basis,
             claimed: attempt.need.watts,

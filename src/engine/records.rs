@@ -83,7 +83,8 @@ pub struct LearnedRuntime {
     pub(crate) fingerprint: Fingerprint,
     /// Empty for hosts that have none.
     pub(crate) class: Arc<str>,
-    pub(crate) mean: Span,
+    /// Of the latest instances.
+    pub mean: Span,
     pub(crate) count: u32,
 }
 

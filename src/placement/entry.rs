@@ -121,9 +121,13 @@ impl Entry {
 
     /// What its next instance asks of the power limits on a host.
     pub(super) fn demand_on(&self, host: &Host) -> Demand {
-        let watts = self.task.need_on(host).watts;
-        let margin = self.bounds_on(host).to_start.saturating_sub(watts).scaled(f64::from(self.margin_percent) / 100.0);
-        Demand { watts, margin, duration: self.time_under_limits() }
+        Demand {
+            watts: self.task.need_on(host).watts,
+            bounds: self.bounds_on(host),
+            margin_part: f64::from(self.margin_percent) / 100.0,
+            host_limit: host.total.watts,
+            duration: self.time_under_limits(),
+        }
     }
 }
 

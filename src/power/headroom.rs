@@ -4,6 +4,7 @@
 
 use smallvec::SmallVec;
 
+use super::DrawBounds;
 use crate::units::{Span, Time, Watts};
 
 /// A shared limit's place in the ledger.
@@ -55,8 +56,11 @@ pub(crate) struct HostMargins {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Demand {
     pub watts: Watts,
-    /// What it would like kept free beyond that.
-    pub margin: Watts,
+    pub bounds: DrawBounds,
+    /// The part of its margin that it needs.
+    pub margin_part: f64,
+    /// That of the host itself.
+    pub host_limit: Watts,
     pub duration: Span,
 }
 
@@ -221,9 +225,14 @@ impl Headroom {
         if !self.keeps_margins_on(host) {
             return Watts::ZERO;
         }
-        let Demand { watts, margin, duration } = demand();
-        let steps = self.limits_of(host).flat_map(|(_, limit)| limit.steps_until(self.now + duration));
-        steps.map(|step| step.ceiling.saturating_sub(watts)).fold(margin, Watts::min)
+        let Demand { watts, bounds, margin_part, host_limit, duration } = demand();
+        let mut lowest = host_limit;
+        let mut ceiling = Watts::UNLIMITED;
+        for step in self.limits_of(host).flat_map(|(_, limit)| limit.steps_until(self.now + duration)) {
+            lowest = lowest.min(step.limit);
+            ceiling = ceiling.min(step.ceiling);
+        }
+        bounds.to_start_under(lowest).saturating_sub(watts).scaled(margin_part).min(ceiling.saturating_sub(watts))
     }
 
     /// What one limit leaves now, once the margins have ended.

@@ -8,6 +8,9 @@ const PROMISED_FACTOR: i64 = 2;
 /// Unmeasured work starts in steps of this part of the headroom, so that a task past the promise does little harm.
 const STEPS: i64 = 3;
 
+/// A task that draws all that its step allows may exceed a limit by this part of it.
+const MAX_OVERSHOOT: f64 = 0.14;
+
 /// The most that an instance is taken to draw. What lies between its figure and these is its margin.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct DrawBounds {
@@ -28,6 +31,11 @@ impl DrawBounds {
     pub(crate) fn up_to(watts: Watts) -> Self {
         Self { to_start: watts, in_warm_up: watts }
     }
+
+    /// What must be free for it to start under a `limit`. A task that is large for it is a whole step by itself.
+    pub(crate) fn to_start_under(self, limit: Watts) -> Watts {
+        self.to_start.max(self.in_warm_up.saturating_sub(limit.scaled(MAX_OVERSHOOT)))
+    }
 }
 
 #[cfg(test)]
@@ -39,5 +47,6 @@ mod tests {
         let bounds = |watts, cores| DrawBounds::unmeasured(Watts::whole(watts), Cores::whole(cores));
         assert_eq!(bounds(40, 2), DrawBounds { to_start: Watts::whole(80), in_warm_up: Watts::whole(120) });
         assert_eq!(bounds(0, 2), DrawBounds { to_start: Watts::whole(20), in_warm_up: Watts::whole(60) });
+        assert_eq!([1000, 100].map(|limit| bounds(40, 2).to_start_under(Watts::whole(limit)).as_f64()), [80.0, 106.0]);
     }
 }

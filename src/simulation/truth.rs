@@ -16,7 +16,7 @@ pub(super) struct Truth {
 }
 
 /// One limit, with the draw under it.
-struct Tally {
+struct TrueLimit {
     name: String,
     limit: Option<Watts>,
     draw: Watts,
@@ -24,7 +24,7 @@ struct Tally {
     record: Option<LimitRecord>,
 }
 
-impl Tally {
+impl TrueLimit {
     fn new(name: String, limit: Option<Watts>) -> Self {
         Self { name, limit, draw: Watts::ZERO, since: Time::default(), record: None }
     }
@@ -42,21 +42,21 @@ impl Tally {
 /// The limits of a simulated cluster.
 pub(super) struct TrueLimits {
     /// The budget first.
-    shared: Vec<Tally>,
+    shared: Vec<TrueLimit>,
     /// For each host, its own limit and the places of the shared ones over it.
-    hosts: Vec<(Tally, Vec<usize>)>,
+    hosts: Vec<(TrueLimit, Vec<usize>)>,
 }
 
 impl TrueLimits {
     pub(super) fn new(listed: &[Host], groups: &GroupLimits) -> Self {
-        let mut shared = vec![Tally::new(Scope::Cluster.limit_name(), None)];
+        let mut shared = vec![TrueLimit::new(Scope::Cluster.limit_name(), None)];
         let mut places = HashMap::default();
         let mut hosts = Vec::new();
         for host in listed {
             let mut over_it = vec![0];
             for (scope, limit) in groups.of(host) {
                 over_it.push(*places.entry(scope).or_insert_with_key(|scope| {
-                    shared.push(Tally::new(scope.limit_name(), Some(limit)));
+                    shared.push(TrueLimit::new(scope.limit_name(), Some(limit)));
                     shared.len() - 1
                 }));
             }
@@ -66,7 +66,7 @@ impl TrueLimits {
                 shared[place].draw += host.idle.unwrap_or_default() + host.others_draw;
             }
             let limit = (host.limit != LimitSource::None).then_some(host.total.watts);
-            hosts.push((Tally::new(host_limit_name(host), limit), over_it));
+            hosts.push((TrueLimit::new(host_limit_name(host), limit), over_it));
         }
         Self { shared, hosts }
     }
@@ -93,9 +93,9 @@ impl TrueLimits {
             truth.tasks.pop_if(|(at, _)| *at == from);
             truth.tasks.push((from, all));
         }
-        let record = |mut tally: Tally| {
-            tally.count_until(end);
-            tally.record
+        let record = |mut limit: TrueLimit| {
+            limit.count_until(end);
+            limit.record
         };
         truth.limits.extend(self.shared.into_iter().filter_map(record));
         truth

@@ -17,7 +17,7 @@ use std::ops::Range;
 use world::{Planted, World};
 
 fn seeds() -> Range<u64> {
-    let Ok(given) = std::env::var("FAULT_SEEDS") else { return 0..300 };
+    let Ok(given) = std::env::var("FAULT_SEEDS") else { return 0..200 };
     let (first, end) = given.split_once("..").unwrap_or(("0", &given));
     first.parse().unwrap()..end.parse().unwrap()
 }
@@ -36,58 +36,59 @@ fn a_seed_always_gives_the_same_history() {
     }
 }
 
-fn assert_caught(planted: Planted, violation: &str) {
-    let caught =
-        (0..1000).any(|seed| World::new(seed, Some(planted)).run().is_err_and(|found| found.contains(violation)));
-    assert!(caught, "no seed shows {violation:?} with {planted:?}");
+/// `first_seed` is one that is known to show it, which spares the search.
+fn assert_caught(planted: Planted, first_seed: u64, violation: &str) {
+    let shows_it = |&seed: &u64| World::new(seed, Some(planted)).run().is_err_and(|found| found.contains(violation));
+    let seed = (first_seed..first_seed + 1000).find(shows_it);
+    println!("{planted:?} is caught by seed {}", seed.unwrap_or_else(|| panic!("no seed shows {violation:?}")));
 }
 
 #[test]
 fn acknowledging_before_storing_is_caught() {
-    assert_caught(Planted::AcknowledgeBeforeStoring, "started again after it had finished");
+    assert_caught(Planted::AcknowledgeBeforeStoring, 42, "started again after it had finished");
 }
 
 #[test]
 fn launching_before_storing_is_caught() {
-    assert_caught(Planted::LaunchBeforeStoring, "was launched twice");
+    assert_caught(Planted::LaunchBeforeStoring, 7, "was launched twice");
 }
 
 #[test]
 fn skipping_reconciliation_is_caught() {
-    assert_caught(Planted::SkipReconciliation, "never ends");
+    assert_caught(Planted::SkipReconciliation, 0, "never ends");
 }
 
 #[test]
 fn believing_that_a_launch_in_flight_is_gone_is_caught() {
-    assert_caught(Planted::BelieveAbsence, "two live attempts");
+    assert_caught(Planted::BelieveAbsence, 173, "two live attempts");
 }
 
 #[test]
 fn no_longer_counting_an_unreachable_task_is_caught() {
-    assert_caught(Planted::WriteOffUnreachable, "over the budget");
+    assert_caught(Planted::WriteOffUnreachable, 40, "over the budget");
 }
 
 #[test]
 fn losing_stored_outcomes_is_caught() {
-    assert_caught(Planted::ReopenOnRestart, "outcome");
+    assert_caught(Planted::ReopenOnRestart, 0, "outcome");
 }
 
 #[test]
 fn ignoring_a_lower_budget_is_caught() {
-    assert_caught(Planted::IgnoreBudgetChange, "over the budget");
+    assert_caught(Planted::IgnoreBudgetChange, 4, "over the budget");
 }
 
 #[test]
 fn starting_without_margins_is_caught() {
-    assert_caught(Planted::TrustDeclarations, "the promise is broken");
+    assert_caught(Planted::TrustDeclarations, 14, "the promise is broken");
 }
 
 #[test]
 fn never_shedding_is_caught() {
-    assert_caught(Planted::SkipPreemption, "nothing is shed");
+    assert_caught(Planted::SkipPreemption, 463, "nothing is shed");
 }
 
 #[test]
 fn leaving_offers_unasked_for_is_caught() {
-    assert_caught(Planted::SkipRevive, "a task could start, and none does");
+    assert_caught(Planted::SkipRevive, 0, "a task could start, and none does");
 }

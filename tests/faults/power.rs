@@ -10,8 +10,8 @@ use wattpack::units::{Span, Time, Watts};
 use crate::judge::{Limits, Verdict, ensure};
 use crate::scenario::{Scenario, true_watts};
 
-/// Long enough for a reconnection, a slow meter, a warm-up, caps and a task's grace, one after the other.
-const MAX_EXCESS: Span = Span::whole(120);
+/// Long enough for a reconnection, a slow meter, a warm-up and a task's grace, one after the other.
+const MAX_EXCESS: Span = Span::whole(75);
 
 /// What truly runs under one limit.
 struct Covered<'a> {
@@ -76,10 +76,13 @@ impl PowerJudge {
     /// As an attempt starts that was launched under these very limits.
     pub fn check_promise(&self, moment: &Moment<'_>, started: &Attempt) -> Verdict {
         let Some(allowed) = moment.scenario.allowed_overshoot.filter(|_| !self.is_promise_void) else { return Ok(()) };
-        for covered in Self::limits(moment).iter().filter(|covered| covered.attempts.contains(&started)) {
-            // No margin can help a task that breaks a limit alone.
-            let is_hopeless =
-                covered.attempts.iter().any(|attempt| covered.idle + moment.watts(attempt) > covered.limit);
+        let limits = Self::limits(moment);
+        // No margin can help a task that breaks a limit alone.
+        let breaks_alone = |covered: &Covered<'_>| {
+            covered.attempts.iter().any(|attempt| covered.idle + moment.watts(attempt) > covered.limit)
+        };
+        let is_hopeless = limits.iter().any(breaks_alone);
+        for covered in limits.iter().filter(|covered| covered.attempts.contains(&started)) {
             let draw = moment.draw(covered);
             ensure!(
                 is_hopeless || draw <= covered.limit.scaled(allowed),

@@ -7,7 +7,7 @@ use wattpack::cluster::model::{Behavior, Master};
 use wattpack::engine::{Attempt, Call, Counts, Ending, Engine, Event, Launch, Record, Run, Saved, Settings};
 use wattpack::host::Host;
 use wattpack::placement::policies::PolicyName;
-use wattpack::power::BudgetRequest;
+use wattpack::power::{BudgetRequest, Reading};
 use wattpack::units::{Span, Time, Watts};
 use wattpack::workload::Workload;
 
@@ -19,6 +19,10 @@ pub struct Scene {
     pub attempts: BTreeMap<u64, Attempt>,
     pub calls: Vec<Call>,
     pub notices: String,
+    /// The mean runtime that is learned after each finish.
+    pub runtimes: Vec<Span>,
+    /// Changes each reading on its way to the engine.
+    pub distort: fn(&mut Reading),
 }
 
 /// A task takes its `runtime`, or 10 s. Its `cmd` says how it ends, and nothing launches on a host called "broken".
@@ -32,7 +36,7 @@ fn behavior(launch: &Launch) -> Behavior {
     Behavior {
         runtime: launch.task.runtime.unwrap_or(Span::whole(10)),
         ending,
-        watts: launch.attempt.need.watts,
+        watts: launch.task.need.watts,
         later: Vec::new(),
     }
 }
@@ -64,6 +68,8 @@ impl Scene {
             attempts: BTreeMap::new(),
             calls: Vec::new(),
             notices: String::new(),
+            runtimes: Vec::new(),
+            distort: |_| {},
         }
     }
 
@@ -71,16 +77,22 @@ impl Scene {
         let end = Time(seconds * 1000);
         loop {
             self.master.advance(self.now);
-            for event in self.master.take_events() {
+            for mut event in self.master.take_events() {
+                if let Event::Reading(_, Ok(reading)) = &mut event {
+                    (self.distort)(reading);
+                }
                 self.handle(event);
             }
             let output = self.engine.poll(self.now);
             self.engine.check_invariants();
             self.notices.extend(output.notices.iter().map(|notice| format!("{notice}\n")));
-            self.attempts.extend(output.records.into_iter().filter_map(|record| match record {
-                Record::Attempt(attempt) => Some((attempt.id, attempt)),
-                _ => None,
-            }));
+            for record in output.records {
+                match record {
+                    Record::Attempt(attempt) => _ = self.attempts.insert(attempt.id, attempt),
+                    Record::Runtime(learned) => self.runtimes.push(learned.mean),
+                    _ => {}
+                }
+            }
             self.calls.extend(output.calls.iter().cloned());
             if output.calls.is_empty() {
                 if self.now == end {

@@ -121,7 +121,7 @@ impl KalmanFilter {
     }
 
     /// The variance of a reading, as a part of its square. Few pairs may show too little of it.
-    fn noise(&self) -> f64 {
+    pub(super) fn noise(&self) -> f64 {
         if self.pairs < PAIRS_FOR_NOISE {
             return INITIAL_NOISE.powi(2);
         }
@@ -175,6 +175,17 @@ impl KalmanFilter {
     pub(super) fn shift_base(&mut self, watts: f64) {
         self.means[BASE] += watts;
         self.covariance[BASE][BASE] += watts.powi(2);
+    }
+
+    /// Moves the base load up to `floor`, if it is below, and the tasks down as far as the readings then demand.
+    ///
+    /// Instances in different phases do not fit one figure, and the filter would make up for it with a negative base.
+    pub(super) fn keep_base_above(&mut self, floor: f64) {
+        let shortfall = floor - self.means[BASE];
+        let variance = self.covariance[BASE][BASE];
+        if shortfall > 0.0 && variance > 0.0 {
+            add_scaled(&mut self.means, &self.covariance[BASE], shortfall / variance);
+        }
     }
 
     pub(super) fn observe(&mut self, evidence: Evidence) -> FilterUpdate {

@@ -53,9 +53,12 @@ pub(crate) struct PowerEstimate {
 /// What an instance has drawn from its start to its end.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct FinishedDraw {
-    /// At any moment.
+    /// The most that it may have drawn: by the estimate, and for a moment.
     pub(super) highest: f64,
+    pub(super) spike: f64,
 
+    /// For half of its life, or of the start of a long one.
+    pub(super) usual: f64,
     /// Whether it is sure that it never drew more.
     pub(super) is_whole_story: bool,
 }
@@ -88,6 +91,8 @@ pub struct LearnedWatts {
 pub(super) const TOLERANCE: f64 = 1.03;
 /// An estimate is precise if its deviation is at most this part of it.
 const PRECISION: f64 = 0.02;
+/// Many instances may start on one figure, so it lies this many deviations above the mean.
+const FIGURE_DEVIATIONS: f64 = 3.0;
 /// A task whose estimate is not precise has a margin of this many deviations.
 const MARGIN_DEVIATIONS: f64 = 4.0;
 
@@ -130,7 +135,7 @@ impl LearnedWatts {
                 self.peak = f64::midpoint(self.peak, finished.highest);
             }
             // One moment's draw may be another program's, so it raises no figure. But none falls below it.
-            self.peak = self.peak.max(finished.highest.min(estimate.declared.as_f64()));
+            self.peak = self.peak.max(finished.spike.min(estimate.declared.as_f64())).max(finished.usual);
         }
     }
 
@@ -142,7 +147,7 @@ impl LearnedWatts {
             return declared;
         }
         // No more is added than the distance from the declaration, so one that is about right stays so.
-        let uncertainty = self.deviation.max(3.0 * self.deviation - PRECISION * self.mean);
+        let uncertainty = FIGURE_DEVIATIONS * self.deviation;
         let hottest = (self.mean + uncertainty.min((self.mean - expected).abs())).max(self.peak);
         let sure = Watts::nearest(self.peak.min(self.mean - 2.0 * self.deviation));
         let figure = Watts::nearest(hottest).min(ceiling.max(declared)).max(sure);

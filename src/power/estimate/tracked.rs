@@ -9,10 +9,16 @@ use crate::workload::{Basis, Fingerprint, TaskKey};
 
 /// An attempt under this part of its declaration may still be loading its data, and keeps its margin for a while.
 const QUIET_PART: f64 = 0.25;
+/// The same for a task of this many instances, which would all reach a hotter phase at once.
+const QUIET_PART_OF_MANY: f64 = 0.9;
+const MANY_INSTANCES: u32 = 4;
 const MAX_QUIET: Span = Span::whole(20 * 60);
 /// A rise by this factor begins the warm-up anew, until this many warm-ups have passed.
 const RISE: f64 = 1.1;
 const MAX_WARM_UPS: i64 = 6;
+
+/// An attempt's usual draw is the median of this many of its first measurements.
+const EARLY_SIGHTINGS: usize = 64;
 
 /// An attempt on the host. It is kept until the readings have passed its end.
 #[derive(Debug, Clone)]
@@ -21,6 +27,8 @@ pub(crate) struct MeteredAttempt {
     pub task: TaskKey,
     pub kind: Fingerprint,
     pub priority: i32,
+    /// Of its task.
+    pub instances: u32,
     /// What its workload says, and whether that is only assumed.
     pub declared: Watts,
     pub basis: Basis,
@@ -61,9 +69,18 @@ pub(super) struct TrackedAttempt {
     pub watched: Span,
     watched_since_rise: Span,
     level: Option<f64>,
-    /// The most and the least that it has surely drawn.
+    /// It has surely drawn as much as the first, and as little as the second.
     highest: f64,
     lowest: f64,
+    /// The most that it may have drawn: by the estimate, and at any moment.
+    highest_possible: f64,
+    spike: f64,
+    /// Whether the host's draw has changed while it ran.
+    saw_change: bool,
+
+    /// What it surely drew in each of its first measurements, in rising order.
+    early: Vec<f64>,
+
     /// Whether the filter has had to average it with another instance of its task.
     pub had_company: bool,
     /// All that has been attributed to it.
@@ -77,7 +94,9 @@ pub(super) struct TrackedAttempt {
 pub(super) struct Sighting {
     pub span: Span,
     pub watts: f64,
-    /// How far that may be off.
+    /// With what the filter has taken for noise, which may be a short peak.
+    pub unsmoothed: f64,
+    /// How far the estimate may be off.
     pub doubt: f64,
     /// Whether the host's draw has changed, and not just the estimate.
     pub is_change: bool,
@@ -94,6 +113,10 @@ impl TrackedAttempt {
             level: None,
             highest: 0.0,
             lowest: f64::MAX,
+            highest_possible: 0.0,
+            spike: 0.0,
+            saw_change: false,
+            early: Vec::new(),
             had_company: false,
             joules: 0.0,
             unreported: AttemptEnergy::default(),
@@ -108,9 +131,15 @@ impl TrackedAttempt {
 
     /// `is_peak_known` says that an instance of its task has been seen to its end.
     pub(super) fn observe(&mut self, sighting: Sighting, warm_up: Span, is_peak_known: bool) {
-        let Sighting { span, watts, doubt, is_change } = sighting;
+        let Sighting { span, watts, unsmoothed, doubt, is_change } = sighting;
+        self.spike = self.spike.max(unsmoothed);
+        self.highest_possible = self.highest_possible.max(watts + doubt);
+        self.saw_change |= is_change && self.watched > Span::ZERO;
         self.highest = self.highest.max(watts - doubt);
         self.lowest = self.lowest.min(watts + doubt);
+        if self.early.len() < EARLY_SIGHTINGS {
+            self.early.insert(self.early.partition_point(|&other| other < watts - doubt), watts - doubt);
+        }
         self.watched += span;
         self.watched_since_rise += span;
         let level = self.level.get_or_insert(watts);
@@ -121,22 +150,31 @@ impl TrackedAttempt {
                 self.watched_since_rise = Span::ZERO;
             }
         }
-        if self.stage != Stage::Measured {
-            let MeteredAttempt { declared, basis, .. } = self.attempt;
-            let is_low = basis == Basis::Declared && watts < QUIET_PART * declared.as_f64();
-            self.stage = match self.watched_since_rise >= warm_up {
-                false => Stage::WarmingUp,
-                true if is_low && !is_peak_known && self.watched < MAX_QUIET => Stage::Quiet,
-                true => Stage::Measured,
-            };
+        if self.stage == Stage::Measured {
+            return;
         }
+        let MeteredAttempt { declared, basis, instances, .. } = self.attempt;
+
+        // Many instances keep their margins past the rise too. Later ones in a cooler phase would blur the peak.
+        let is_quiet = match instances >= MANY_INSTANCES {
+            true => self.stage == Stage::Quiet || watts + doubt < QUIET_PART_OF_MANY * declared.as_f64(),
+            false => watts < QUIET_PART * declared.as_f64(),
+        };
+        let may_rise = is_quiet && basis == Basis::Declared && !is_peak_known && self.watched < MAX_QUIET;
+        self.stage = match self.watched_since_rise >= warm_up {
+            _ if may_rise && self.stage == Stage::Quiet => Stage::Quiet,
+            false => Stage::WarmingUp,
+            true if may_rise => Stage::Quiet,
+            true => Stage::Measured,
+        };
     }
 
     /// What its whole life has shown.
     pub(super) fn finished_draw(&self) -> FinishedDraw {
         // Instances in different phases average out, and would hide their peak.
-        let is_whole_story = !self.had_company || self.highest <= TOLERANCE * self.lowest;
-        FinishedDraw { highest: self.highest, is_whole_story }
+        let is_whole_story = !self.had_company || (!self.saw_change && self.highest <= TOLERANCE * self.lowest);
+        let usual = self.early.get(self.early.len() / 2).copied().unwrap_or(0.0);
+        FinishedDraw { highest: self.highest_possible, spike: self.spike, usual, is_whole_story }
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use slotmap::SlotMap;
 
 use super::*;
-use crate::power::{Claim, Demand, Margins, Schedule};
+use crate::power::{Claim, Demand, DrawBounds, Margins, Schedule};
 
 const HOUR: Span = Span::whole(3600);
 
@@ -85,7 +85,8 @@ fn a_margin_leaves_a_task_room_under_a_lower_limit_to_come() {
     let (mut ledger, [key]) = ledger_of(falling_budget(), [host("1", &[])]);
     ledger.set_metered(key, MeteredCharge { keeps_margins: true, ..MeteredCharge::default() });
     let margin = |duration| {
-        let demand = Demand { watts: watts(80), margin: watts(80), duration };
+        let bounds = DrawBounds::up_to(watts(160));
+        let demand = Demand { watts: watts(80), bounds, margin_part: 1.0, host_limit: Watts::UNLIMITED, duration };
         ledger.headroom(Time(0), Vec::new).margin(ledger.host_power(key), || demand)
     };
     assert_eq!([margin(HOUR), margin(HOUR.times(5))], [watts(80), watts(10)]);

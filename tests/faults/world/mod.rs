@@ -120,7 +120,7 @@ impl World {
 
     fn trace(&self, what: impl std::fmt::Debug) {
         if self.traced {
-            println!("{:>9} {:.300}", self.now.0, format!("{what:?}"));
+            println!("{:>9} {:.600}", self.now.0, format!("{what:?}"));
         }
     }
 
@@ -181,7 +181,7 @@ impl World {
         let now = self.now;
         self.master.advance(now);
         if self.down_until.take_if(|until| *until <= now).is_some() {
-            self.restart();
+            self.restart()?;
         }
         if now >= self.next_fault {
             if self.is_calm() { self.repair() } else { self.inject_fault() }
@@ -372,7 +372,7 @@ impl World {
         }
     }
 
-    fn restart(&mut self) {
+    fn restart(&mut self) -> Verdict {
         let mut store = self.scheduler.take().unwrap().store;
         self.disk_full = false;
         self.started_meters.clear();
@@ -382,6 +382,8 @@ impl World {
             for &run in &unfinished {
                 forget_outcomes(&mut store, run);
             }
+            // The engine would refuse some such stores.
+            self.judge.on_commit(&store, self.submitted)?;
         }
         self.framework = store.identity("tag").unwrap().framework;
         self.limits.clone_from(&self.stored_limits);
@@ -391,6 +393,7 @@ impl World {
             self.master.call(Call::Cap { host, percent: UNCAPPED });
         }
         self.connect();
+        Ok(())
     }
 
     fn connect(&mut self) {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use super::Goal;
 use super::groups::{GroupRooms, split_by_groups};
 use crate::placement::{Position, Round, SiteIndex};
+use crate::resources::Resources;
 use crate::units::Watts;
 
 /// Sites of one class that compete for each task. With all of them, a round would cost sites times placements.
@@ -103,11 +104,15 @@ struct Filler<'r, 'q, 'a, 's> {
 }
 
 impl Filler<'_, '_, '_, '_> {
+    fn need(&self, position: Position, site: SiteIndex) -> Resources {
+        self.round.entry(position).task.need_on(self.round.site(site).host)
+    }
+
     /// Says whether any task fits the site.
     fn bid(&mut self, pool: usize, turn: usize, untouched: bool) -> bool {
         let site = self.candidates[pool].sites[turn];
         let Some(position) = self.round.first_fit(site) else { return false };
-        let need = self.round.entry(position).task.need_on(self.round.site(site).host);
+        let need = self.need(position, site);
         let cost = self.groups.cost(self.round, site, need).to_bits();
         self.bids.push(Reverse(Bid { position, watts: need.watts, cost, turn, pool, untouched }));
         true
@@ -123,10 +128,11 @@ impl Filler<'_, '_, '_, '_> {
         }
     }
 
-    /// A bid is stale if another site has taken its task, or the budget for it.
-    fn settle(&mut self, Bid { position, turn, pool, untouched, .. }: Bid) {
+    /// A bid is stale if another site has taken its task, or the budget for it, or has drawn on its groups.
+    fn settle(&mut self, Bid { position, cost, turn, pool, untouched, .. }: Bid) {
         let site = self.candidates[pool].sites[turn];
-        let won = self.round.place(position, site);
+        let is_current = cost == 0 || cost == self.groups.cost(self.round, site, self.need(position, site)).to_bits();
+        let won = is_current && self.round.place(position, site);
         if let Some(placed) = self.round.placed().last().filter(|_| won) {
             self.groups.note_placed(self.round, site, placed.need);
         }

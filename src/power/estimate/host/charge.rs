@@ -77,14 +77,17 @@ impl HostPowerEstimator {
     fn charge_of_measured(&self, listed: f64) -> (Watts, Watts) {
         let measured = self.live().filter(|tracked| tracked.stage == Stage::Measured);
         let (mean, deviation) = self.sum_of(measured.clone());
-        let floor: Watts = measured.clone().map(|tracked| self.floor(tracked)).sum();
-        let expected = listed + floor.as_f64();
-        if confirms(self.base() + mean, deviation, expected) && is_precise(deviation, expected) {
-            return (floor, Watts::ZERO);
+        // Tasks that fit exactly by their declarations must go on fitting, where the meter cannot tell otherwise.
+        let declared: Watts = measured.clone().map(|tracked| tracked.attempt.declared).sum();
+        let expected = listed + declared.as_f64();
+        let is_as_declared = measured.clone().all(|tracked| self.floor(tracked) == tracked.attempt.declared);
+        let is_sharp = is_precise(deviation, expected) && deviation <= self.filter.noise().sqrt() * expected;
+        if is_as_declared && is_sharp && confirms(self.base() + mean, deviation, expected) {
+            return (declared, Watts::ZERO);
         }
         let one_by_one: Watts = measured.clone().map(|tracked| self.counted(tracked)).sum();
-        let at_most = measured.map(|tracked| tracked.attempt.bounds.in_warm_up).sum();
-        let together = Watts::nearest(mean + CAUTION * deviation).min(at_most);
+        let at_most: Watts = measured.map(|tracked| tracked.attempt.bounds.in_warm_up).sum();
+        let together = Watts::nearest(mean + CAUTION * deviation).min(at_most.scaled(TOLERANCE));
         (together.max(one_by_one), Watts::nearest(self.base() - listed))
     }
 }

@@ -53,11 +53,19 @@ impl HostPowerEstimator {
         if is_capped && self.tracked.iter().any(|tracked| measurement.part_of_time(&tracked.attempt) > 0.0) {
             return Vec::new();
         }
-        let update = self.filter.observe(self.evidence(measurement));
+        let evidence = self.evidence(measurement);
+        let shown = (evidence.variance == 0.0).then_some(measurement.watts);
+        // At the first measurement too, since attempts of an earlier process may be there already.
+        if self.tracked.is_empty() || self.recent.is_empty() {
+            let ours: f64 = self.live().map(|tracked| tracked.attempt.bounds.to_start.as_f64()).sum();
+            self.base_floor = self.base_floor.min(measurement.watts - ours).max(0.0);
+        }
+        let update = self.filter.observe(evidence);
+        self.filter.keep_base_above(self.base_floor);
         self.correct_past_energy(reading, &update);
         let (base, deviation) = self.filter.estimate(BASE);
         self.lowest_base = self.lowest_base.min(base + 2.0 * deviation);
-        self.observe_attempts(measurement, update.is_change, warm_up)
+        self.observe_attempts(measurement, shown, update.is_change, warm_up)
     }
 
     fn evidence(&self, measurement: Measurement) -> Evidence {
@@ -107,13 +115,21 @@ impl HostPowerEstimator {
     }
 
     /// Moves each attempt on in its warm-up, and gives an estimate for each task that has one behind it.
-    fn observe_attempts(&mut self, measurement: Measurement, is_change: bool, warm_up: Span) -> Vec<PowerEstimate> {
+    /// `shown` is the measurement's watts, if no start or end has blurred them.
+    fn observe_attempts(
+        &mut self,
+        measurement: Measurement,
+        shown: Option<f64>,
+        is_change: bool,
+        warm_up: Span,
+    ) -> Vec<PowerEstimate> {
         let base = self.base() - self.others.as_f64();
         let all: f64 = self
             .tracked
             .iter()
             .map(|tracked| self.mean_of(tracked.part) * measurement.part_of_time(&tracked.attempt))
             .sum();
+        let unexplained = shown.map_or(0.0, |watts| watts - self.base() - all);
         // By task: its longest sighting, and an attempt that has been measured.
         let mut seen: Vec<(Option<Sighting>, Option<usize>)> = vec![(None, None); self.tasks.len()];
         for (place, tracked) in self.tracked.iter_mut().enumerate() {
@@ -125,8 +141,15 @@ impl HostPowerEstimator {
             let (mean, deviation) = self.filter.estimate(tracked.part);
             task.least_deviation = task.least_deviation.min(deviation);
             // The filter puts part of each change down to the base load. For a peak, it is safer to give it to the tasks.
-            let watts = mean * (1.0 + (base - task.base_before).max(0.0) / all.max(mean).max(1.0));
-            let sighting = Sighting { span, watts, doubt: 2.0 * task.least_deviation, is_change };
+            let share = mean / all.max(mean).max(1.0);
+            let watts = (mean + share * (base - task.base_before)).max(0.0);
+            let sighting = Sighting {
+                span,
+                watts,
+                unsmoothed: watts + share * unexplained,
+                doubt: 2.0 * task.least_deviation,
+                is_change,
+            };
             tracked.observe(sighting, warm_up, task.has_finished);
             let (longest, measured) = &mut seen[tracked.part - FIRST_TASK];
             *longest = longest.filter(|longest| longest.span >= span).or(Some(sighting));

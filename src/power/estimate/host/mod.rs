@@ -37,6 +37,8 @@ pub(crate) struct HostPowerEstimator {
     others: Watts,
     /// The least that the base load has surely been.
     lowest_base: f64,
+    /// What it cannot be under: the idle draw, unless the meter has shown less with none of our attempts there.
+    base_floor: f64,
     /// All that has been attributed to the base load.
     base_joules: f64,
     /// The latest last. It is empty while the meter is out.
@@ -63,6 +65,7 @@ impl HostPowerEstimator {
             idle,
             others,
             lowest_base: idle.as_f64(),
+            base_floor: if covers_chassis { idle.as_f64() } else { 0.0 },
             base_joules: 0.0,
             recent: VecDeque::new(),
             capped_until: None,
