@@ -397,7 +397,7 @@ impl Engine {
         match reading {
             Ok(reading) => {
                 if !self.state.meters.is_on() {
-                    // The next sort finds out which tasks run the same program, and so can learn from each other.
+                    // The next sort indexes margins, and finds the tasks that run one program and so learn from each other.
                     self.state.queue.invalidate();
                 }
                 self.lifecycle().measure(key, reading, warm_up);
@@ -707,7 +707,7 @@ impl Engine {
         self.runtimes.revise(entries, runs, hosts);
         fair_share.mark_backups(entries);
         let expected: Vec<_> = hosts.expected().map(|(_, host)| host).collect();
-        queue.sort(runs, &expected, ledger.task_budget(), &mut self.cx);
+        queue.sort(runs, &expected, ledger.task_budget(), meters.gives_margins(), &mut self.cx);
         fair_share.find_contenders(queue);
 
         // Under a schedule, a longer estimate may no longer fit the higher budget.

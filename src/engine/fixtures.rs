@@ -81,7 +81,13 @@ impl Fixture {
         for (key, host) in known.expected() {
             ledger.set_host(key, host, cx.now);
         }
-        queue.sort(runs, &known.expected().map(|(_, host)| host).collect::<Vec<_>>(), ledger.task_budget(), &mut cx);
+        queue.sort(
+            runs,
+            &known.expected().map(|(_, host)| host).collect::<Vec<_>>(),
+            ledger.task_budget(),
+            false,
+            &mut cx,
+        );
         fair_share.find_contenders(queue);
     }
 

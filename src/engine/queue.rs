@@ -155,7 +155,8 @@ impl TaskQueue {
     }
 
     /// `power` is the budget less idle draw.
-    pub(super) fn sort(&mut self, runs: &Runs, hosts: &[&Host], power: Watts, cx: &mut Context) {
+    pub(super) fn sort(&mut self, runs: &Runs, hosts: &[&Host], power: Watts, has_margins: bool, cx: &mut Context) {
+        self.queue.highest_host_limit = hosts.iter().map(|host| host.total.watts).max().filter(|_| has_margins);
         self.next_urgency_change = None;
         if runs.iter().any(|run| run.has_deadlines) {
             let started = |run| runs.get(run).map_or(cx.now, |run| run.started);

@@ -96,14 +96,31 @@ impl<'a> Admission<'a> {
         for horizon in horizons.chain([Span::UNLIMITED]) {
             let longest = horizon - Span::from_thousandths(1);
             let room = self.room_on(site, longest);
-            let room = room.with_watts(room.watts.min(self.watts_for(site.power, longest)));
-            let fit = Fit { host: site.host, room, time: horizon.min(site.time_left) };
+            let shared = self.watts_for(site.power, longest);
+            let with_margin = self.most_with_margin(site, room.watts, shared, longest);
+            let fit = Fit {
+                host: site.host,
+                room: room.with_watts(room.watts.min(shared)),
+                with_margin,
+                time: horizon.min(site.time_left),
+            };
             if let Some(found) = queue.find(within.clone(), direction, fit, |entry| self.admit(entry, site).is_some()) {
                 nearest = Some(found);
                 within = if direction == Direction::Forward { within.start..found } else { found + 1..within.end };
             }
         }
         nearest
+    }
+
+    /// The most that a task's watts and whole margin may be, where the host leaves `own` and the other limits `shared`.
+    /// A limit under which nothing runs is no bar to any margin, since that shrinks to fit.
+    fn most_with_margin(self, site: &Site<'_>, own: Watts, shared: Watts, duration: Span) -> Watts {
+        if !self.headroom.keeps_margins_on(site.power) {
+            return Watts::UNLIMITED;
+        }
+        let ceiling = self.headroom.ceiling(site.power, duration);
+        let bar = |left: Watts, ceiling: Watts| if left < ceiling { left } else { Watts::UNLIMITED };
+        bar(own, ceiling.min(site.margins.ceiling)).min(bar(shared, ceiling))
     }
 
     /// Whether any waiting task, gangs aside, may start on `site` under the reservations that hold it back.

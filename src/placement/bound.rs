@@ -2,7 +2,10 @@
 
 use super::Entry;
 use crate::resources::{Resource, Resources};
-use crate::units::Span;
+use crate::units::{Span, Watts};
+
+const CPU: usize = 0;
+const WATTS: usize = 4;
 
 /// The least that any waiting entry in a range needs, or the most that a site has.
 ///
@@ -10,7 +13,8 @@ use crate::units::Span;
 /// out is then checked exactly.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Bound {
-    /// Each of [`Resource::ALL`], then time.
+    /// Cores, RAM, GPUs, disk, watts, watts with their margin, and time. Ports seldom run out, and are left to the
+    /// exact check.
     pub(super) amounts: [f32; 7],
     /// A bit for each selector in the range. Selectors share bits, so a match may be a false positive.
     pub(super) selectors: u32,
@@ -20,17 +24,33 @@ impl Bound {
     pub(super) const EMPTY: Self = Self { amounts: [f32::INFINITY; 7], selectors: 0 };
     pub(super) const ANY_ROOM: Self = Self { selectors: u32::MAX, ..Self::EMPTY };
 
-    pub(super) fn new(resources: Resources, time: Span, selectors: u32) -> Self {
-        let [cpu, ram, gpus, disk, ports, watts] = Resource::ALL.map(|resource| resources.thousandths(resource) as f32);
-        Self { amounts: [cpu, ram, gpus, disk, ports, watts, time.thousandths() as f32], selectors }
+    pub(super) fn new(resources: Resources, with_margin: Watts, time: Span, selectors: u32) -> Self {
+        let [cpu, ram, gpus, disk, _ports, watts] =
+            Resource::ALL.map(|resource| resources.thousandths(resource) as f32);
+        Self {
+            amounts: [cpu, ram, gpus, disk, watts, with_margin.thousandths() as f32, time.thousandths() as f32],
+            selectors,
+        }
+    }
+
+    /// Room for anything that draws no more than this.
+    pub(super) fn up_to(watts: Watts) -> Self {
+        let mut room = Self::ANY_ROOM;
+        room.amounts[WATTS] = watts.thousandths() as f32;
+        room
     }
 
     /// A member of a gang starts only with the rest, so it is made to fit no site by itself.
-    pub(super) fn of(entry: &Entry, selectors: u32) -> Self {
-        let mut bound =
-            Self::new(entry.task.least_need(), entry.time_under_limits().min(entry.time_needed()), selectors);
+    pub(super) fn of(entry: &Entry, host_limit: Option<Watts>, selectors: u32) -> Self {
+        let with_margin = host_limit.map_or(Watts::ZERO, |limit| entry.least_to_start(limit));
+        let mut bound = Self::new(
+            entry.task.least_need(),
+            with_margin,
+            entry.time_under_limits().min(entry.time_needed()),
+            selectors,
+        );
         if entry.task.gang.is_some() {
-            bound.amounts[Resource::Cpu as usize] = f32::INFINITY;
+            bound.amounts[CPU] = f32::INFINITY;
         }
         bound
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use crate::host::{Host, HostId};
 use crate::power::{Demand, DrawBounds};
-use crate::units::{Span, Time};
+
+use crate::units::{Span, Time, Watts};
 use crate::workload::{Project, Task, TaskKey};
 
 /// A task with no `runtime` and no `timeout` is allowed this long.
@@ -117,6 +118,14 @@ impl Entry {
     pub(crate) fn bounds_on(&self, host: &Host) -> DrawBounds {
         let measured = self.measured_bounds.as_ref().and_then(|bounds| bounds.get(host.class().unwrap_or_default()));
         measured.copied().unwrap_or_else(|| DrawBounds::unmeasured(self.task.need_on(host).watts, self.task.need.cpu))
+    }
+
+    /// The least that must be free for an instance, margin included, on any host whose limit is at most `host_limit`.
+    pub(super) fn least_to_start(&self, host_limit: Watts) -> Watts {
+        let need = self.task.least_need();
+        let unmeasured = DrawBounds::unmeasured(need.watts, need.cpu).to_start_under(host_limit);
+        let measured = self.measured_bounds.iter().flat_map(|bounds| bounds.values());
+        measured.map(|bounds| bounds.to_start).fold(unmeasured, Watts::min)
     }
 
     /// What its next instance asks of the power limits on a host.

@@ -9,7 +9,7 @@ use super::Entry;
 use super::bound::Bound;
 use super::entry::Lane;
 use crate::host::Host;
-use crate::resources::{Resource, Resources};
+use crate::resources::Resources;
 use crate::units::{Span, Watts};
 use crate::workload::{RunId, Selector, TaskKey};
 
@@ -30,6 +30,8 @@ pub(super) enum Direction {
 pub(super) struct Fit<'a> {
     pub host: &'a Host,
     pub room: Resources,
+    /// Its watts and its whole margin together.
+    pub with_margin: Watts,
     pub time: Span,
 }
 
@@ -54,6 +56,8 @@ pub(crate) struct Queue {
     /// A binary tree over blocks of positions: node 1 is the root, and node `n` has children `2n` and `2n + 1`.
     tree: Vec<Bound>,
     selectors: Vec<Arc<Selector>>,
+    /// The highest limit of any host, which bears on margins. It is `None` where there are no margins to index.
+    pub highest_host_limit: Option<Watts>,
 }
 
 impl Queue {
@@ -153,7 +157,7 @@ impl Queue {
                     self.selectors.len() - 1
                 });
             }
-            self.bounds[position as usize] = Bound::of(entry, 1 << (number % 32));
+            self.bounds[position as usize] = Bound::of(entry, self.highest_host_limit, 1 << (number % 32));
             self.waits[position as usize] = entry.waiting > 0;
         }
         let leaves = self.entries.len().div_ceil(BLOCK).next_power_of_two();
@@ -292,9 +296,7 @@ impl Queue {
 
     /// The first waiting entry in a range that draws at most `watts` on some class of host.
     pub(super) fn first_within(&self, within: Range<Position>, watts: Watts) -> Option<Position> {
-        let mut room = Bound::ANY_ROOM;
-        room.amounts[Resource::Watts as usize] = watts.thousandths() as f32;
-        self.search(within, Direction::Forward, &room, |entry| entry.task.least_need().watts <= watts)
+        self.search(within, Direction::Forward, &Bound::up_to(watts), |entry| entry.task.least_need().watts <= watts)
     }
 
     /// The waiting entry nearest one end of a range that is within `fit` and `is_admitted`.
@@ -305,7 +307,7 @@ impl Queue {
         fit: Fit<'_>,
         is_admitted: impl Fn(&Entry) -> bool,
     ) -> Option<Position> {
-        let mut room = Bound::new(fit.room, fit.time, u32::MAX);
+        let mut room = Bound::new(fit.room, fit.with_margin, fit.time, u32::MAX);
         if !self.tree.get(1)?.may_fit(&room) {
             return None;
         }

@@ -226,13 +226,18 @@ impl Headroom {
             return Watts::ZERO;
         }
         let Demand { watts, bounds, margin_part, host_limit, duration } = demand();
-        let mut lowest = host_limit;
-        let mut ceiling = Watts::UNLIMITED;
-        for step in self.limits_of(host).flat_map(|(_, limit)| limit.steps_until(self.now + duration)) {
-            lowest = lowest.min(step.limit);
-            ceiling = ceiling.min(step.ceiling);
-        }
-        bounds.to_start_under(lowest).saturating_sub(watts).scaled(margin_part).min(ceiling.saturating_sub(watts))
+        let lowest = self.steps_on(host, duration).map(|step| step.limit).fold(host_limit, Watts::min);
+        let margin = bounds.to_start_under(lowest).saturating_sub(watts).scaled(margin_part);
+        margin.min(self.ceiling(host, duration).saturating_sub(watts))
+    }
+
+    /// What the limits would leave on a host for work of this `duration`, if none of our attempts ran.
+    pub(crate) fn ceiling(&self, host: HostPower<'_>, duration: Span) -> Watts {
+        self.steps_on(host, duration).map(|step| step.ceiling).fold(Watts::UNLIMITED, Watts::min)
+    }
+
+    fn steps_on<'s>(&'s self, host: HostPower<'s>, duration: Span) -> impl Iterator<Item = &'s LimitStep> {
+        self.limits_of(host).flat_map(move |(_, limit)| limit.steps_until(self.now + duration))
     }
 
     /// What one limit leaves now, once the margins have ended.

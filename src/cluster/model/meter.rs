@@ -120,10 +120,10 @@ impl ModelMeters {
 
     pub(super) fn set_draw(&mut self, host: usize, now: Time, watts: f64, max: f64) {
         let next_second = next_whole_second(Time(now.0 + 1));
-        if self.meters[host].next_read > next_second {
+        if self.meters[host].read + SECOND < next_second {
             self.read(host, next_second - SECOND);
-            self.read_at(host, next_second);
         }
+        self.read_at(host, next_second);
         let meter = &mut self.meters[host];
         meter.count_to(now);
         meter.watts = watts;

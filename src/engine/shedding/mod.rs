@@ -10,7 +10,7 @@ use super::caps::Caps;
 use super::context::Context;
 use super::state::State;
 use super::{AttemptId, Notice, ShedMode};
-use crate::power::{Headroom, LimitKey, Margins, Standing};
+use crate::power::{LimitKey, Margins, Standing};
 use crate::units::{Span, Time, Watts};
 use crate::workload::Task;
 
@@ -164,9 +164,11 @@ fn room_for(victim: &Victim<'_>, state: &State, now: Time) -> Prospect {
         watts += own;
         with_margins += entry.map_or(own, |entry| entry.bounds_on(site.host).to_start.max(own));
     }
-    let available = |headroom: Headroom| headroom.available(site.power, LEAD.times(2), empty(), Margins::Counted);
-    let ceiling = available(state.ledger.headroom_beside(now, &[])).min(site.margins.ceiling);
-    let free = available(state.headroom(now)).min(site.room.watts.saturating_sub(site.margins.held));
+    let headroom = state.headroom(now);
+    let duration = LEAD.times(2);
+    let ceiling = headroom.ceiling(site.power, duration).min(site.margins.ceiling);
+    let shared = headroom.available(site.power, duration, empty(), Margins::Counted);
+    let free = shared.min(site.room.watts.saturating_sub(site.margins.held));
     if watts > ceiling {
         Prospect::NotUnderThisLimit
     } else if with_margins.min(ceiling) <= free {
