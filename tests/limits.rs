@@ -2,6 +2,8 @@
 
 mod support;
 
+use std::ops::RangeInclusive;
+
 use serde_json::{Value, json};
 use strum::VariantArray;
 use support::program::Folder;
@@ -86,20 +88,30 @@ fn three_times_the_figure_overshoots_a_little_and_that_is_told() {
     assert!(folder.read("r.html").contains("Over a limit: host=n-2"));
 }
 
-#[test]
-fn margins_cost_little_time() {
-    let mut rng = fastrand::Rng::with_seed(1);
-    let figures: Vec<_> = (0..150).map(|_| (f64::from(rng.u8(10..=80)), rng.u8(..5) == 0, rng.u32(60..=600))).collect();
+/// The makespan of 150 instances, one task in five of which draws 1.9 times its figure, over that with the truth known.
+fn cost_of_margins(instances: usize, runtimes: RangeInclusive<u32>, meter: &str, seed: u64) -> f64 {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let figure = |_| (f64::from(rng.u8(10..=80)), rng.u8(..5) == 0, rng.u32(runtimes.clone()));
+    let figures: Vec<_> = (0..150 / instances).map(figure).collect();
     let time = |knows_truth: bool, flags| {
         let task = |(n, &(watts, is_low, runtime))| {
             let truth = if is_low { 1.9 * watts } else { watts };
-            drawing(n, if knows_truth { truth } else { watts }, truth, runtime)
+            with(drawing(n, if knows_truth { truth } else { watts }, truth, runtime), json!({"inst": instances}))
         };
         makespan(&simulate(&on_four_hosts(figures.iter().enumerate().map(task).collect()), flags))
     };
-    let cost = time(false, "") / time(true, "--trust declared") - 1.0;
-    println!("margins cost {:.1}%", 100.0 * cost);
-    assert!(cost <= 0.08);
+    time(false, meter) / time(true, "--trust declared") - 1.0
+}
+
+#[test]
+fn margins_cost_long_tasks_little_time() {
+    for (instances, runtimes) in [(1, 60..=600), (15, 60..=600), (1, 1..=10), (15, 1..=10)] {
+        let mean =
+            |meter| (1..=3).map(|seed| cost_of_margins(instances, runtimes.clone(), meter, seed)).sum::<f64>() / 3.0;
+        let costs = ["", ROUGH_METERS[0], ROUGH_METERS[1]].map(mean);
+        println!("tasks of {instances} instances and {runtimes:?} s: {:.0?}% longer", costs.map(|cost| 100.0 * cost));
+        assert!(costs[0] <= if *runtimes.start() >= 60 { 0.08 } else { 2.5 });
+    }
 }
 
 #[test]
