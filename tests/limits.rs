@@ -88,6 +88,52 @@ fn three_times_the_figure_overshoots_a_little_and_that_is_told() {
     assert!(folder.read("r.html").contains("Over a limit: host=n-2"));
 }
 
+/// A `first` task, a gap, and then thirty that have its command and figure but draw `actual`.
+fn after_one_alike(first: Value, actual: Value) -> Folder {
+    let gap = with(drawing("gap", 1.0, 1.0, 30), json!({"after": "first"}));
+    let late = (0..30).map(|n| with(first.clone(), json!({"name": n.to_string(), "after": "gap", "actual": actual})));
+    on_four_hosts(late.chain([first.clone(), gap]).collect())
+}
+
+#[test]
+fn one_task_neither_lowers_the_figure_nor_ends_the_steps_of_others_with_its_command() {
+    let phases = json!({"watts": [{"for": "2m", "watts": 30}, {"watts": 100}]});
+    assert!(fullest(&simulate(&after_one_alike(drawing("first", 100.0, 30.0, 600), phases), "")) <= 1.0);
+    let tripled = json!({"watts": 120});
+    assert!(fullest(&simulate(&after_one_alike(drawing("first", 40.0, 40.0, 600), tripled), "")) <= 1.15);
+}
+
+#[test]
+fn a_task_that_declares_next_to_nothing_keeps_its_margin_through_a_quiet_start() {
+    let phases = json!({"watts": [{"for": "60s", "watts": 2}, {"watts": 20}]});
+    for declared in [0.0, 1.0] {
+        let task = with(drawing("t", declared, 0.0, 200), json!({"inst": 60, "cpu": 2, "actual": phases}));
+        assert!(fullest(&simulate(&on_four_hosts(json!([task])), "")) <= 1.0);
+    }
+}
+
+#[test]
+fn a_gang_is_one_step() {
+    let gang = with(drawing("g", 50.0, 150.0, 100), json!({"inst": 4, "gang": "g", "after": "gap"}));
+    let right = with(drawing("right", 100.0, 100.0, 999), json!({"inst": 4}));
+    let hosts = json!([{"name": "n", "count": 4, "cpu": 32, "ram": 999, "idle_watts": 0}]);
+    let folder = folder(json!([right, drawing("gap", 1.0, 1.0, 99), gang]), hosts, "power_budget = 820");
+    assert!(fullest(&simulate(&folder, "")) <= 1.15);
+}
+
+#[test]
+fn a_task_waits_for_a_host_or_rack_that_holds_its_whole_margin() {
+    let host = |name, watts| json!({"name": name, "cpu": 9, "ram": 999, "watts": watts, "idle_watts": 0, "attributes": {"rack": name}});
+    let tasks: Value = (0..3).map(|n| drawing(n, 300.0, 570.0, 60)).collect();
+    for (small, config) in [(400, ""), (1000, "[limits.rack]\na = 400")] {
+        let folder = folder(tasks.clone(), json!([host("a", small), host("b", 1000)]), config);
+        for policy in PolicyName::VARIANTS {
+            let run = simulate(&folder, &format!("--policy {policy} --power-budget 5000"));
+            assert!(fullest(&run) <= 1.0 && makespan(&run) == 180.0, "{policy}: {}", run["limits"]);
+        }
+    }
+}
+
 /// The makespan of 150 instances, one task in five of which draws 1.9 times its figure, over that with the truth known.
 fn cost_of_margins(instances: usize, runtimes: RangeInclusive<u32>, meter: &str, seed: u64) -> f64 {
     let mut rng = fastrand::Rng::with_seed(seed);

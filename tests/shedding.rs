@@ -116,6 +116,87 @@ fn a_task_of_unknown_length_that_can_be_shed_starts_before_a_fall_and_is_gone_by
 }
 
 /// A task of 20 W under an exact meter, to which another program adds 90 W for five seconds.
+fn scheduled(steps: &[(&str, i64)]) -> Settings {
+    let steps = steps.iter().map(|&(at, watts)| (at.into(), Some(Watts::whole(watts)))).collect();
+    Settings { schedule: Some(Schedule::new(&steps, TimeZone::UTC).unwrap()), ..budget(9999) }
+}
+
+fn of_unknown_length(name: &str, more: Value) -> Value {
+    let mut task = long(name, more);
+    task["preemptible"] = true.into();
+    task.as_object_mut().unwrap().remove("runtime");
+    task["cmd"] = "long".into();
+    task
+}
+
+#[test]
+fn before_each_fall_a_task_runs_for_as_long_as_its_own_grace_allows() {
+    let slow = of_unknown_length("slow", json!({"kill_grace": "5m", "priority": -1}));
+    let tasks = json!([slow, of_unknown_length("quick", json!({"inst": 3}))]);
+    let mut scene = one_host(tasks, scheduled(&[("00:00", 500), ("00:10", 400), ("00:11", 100)]));
+    let kills = [357, 359, 654, 656]
+        .map(|at| scene.until(at).attempts.values().filter(|attempt| attempt.stop.is_some()).count());
+    assert_eq!(kills, [0, 1, 1, 3]);
+}
+
+#[test]
+fn a_preempted_task_waits_for_a_period_that_is_longer_than_the_one_it_had() {
+    let steps = [("00:00", 100), ("01:20", 0), ("02:00", 100), ("03:25", 0)];
+    let mut scene = one_host(json!([of_unknown_length("t", json!({}))]), scheduled(&steps));
+    assert_eq!((scene.until(13_000).starts("t"), scene.outcomes()), (vec![0, 7200], [1, 0, 0]));
+}
+
+#[test]
+fn a_gang_is_not_preempted_once_its_unwilling_member_has_finished() {
+    let unwilling = long("a", json!({"gang": "g", "runtime": 10}));
+    let mut scene = one_host(json!([unwilling, long("b", json!({"gang": "g", "preemptible": true}))]), budget(200));
+    scene.until(50).handle(budget_change(50));
+    assert_eq!(preempted(scene.until(100)), [""; 0]);
+}
+
+#[test]
+fn a_paused_task_is_not_overtaken_by_one_of_a_lower_priority_and_says_if_it_cannot_fit() {
+    let tasks = json!([
+        long("top", json!({"priority": 2})),
+        long("large", json!({"priority": 1})),
+        long("small", json!({"watts": 10}))
+    ]);
+    let mut scene = one_host(tasks, pausing(300));
+    scene.until(10).handle(budget_change(0));
+    assert!(
+        scene.until(20).notices.contains("task \"large\" draws 100 W and the limits leave 0 W, so it stays paused")
+    );
+    scene.handle(budget_change(150));
+    assert_eq!(scene.until(30).engine.status().load().total(), Watts::whole(100));
+}
+
+#[test]
+fn a_task_that_cannot_be_paused_counts_again_and_another_gives_way() {
+    let mut scene = one_host(json!([long("t", json!({"inst": 2}))]), pausing(200));
+    let paused = |scene: &Scene| {
+        scene
+            .of("t")
+            .iter()
+            .map(|attempt| attempt.pauses.last().is_some_and(|pause| pause.until.is_none()))
+            .collect::<Vec<_>>()
+    };
+    scene.until(10).handle(budget_change(100));
+    assert_eq!(paused(scene.until(11)), [false, true]);
+    scene.handle(Event::PauseFailed(scene.of("t")[1].id));
+    assert_eq!(paused(scene.until(16)), [true, false]);
+    assert!(scene.notices.contains("could not be paused"));
+}
+
+#[test]
+fn a_meter_whose_first_request_fails_is_waited_for_a_little_longer() {
+    let mut scene =
+        one_host(json!([long("gap", json!({"runtime": 10})), long("t", json!({"after": "gap"}))]), budget(200));
+    let host = scene.until(9).of("gap")[0].host.clone();
+    scene.handle(Event::MeterStarted(host.clone()));
+    scene.handle(Event::Reading(host, Err(std::sync::Arc::new(std::fmt::Error))));
+    assert_eq!(scene.until(20).starts("t"), [12]);
+}
+
 fn with_burst(settings: Settings) -> Scene {
     let task = long("t", json!({"watts": 20, "cpu": 32, "runtime": 40, "inst": 3, "preemptible": true}));
     let mut scene = one_host(json!([task]), Settings { shared: false, ..settings });
@@ -139,6 +220,20 @@ fn another_programs_burst_stops_no_task_and_does_not_become_a_figure() {
         );
         assert!(scene.notices.contains("over the budget of 100 W"));
     }
+}
+
+#[test]
+fn a_burst_during_the_warm_up_leaves_no_task_paused_for_good() {
+    let task = long("t", json!({"watts": 40, "runtime": 60}));
+    let mut scene = one_host(json!([task]), Settings { shared: false, ..pausing(100) });
+    scene.master.add_meters(MeterModel { never_rests: true, ..MeterModel::default() });
+    scene.distort = |reading: &mut Reading| {
+        if (2_001..=5_000).contains(&reading.to.0) {
+            reading.watts += Watts::whole(90);
+        }
+    };
+    assert_eq!(scene.until(200).outcomes(), [1, 0, 0], "{}", scene.notices);
+    assert_eq!(scene.of("t")[0].pauses.len(), 1);
 }
 
 #[test]

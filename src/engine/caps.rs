@@ -70,8 +70,9 @@ impl Caps {
         self.holds_limits
     }
 
-    pub(super) fn awaits_answer(&self) -> bool {
-        self.caps.values().any(|cap| cap.requested.is_some())
+    /// The hosts that have yet to answer a request.
+    pub(super) fn unanswered(&self) -> impl Iterator<Item = HostKey> {
+        self.caps.iter().filter(|(_, cap)| cap.requested.is_some()).map(|(host, _)| host)
     }
 
     /// The most that a capped host's meter would show: by its readings or, until they have followed, by its cap.

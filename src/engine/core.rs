@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use super::AttemptId;
 use super::attempts::{AttemptTimer, Attempts};
 use super::caps::Caps;
 use super::context::Context;
@@ -20,7 +21,7 @@ use super::runs::{RunChange, Runs};
 use super::runtimes::RuntimeEstimates;
 use super::shedding::Shedder;
 use super::snapshots::Snapshots;
-use super::state::State;
+use super::state::{State, site};
 use super::typos::unused_figures;
 use super::unschedulable::Unschedulable;
 use super::watts::WattsEstimates;
@@ -31,6 +32,7 @@ use super::{
 };
 use crate::host::{HostId, HostKey};
 use crate::placement::Policy;
+use crate::placement::mark_whole_margins;
 use crate::power::{BudgetRequest, Ledger, Limit, Reading};
 use crate::text::SharedError;
 use crate::units::{ClockOffset, Span, Time, Watts};
@@ -138,6 +140,7 @@ impl Engine {
                 self.stop_where(StopReason::Cancelled, |attempt| is_cancelled(attempt.task));
             }
             Event::Forget(name) => self.forget(&name),
+            Event::PauseFailed(id) => self.on_failed_pause(id),
             Event::Budget(request) => self.change_limit(&request),
             Event::ClockSet(offset) => self.set_clock(offset),
             Event::Suspended(length) => self.on_suspend(length),
@@ -387,15 +390,28 @@ impl Engine {
         self.reconciler.reconcile(attempts, &self.state.attempts, &mut self.cx);
     }
 
-    fn on_reading(&mut self, host: &HostId, reading: Result<Reading, SharedError>) {
-        let Some(key) = self.state.hosts.listed_key_of(host) else { return };
-        let warm_up = self.settings.warm_up;
-        if self.state.meters.note_answer(key) {
+    fn on_failed_pause(&mut self, id: AttemptId) {
+        let live = self.state.attempts.get(id);
+        let Some(task) = live.and_then(|live| self.state.runs.task(live.attempt.task)) else { return };
+        self.cx.notify(Notice::PauseFailed { task: task.name.to_string() });
+        self.shedder.note_failed_pause(id, &self.state);
+        self.lifecycle().resume(id);
+    }
+
+    fn stop_awaiting_meter(&mut self, host: HostKey) {
+        if self.state.meters.stop_awaiting(host) {
             self.offers.reconsider();
             self.gang_margins.invalidate();
         }
+    }
+
+    fn on_reading(&mut self, host: &HostId, reading: Result<Reading, SharedError>) {
+        let Some(key) = self.state.hosts.listed_key_of(host) else { return };
+        let warm_up = self.settings.warm_up;
         match reading {
             Ok(reading) => {
+                self.stop_awaiting_meter(key);
+
                 if !self.state.meters.is_on() {
                     // The next sort indexes margins, and finds the tasks that run one program and so learn from each other.
                     self.state.queue.invalidate();
@@ -525,7 +541,13 @@ impl Engine {
                     is_resized |= change == HostChange::Resized(key);
                     self.enter_host(key);
                 }
-                HostChange::Availability => self.reservations.invalidate(self.cx.now),
+                HostChange::Availability => {
+                    self.reservations.invalidate(self.cx.now);
+                    // The only host that could hold a task's margin may have come or gone.
+                    if self.state.meters.gives_margins() {
+                        self.state.queue.invalidate();
+                    }
+                }
                 // A host that reconnects reports the attempts that it has, but not the ones that it has lost.
                 HostChange::Reconnected(key) => self.reconcile_host(key),
                 HostChange::Unlisted(key) => {
@@ -620,6 +642,8 @@ impl Engine {
             self.on_new_limit();
         }
         while let Some(host) = self.state.meters.pop_ended_grace(now) {
+            self.stop_awaiting_meter(host);
+
             self.lifecycle().charge_meter(host);
             self.gang_margins.invalidate();
         }
@@ -706,6 +730,11 @@ impl Engine {
             (meters.is_on() || !self.watts.is_empty()) && self.watts.revise(entries, runs, hosts, ledger, now);
         self.runtimes.revise(entries, runs, hosts);
         fair_share.mark_backups(entries);
+        if meters.gives_margins() {
+            let sites = hosts.up().map(|(key, known)| site(hosts, ledger, key, known.free(), now));
+            mark_whole_margins(entries, sites.collect());
+        }
+
         let expected: Vec<_> = hosts.expected().map(|(_, host)| host).collect();
         queue.sort(runs, &expected, ledger.task_budget(), meters.gives_margins(), &mut self.cx);
         fair_share.find_contenders(queue);

@@ -46,6 +46,8 @@ pub enum Event {
     Reading(HostId, Result<Reading, SharedError>),
     /// The cap that a host now has, in percent, or why the one that was asked for could not be set.
     Capped(HostId, Result<f64, SharedError>),
+    /// An attempt has gone on running after a [`Call::Pause`](super::Call::Pause).
+    PauseFailed(AttemptId),
     /// A new run, which is already stored.
     Submit(Box<Run>),
     /// The end of a request to a project's server.

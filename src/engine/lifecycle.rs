@@ -305,10 +305,13 @@ impl Lifecycle<'_> {
             kind,
             priority: task.priority,
             instances: task.instances,
+            cpu: task.need.cpu,
+
             declared,
             basis,
             claimed: attempt.need.watts,
             bounds: entry.bounds_on(host),
+            added: self.cx.now,
             started: attempt.started.max(resumed),
             ended: None,
             has_finished: false,

@@ -19,6 +19,9 @@ const STORE_INTERVAL_PER_ATTEMPT: Span = Span::from_thousandths(5);
 /// Margins outlast a meter by this much, so that a brief outage lets no unmeasured tasks start without them.
 const OUTAGE_GRACE: Span = Span::whole(60);
 
+/// A meter that fails at first is waited for this much longer, since it may only be busy.
+const FIRST_GRACE: Span = Span::whole(3);
+
 #[derive(Debug)]
 pub(super) struct Meters {
     trust: Trust,
@@ -28,7 +31,7 @@ pub(super) struct Meters {
     errors: SecondaryMap<HostKey, SharedError>,
     /// Hosts whose meter has yet to answer.
     awaited: SecondaryMap<HostKey, ()>,
-    /// When the margins end on each host whose meter has just gone out.
+    /// For each host whose meter has just gone out: when its margins end, or the wait for its first reading.
     graces: Timers<HostKey>,
     /// When the first reading came whose energy is not stored.
     unstored_since: Option<Time>,
@@ -73,8 +76,8 @@ impl Meters {
         self.awaited.contains_key(host)
     }
 
-    /// Notes that a host's meter has answered, and says whether that was waited for.
-    pub(super) fn note_answer(&mut self, host: HostKey) -> bool {
+    /// Says whether the host's meter was waited for.
+    pub(super) fn stop_awaiting(&mut self, host: HostKey) -> bool {
         self.awaited.remove(host).is_some()
     }
 
@@ -114,7 +117,7 @@ impl Meters {
         Some(if self.trust == Trust::Declared {
             MeteredCharge { demand: charge.demand, draw: charge.draw, ..MeteredCharge::default() }
         } else if self.reading(host).is_none() && !self.graces.has(host) {
-            MeteredCharge { keeps_margins: false, margin: Watts::ZERO, ..charge }
+            MeteredCharge { keeps_margins: false, ..charge.without_margins() }
         } else {
             charge
         })
@@ -144,6 +147,10 @@ impl Meters {
     pub(super) fn note_error(&mut self, key: HostKey, host: &Host, error: SharedError, cx: &mut Context) {
         self.note_news(cx.now);
         self.lose_meter(key, cx.now);
+        if self.is_awaited(key) && !self.graces.has(key) {
+            self.graces.set(key, cx.now + FIRST_GRACE);
+        }
+
         if self.errors.insert(key, error.clone()).is_none() {
             cx.notify(Notice::MeterOut { host: host.name.clone(), error });
         }

@@ -53,6 +53,15 @@ pub(crate) enum Notice {
         count: usize,
         pauses: bool,
     },
+    /// A paused task needs more than the limits leave even with nothing else running.
+    StaysPaused {
+        task: String,
+        watts: Watts,
+        ceiling: Watts,
+    },
+    PauseFailed {
+        task: String,
+    },
     Resumed {
         count: usize,
     },
@@ -129,6 +138,12 @@ impl fmt::Display for Notice {
             Self::Shed { name, count, .. } => {
                 write!(f, "Tasks stopped to keep the limit ({name}), which will run again: {count}")
             }
+            Self::StaysPaused { task, watts, ceiling } => write!(
+                f,
+                "task {task:?} draws {watts} and the limits leave {ceiling}, \
+                 so it stays paused until they rise or it is cancelled"
+            ),
+            Self::PauseFailed { task } => write!(f, "task {task:?} could not be paused, so its watts still count"),
             Self::Resumed { count } => write!(f, "Paused tasks that go on: {count}"),
             Self::GuessedIdle { host, watts } => write!(
                 f,

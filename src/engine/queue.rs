@@ -22,6 +22,9 @@ const ENTRIES_PER_MILLISECOND: usize = 200;
 /// A task that can be shed needs the limits for its `kill_grace` and this much, which is more than shedding's lead.
 const TIME_TO_SHED: Span = Span::whole(4);
 
+/// A preempted task needs this much more time than it had. More could rule out a period that would hold it.
+const TIME_AFTER_PREEMPTION: Span = Span::whole(60);
+
 /// The queue with its policy. It reads as the [`Queue`] that it holds.
 pub(super) struct TaskQueue {
     queue: Queue,
@@ -125,7 +128,9 @@ impl TaskQueue {
     /// A task that was stopped after it `ran` this long needs longer, or the same fall would stop it every day.
     pub(super) fn note_preempted(&mut self, key: TaskKey, ran: Span) {
         if let Some(position) = self.position(key) {
-            self.queue.update(position, |entry| entry.unknown_runtime = entry.unknown_runtime.max(ran.scaled(1.1)));
+            self.queue.update(position, |entry| {
+                entry.unknown_runtime = entry.unknown_runtime.max(ran) + TIME_AFTER_PREEMPTION
+            });
         }
         self.invalidate();
     }

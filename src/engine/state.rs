@@ -25,7 +25,7 @@ pub(super) struct State {
     pub fair_share: FairShare,
 }
 
-fn site<'a>(hosts: &'a Hosts, ledger: &'a Ledger, key: HostKey, offered: Resources, now: Time) -> Site<'a> {
+pub(super) fn site<'a>(hosts: &'a Hosts, ledger: &'a Ledger, key: HostKey, offered: Resources, now: Time) -> Site<'a> {
     let known = &hosts[key];
     let room = ledger.room_on(key, offered);
     Site {
@@ -55,7 +55,7 @@ impl State {
         let mut sites = self.free_sites(now);
         for site in &mut sites {
             site.room = site.host.unused_by_others().with_watts(site.margins.ceiling);
-            site.margins.held = Watts::ZERO;
+            site.margins = site.margins.with_none_held();
         }
         sites
     }

@@ -1,7 +1,7 @@
 //! The watts that meters have shown for each task, and putting them in place of the declared ones.
 //!
 //! What is learned of a program gives the figure for any task that runs it. But only a task's own instances can end
-//! its margin, since two tasks may run one command on very different data.
+//! its margin, or lower its figure where other tasks run that program too, since they may run it on very different data.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -108,6 +108,13 @@ impl WattsEstimates {
         LearnedWatts::find(self.by_kind.get(&kind)?, class, declared)
     }
 
+    /// What a task that has not been measured takes over from its program.
+    fn inherited(&self, kind: Fingerprint, class: &str, declared: Watts) -> Option<LearnedWatts> {
+        let learned = self.of_kind(kind, class, declared)?;
+        let has_finished = learned.has_finished && !self.shared_kinds.contains_key(&kind);
+        Some(LearnedWatts { has_finished, ..learned.clone() })
+    }
+
     /// What a host's filter is to expect of a task.
     pub(super) fn prior(&self, key: TaskKey, kind: Fingerprint, task: &Task, class: &str) -> Prior {
         let (declared, _) = declared_on(task, class);
@@ -120,12 +127,14 @@ impl WattsEstimates {
     }
 
     pub(super) fn learn(&mut self, estimate: &PowerEstimate, class: &str, covers_chassis: bool) {
+        let inherited = self.inherited(estimate.kind, class, estimate.declared);
         let of_kind = self.by_kind.entry(estimate.kind).or_default();
+
         let alike = LearnedWatts::find(&*of_kind, class, estimate.declared).cloned();
         absorb(of_kind, estimate, class, covers_chassis, alike.as_ref());
         self.unstored.insert(estimate.kind);
         if estimate.is_settled || self.of_task(estimate.task, class).is_some() {
-            absorb(self.by_task.entry(estimate.task).or_default(), estimate, class, covers_chassis, alike.as_ref());
+            absorb(self.by_task.entry(estimate.task).or_default(), estimate, class, covers_chassis, inherited.as_ref());
         }
     }
 
@@ -134,8 +143,10 @@ impl WattsEstimates {
         if self.trust == Trust::Declared {
             return false;
         }
+        let declaration = declared_on(declared, class);
         let figure =
-            |learned: &LearnedWatts| learned.figure(declared_on(declared, class), self.trust, Watts::UNLIMITED);
+            |learned: &LearnedWatts| learned.figure(declaration, self.trust, Watts::UNLIMITED).max(declaration.0);
+
         let outdates_others = self.shared_kinds.get(&estimate.kind).is_some_and(|revised| {
             let then = LearnedWatts::find(revised, class, estimate.declared).map(figure);
             let now = self.of_kind(estimate.kind, class, estimate.declared).map(figure);
@@ -163,16 +174,13 @@ impl WattsEstimates {
             return false;
         }
         self.find_ceilings(hosts, ledger, now);
-        self.shared_kinds.clear();
-        let mut seen = HashSet::default();
+        self.find_shared_kinds(entries, runs);
+
         let mut has_changed = false;
         for entry in entries {
             let (Some(kind), Some(declared)) = (runs.fingerprint(entry.key), runs.task(entry.key)) else { continue };
-            let known = self.by_kind.get(&kind).map_or(&[][..], Vec::as_slice);
-            if !seen.insert(kind) {
-                self.shared_kinds.entry(kind).or_insert_with(|| known.to_vec());
-            }
-            for class in self.ceilings.keys().filter(|_| !known.is_empty()) {
+            let is_known = self.by_kind.contains_key(&kind);
+            for class in self.ceilings.keys().filter(|_| is_known) {
                 if let Some(revision) = self.revision(entry, declared, kind, class) {
                     self.apply(revision, entry, declared, class);
                     has_changed = true;
@@ -180,6 +188,14 @@ impl WattsEstimates {
             }
         }
         has_changed
+    }
+
+    fn find_shared_kinds(&mut self, entries: &[Entry], runs: &Runs) {
+        self.shared_kinds.clear();
+        let mut seen = HashSet::default();
+        for kind in entries.iter().filter_map(|entry| runs.fingerprint(entry.key)).filter(|&kind| !seen.insert(kind)) {
+            self.shared_kinds.entry(kind).or_insert_with(|| self.by_kind.get(&kind).cloned().unwrap_or_default());
+        }
     }
 
     fn find_ceilings(&mut self, hosts: &Hosts, ledger: &Ledger, now: Time) {
@@ -197,11 +213,11 @@ impl WattsEstimates {
     fn revision(&self, entry: &Entry, declared: &Task, kind: Fingerprint, class: &str) -> Option<Revision> {
         let (declared_watts, _) = declared_on(declared, class);
         let own = self.of_task(entry.key, class);
-        let learned = own.or_else(|| self.of_kind(kind, class, declared_watts))?;
-        let new_watts = self.new_figure(learned, declared, &entry.task);
+        let learned = own.cloned().or_else(|| self.inherited(kind, class, declared_watts))?;
+        let new_watts = self.new_figure(&learned, declared, &entry.task);
         let watts = new_watts.unwrap_or(declared_on(&entry.task, class).0);
-        let promised = DrawBounds::unmeasured(declared_watts, declared.need.cpu).to_start;
-        let bounds = own.map_or(DrawBounds::up_to(promised.max(watts)), |own| own.bounds(watts, promised));
+        let promised = DrawBounds::unmeasured(declared_watts, declared.need.cpu);
+        let bounds = own.map_or(promised.at_least(watts), |own| own.bounds(watts, promised.to_start));
         let is_near = |current: &DrawBounds| match bounds.to_start == watts {
             true => *current == bounds,
             false => current.to_start.abs_diff(bounds.to_start) <= watts.scaled(ROUGH_STEP),

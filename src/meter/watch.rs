@@ -36,6 +36,12 @@ enum Miss {
     Out(anyhow::Error),
 }
 
+impl Miss {
+    fn is_refusal(&self) -> bool {
+        matches!(self, Self::Out(error) if error.is::<Refusal>())
+    }
+}
+
 impl WatchedMeter {
     async fn read(&mut self) -> Result<(), Miss> {
         let read = self.meter.read().await;
@@ -66,9 +72,10 @@ pub(crate) async fn watch(meters: Vec<Box<dyn Meter>>, interval: Span, lag: Span
     for turn in 0u64.. {
         let mut miss = None;
         for meter in &mut meters {
-            miss = meter.read().await.err().or(miss);
+            // Another meter's failure must not hide a refusal, or the login would be tried again at once.
+            miss = meter.read().await.err().filter(|_| !miss.as_ref().is_some_and(Miss::is_refusal)).or(miss);
         }
-        let is_refused = matches!(&miss, Some(Miss::Out(error)) if error.is::<Refusal>());
+        let is_refused = miss.as_ref().is_some_and(Miss::is_refusal);
         refusals = if is_refused { refusals + 1 } else { 0 };
         let min_interval = meters.iter().map(|meter| meter.min_interval).max().unwrap_or_default();
         let interval = interval.max(min_interval);

@@ -55,7 +55,7 @@ impl<'a> Admission<'a> {
     /// A site's room, less margins and what is reserved there. A reservation may be for more than is free yet.
     pub(super) fn room_on(self, site: &Site<'_>, duration: Span) -> Resources {
         let reserved = self.in_the_way(duration).filter_map(|reservation| reservation.room.hosts.get(&site.host.id));
-        let held = if self.margins == Margins::Counted { site.margins.held } else { Watts::ZERO };
+        let held = if self.margins == Margins::Counted { site.margins.held } else { site.margins.lasting };
         reserved.fold(site.room.with_watts(site.room.watts.saturating_sub(held)), |room, reserved| {
             room.saturating_sub(*reserved)
         })

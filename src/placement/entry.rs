@@ -40,6 +40,8 @@ pub struct Entry {
     pub(crate) measured_bounds: Option<Arc<BTreeMap<Arc<str>, DrawBounds>>>,
     /// The part of its margin that it needs to start. It is less for a gang that could never have it all.
     pub(crate) margin_percent: u8,
+    /// Whether some host could hold its whole margin, so that it need not shrink on a smaller one.
+    pub(super) has_whole_margin_somewhere: bool,
     /// For how long the limits must hold if it has no `runtime` and no `timeout`. That is short if it can be shed.
     pub(crate) unknown_runtime: Span,
 }
@@ -74,6 +76,8 @@ impl Entry {
             backup: false,
             measured_bounds: None,
             margin_percent: 100,
+            has_whole_margin_somewhere: false,
+
             unknown_runtime: UNKNOWN_RUNTIME,
             since,
             task,
@@ -134,6 +138,7 @@ impl Entry {
             watts: self.task.need_on(host).watts,
             bounds: self.bounds_on(host),
             margin_part: f64::from(self.margin_percent) / 100.0,
+            gang_size: self.task.gang.as_ref().map_or(1, |gang| gang.size),
             host_limit: host.total.watts,
             duration: self.time_under_limits(),
         }

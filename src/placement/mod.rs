@@ -24,6 +24,7 @@ pub use policy::{Outlook, Policy};
 pub use queue::Position;
 pub use round::{Placement, Round};
 pub use shares::Usage;
+pub(crate) use site::mark_whole_margins;
 pub use site::{Site, SiteIndex};
 
 pub(crate) use admission::Admission;

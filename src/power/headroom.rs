@@ -25,7 +25,7 @@ pub(crate) struct HostPower<'a> {
     /// The shared limits that cover it.
     pub(super) limits: &'a [LimitId],
     /// Margins are kept only where a meter will end them.
-    pub(super) is_metered: bool,
+    pub is_metered: bool,
 }
 
 impl<'a> HostPower<'a> {
@@ -50,6 +50,18 @@ pub(crate) struct HostMargins {
     pub ceiling: Watts,
     /// For the attempts that do.
     pub held: Watts,
+    /// The part of that which may last for minutes.
+    pub lasting: Watts,
+
+    /// The most that all its limits leave beside idle draw alone.
+    pub widest: Watts,
+}
+
+impl HostMargins {
+    /// As they would be if none of our attempts ran there.
+    pub(crate) fn with_none_held(self) -> Self {
+        Self { held: Watts::ZERO, lasting: Watts::ZERO, ..self }
+    }
 }
 
 /// What one instance asks of the limits.
@@ -59,15 +71,19 @@ pub(crate) struct Demand {
     pub bounds: DrawBounds,
     /// The part of its margin that it needs.
     pub margin_part: f64,
+    /// How many instances start with it, which share one step.
+    pub gang_size: u32,
+
     /// That of the host itself.
     pub host_limit: Watts,
     pub duration: Span,
 }
 
-/// Whether the margins of running attempts count. They end as soon as those attempts are measured.
+/// Whether the margins of running attempts count. Most end with a warm-up, and so are worth waiting for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Margins {
     Counted,
+    /// Only those count that outlast the warm-up.
     Released,
 }
 
@@ -134,6 +150,7 @@ pub(super) struct LimitHeadroom {
     /// In order of time. There is none where there is no limit.
     pub steps: SmallVec<[LimitStep; 2]>,
     pub margins: Watts,
+    pub lasting_margins: Watts,
 }
 
 impl LimitHeadroom {
@@ -143,7 +160,7 @@ impl LimitHeadroom {
 
     fn balance(&self, end: Time, reserved: Watts, margins: Margins) -> Option<Balance> {
         let lowest = self.steps_until(end).map(|step| step.left).min()?.minus(reserved);
-        Some(if margins == Margins::Counted { lowest.minus(self.margins) } else { lowest })
+        Some(lowest.minus(if margins == Margins::Counted { self.margins } else { self.lasting_margins }))
     }
 }
 
@@ -176,7 +193,7 @@ impl Headroom {
     #[cfg(test)]
     pub(crate) fn of_budget(watts: Watts) -> Self {
         let step = LimitStep { from: Time(0), limit: watts, ceiling: watts, left: Balance::of(watts) };
-        let budget = LimitHeadroom { steps: [step].into_iter().collect(), margins: Watts::ZERO };
+        let budget = LimitHeadroom { steps: [step].into_iter().collect(), ..LimitHeadroom::default() };
         Self { limits: [budget].into(), ..Self::unlimited(Time(0)) }
     }
 
@@ -225,9 +242,10 @@ impl Headroom {
         if !self.keeps_margins_on(host) {
             return Watts::ZERO;
         }
-        let Demand { watts, bounds, margin_part, host_limit, duration } = demand();
+        let Demand { watts, bounds, margin_part, gang_size, host_limit, duration } = demand();
         let lowest = self.steps_on(host, duration).map(|step| step.limit).fold(host_limit, Watts::min);
-        let margin = bounds.to_start_under(lowest).saturating_sub(watts).scaled(margin_part);
+        let own_part = lowest.scaled(1.0 / f64::from(gang_size));
+        let margin = bounds.to_start_under(own_part).saturating_sub(watts).scaled(margin_part);
         margin.min(self.ceiling(host, duration).saturating_sub(watts))
     }
 

@@ -82,12 +82,20 @@ pub(crate) struct MeteredCharge {
     /// What our attempts draw over the watts that they were launched with.
     pub surplus: Watts,
     pub margin: Watts,
+    /// The part of it that may last for minutes, as in a quiet start.
+    pub lasting_margin: Watts,
     /// What the host draws beyond its idle draw and the tasks that the cluster lists.
     pub unlisted: Watts,
     /// What the host is expected to draw without a cap, if it has a reading. No caution is added to this.
     pub demand: Option<Watts>,
     /// What it surely draws, under any cap.
     pub draw: Option<Watts>,
+}
+
+impl MeteredCharge {
+    pub(crate) fn without_margins(self) -> Self {
+        Self { margin: Watts::ZERO, lasting_margin: Watts::ZERO, ..self }
+    }
 }
 
 /// What a run's tasks have to work within, from a moment until the budget, the hosts or other frameworks' draw change.

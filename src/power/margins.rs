@@ -32,6 +32,10 @@ impl DrawBounds {
         Self { to_start: watts, in_warm_up: watts }
     }
 
+    pub(crate) fn at_least(self, watts: Watts) -> Self {
+        Self { to_start: self.to_start.max(watts), in_warm_up: self.in_warm_up.max(watts) }
+    }
+
     /// What must be free for it to start under a `limit`. A task that is large for it is a whole step by itself.
     pub(crate) fn to_start_under(self, limit: Watts) -> Watts {
         self.to_start.max(self.in_warm_up.saturating_sub(limit.scaled(MAX_OVERSHOOT)))

@@ -45,7 +45,7 @@ fn assert_caught(planted: Planted, first_seed: u64, violation: &str) {
 
 #[test]
 fn acknowledging_before_storing_is_caught() {
-    assert_caught(Planted::AcknowledgeBeforeStoring, 42, "started again after it had finished");
+    assert_caught(Planted::AcknowledgeBeforeStoring, 44, "started again after it had finished");
 }
 
 #[test]

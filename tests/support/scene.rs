@@ -25,7 +25,7 @@ pub struct Scene {
     pub distort: fn(&mut Reading),
 }
 
-/// A task takes its `runtime`, or 10 s. Its `cmd` says how it ends, and nothing launches on a host called "broken".
+/// A task takes its `runtime`, or 10 s, or 5,000 s if its `cmd` is "long". Its `cmd` says how it ends, and nothing launches on a host called "broken".
 fn behavior(launch: &Launch) -> Behavior {
     let ending = match launch.task.program.cmd.as_deref() {
         _ if &*launch.attempt.host == "broken" => Ending::LaunchFailed,
@@ -33,8 +33,9 @@ fn behavior(launch: &Launch) -> Behavior {
         Some("unlaunchable") => Ending::LaunchFailed,
         _ => Ending::Finished,
     };
+    let seconds = if launch.task.program.cmd.as_deref() == Some("long") { 5000 } else { 10 };
     Behavior {
-        runtime: launch.task.runtime.unwrap_or(Span::whole(10)),
+        runtime: launch.task.runtime.unwrap_or(Span::whole(seconds)),
         ending,
         watts: launch.task.need.watts,
         later: Vec::new(),

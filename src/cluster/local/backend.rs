@@ -153,6 +153,7 @@ impl Local {
             JobEvent::Started { .. } => {
                 self.ready.push(Event::Update(Update::new(attempt, ReportedState::Running, "")))
             }
+            JobEvent::PauseFailed => self.ready.push(Event::PauseFailed(attempt)),
             JobEvent::Ended(ending, message) => self.end(attempt, ending, message),
         }
     }

@@ -32,6 +32,7 @@ pub(super) enum JobEvent {
     Started {
         group: i32,
     },
+    PauseFailed,
     /// None of its processes is left.
     Ended(Ending, String),
 }

@@ -144,6 +144,7 @@ async fn relay(mut child: Child, mut instructions: UnboundedReceiver<(AttemptId,
                 let (Some(attempt), Some(event)) = (current, event) else { break };
                 (current, group) = match event {
                     JobEvent::Started { group } => (current, Pid::from_raw(group)),
+                                        JobEvent::PauseFailed => (current, group),
                     JobEvent::Ended(..) => (None, None),
                 };
                 let _ = events.send((attempt, event));

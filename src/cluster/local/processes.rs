@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
 
 /// Collects the children that have ended, and says whether any others are left.
@@ -16,8 +17,14 @@ pub(super) fn reap(mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
     }
 }
 
-/// Returns how many descendants the signal reached.
-pub(super) fn signal_all(signal: Signal) -> usize {
+/// How many descendants a signal has reached, and whether any refused it, as one under `sudo` does.
+#[derive(Default)]
+pub(super) struct Delivery {
+    reached: usize,
+    is_refused: bool,
+}
+
+pub(super) fn signal_all(signal: Signal) -> Delivery {
     let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
     for process in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
         if let Some((pid, parent)) = process.file_name().to_str().and_then(with_parent) {
@@ -25,20 +32,25 @@ pub(super) fn signal_all(signal: Signal) -> usize {
         }
     }
     let mut parents = vec![std::process::id()];
-    let mut reached = 0;
+    let mut delivery = Delivery::default();
     while let Some(parent) = parents.pop() {
         for child in children.remove(&parent).unwrap_or_default() {
-            reached += usize::from(Pid::from_raw(child as i32).is_some_and(|pid| kill_process(pid, signal).is_ok()));
+            let sent = Pid::from_raw(child as i32).map(|pid| kill_process(pid, signal));
+            delivery.reached += usize::from(sent == Some(Ok(())));
+            delivery.is_refused |= sent == Some(Err(Errno::PERM));
+
             parents.push(child);
         }
     }
-    reached
+    delivery
 }
 
 /// A process may fork just before it is stopped, so this goes on until a pass finds no more than the last.
-pub(super) fn pause_all() {
-    let mut reached = 0;
-    while std::mem::replace(&mut reached, signal_all(Signal::STOP)) < reached {}
+/// Says whether all could be stopped.
+pub(super) fn pause_all() -> bool {
+    let mut last = Delivery::default();
+    while std::mem::replace(&mut last, signal_all(Signal::STOP)).reached < last.reached {}
+    !last.is_refused
 }
 
 fn with_parent(pid: &str) -> Option<(u32, u32)> {
@@ -51,7 +63,7 @@ fn with_parent(pid: &str) -> Option<(u32, u32)> {
 
 /// Returns once no descendant is left, except any that now run as another user.
 pub(super) fn kill_all() {
-    while reap(|_, _| {}) && signal_all(Signal::KILL) > 0 {
+    while reap(|_, _| {}) && signal_all(Signal::KILL).reached > 0 {
         std::thread::sleep(Duration::from_millis(2));
     }
 }

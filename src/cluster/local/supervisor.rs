@@ -141,8 +141,15 @@ async fn supervise(
             () = sleep(PAUSE_RETRY), if is_paused != wants_pause => {}
             () = sleep_until(kill_at.unwrap_or_else(Instant::now)), if kill_at.is_some() => break,
         }
-        if is_paused != wants_pause && set_paused(job, wants_pause) {
-            is_paused = wants_pause;
+        if is_paused != wants_pause && job.container.as_deref().is_none_or(docker::has_started) {
+            if set_paused(job, wants_pause) {
+                is_paused = wants_pause;
+            } else if wants_pause {
+                wants_pause = false;
+                set_paused(job, false);
+
+                send(&JobEvent::PauseFailed);
+            }
         }
     }
     processes::kill_all();
@@ -172,11 +179,13 @@ async fn supervise(
 /// Says whether it worked.
 fn set_paused(job: &Job, is_paused: bool) -> bool {
     match &job.container {
-        Some(name) => return docker::set_paused(name, is_paused),
+        Some(name) => docker::set_paused(name, is_paused),
         None if is_paused => processes::pause_all(),
-        None => _ = processes::signal_all(Signal::CONT),
+        None => {
+            processes::signal_all(Signal::CONT);
+            true
+        }
     }
-    true
 }
 
 fn end_event(job: &Job, status: Option<WaitStatus>, launched: bool, stopped: bool) -> JobEvent {

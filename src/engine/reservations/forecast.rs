@@ -6,7 +6,7 @@ use crate::engine::attempts::LiveAttempt;
 use crate::engine::state::State;
 use crate::host::HostId;
 use crate::placement::{Admission, Entry, Room, Site, gang};
-use crate::power::{Claim, Headroom, HostMargins, HostPower};
+use crate::power::{Claim, Headroom, HostPower};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 
@@ -94,7 +94,7 @@ impl<'s> AvailabilityForecast<'s> {
         if attempts == Some(released.count()) {
             room.watts = site.margins.ceiling;
         }
-        Site { room, margins: HostMargins { held: Watts::ZERO, ..site.margins }, ..site }
+        Site { room, margins: site.margins.with_none_held(), ..site }
     }
 
     fn for_task(&self, entry: &Entry, hosts: usize) -> Option<Opening> {

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::engine::AttemptId;
 use crate::engine::attempts::LiveAttempt;
 use crate::engine::state::State;
-use crate::engine::{AttemptId, ShedMode};
-use crate::host::HostKey;
+use crate::placement::{Entry, Tier};
+
 use crate::power::{LimitKey, Standing};
 use crate::units::{Span, Time, Watts};
 
@@ -18,6 +19,15 @@ pub(super) struct Victim<'s> {
 impl Victim<'_> {
     pub(super) fn ids(&self) -> impl Iterator<Item = AttemptId> {
         self.attempts.iter().map(|live| live.attempt.id)
+    }
+
+    pub(super) fn tier(&self, state: &State) -> Option<Tier> {
+        self.attempts.iter().filter_map(|live| state.queue.get(live.attempt.task)).map(Entry::tier).min()
+    }
+
+    pub(super) fn kill_grace(&self, state: &State) -> Span {
+        let tasks = self.attempts.iter().filter_map(|live| state.runs.task(live.attempt.task));
+        tasks.map(|task| task.program.kill_grace).max().unwrap_or_default()
     }
 }
 
@@ -35,9 +45,8 @@ pub(super) fn in_order<'s>(
     }
     let mut victims: Vec<_> = by_owner.into_values().map(|attempts| Victim { attempts }).collect();
     victims.sort_by_cached_key(|victim| {
-        let tier = victim.attempts.iter().filter_map(|live| Some(state.queue.get(live.attempt.task)?.tier())).min();
         let work = victim.attempts.iter().map(|live| live.attempt.running_time(now)).max();
-        (Reverse(tier), work, Reverse(victim.ids().max()))
+        (Reverse(victim.tier(state)), work, Reverse(victim.ids().max()))
     });
     victims
 }
@@ -52,7 +61,7 @@ struct Relief {
 impl Relief {
     fn of<'s>(attempts: impl Iterator<Item = &'s LiveAttempt>, limit: LimitKey, state: &State) -> Self {
         let mut relief = Self::default();
-        for live in attempts.filter(|live| is_under(limit, live.host, state)) {
+        for live in attempts.filter(|live| state.ledger.is_under(limit, live.host)) {
             let counted = state.watts_of(live);
             let measured =
                 state.meters.estimator(live.host).and_then(|estimator| estimator.task_watts(live.attempt.task));
@@ -69,19 +78,15 @@ impl Relief {
     }
 }
 
-fn is_under(limit: LimitKey, host: HostKey, state: &State) -> bool {
-    state.ledger.limits_on(host).any(|key| key == limit)
-}
-
 /// The attempts to shed, so that `standing` is within `limit` in `time_left`. If all are not enough, it is all.
-pub(super) fn choose(
-    state: &State,
+pub(super) fn choose<'s>(
+    state: &'s State,
     standing: &Standing,
     limit: Watts,
     time_left: Span,
-    mode: ShedMode,
+    may_be_shed: impl Fn(&Victim<'_>) -> bool,
     now: Time,
-) -> Vec<AttemptId> {
+) -> Vec<Victim<'s>> {
     let ends_anyway = |live: &LiveAttempt| {
         live.attempt.stop.is_some() || state.runtime_left(&live.attempt, now).is_some_and(|left| left <= time_left)
     };
@@ -90,7 +95,6 @@ pub(super) fn choose(
     let is_enough = |relief: Relief| {
         (standing.counted.as_f64() - relief.counted).min(standing.draw.as_f64() - relief.drawn) <= limit.as_f64() + 1e-6
     };
-    let may_be_shed = |live: &&LiveAttempt| state.runs.task(live.attempt.task).is_some_and(|task| mode.allows(task));
 
     let mut relief = Relief::of(running().filter(|live| ends_anyway(live)), standing.key, state);
     let mut chosen = Vec::new();
@@ -99,19 +103,19 @@ pub(super) fn choose(
             break;
         }
         let own = Relief::of(victim.attempts.iter().copied().filter(|live| !ends_anyway(live)), standing.key, state);
-        if own.counted > 0.0 && victim.attempts.iter().all(may_be_shed) {
+        if own.counted > 0.0 && may_be_shed(&victim) {
             relief = relief.plus(own, 1.0);
             chosen.push((victim, own));
         }
     }
     // A large one may have made smaller ones before it needless.
-    let mut ids = Vec::new();
+    let mut needed = Vec::new();
     for (victim, own) in chosen.into_iter().rev() {
         if is_enough(relief.plus(own, -1.0)) {
             relief = relief.plus(own, -1.0);
         } else {
-            ids.extend(victim.ids());
+            needed.push(victim);
         }
     }
-    ids
+    needed
 }

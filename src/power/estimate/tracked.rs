@@ -4,10 +4,10 @@ use super::kalman::EnergyCovariance;
 use super::learned::{FinishedDraw, TOLERANCE};
 use super::peak::PeakFinder;
 use crate::power::{AttemptEnergy, DrawBounds};
-use crate::units::{Span, Time, Watts};
-use crate::workload::{Basis, Fingerprint, TaskKey};
+use crate::units::{Cores, Span, Time, Watts};
+use crate::workload::{Basis, Fingerprint, TaskKey, assumed_watts};
 
-/// An attempt under this part of its declaration may still be loading its data, and keeps its margin for a while.
+/// An attempt under this part of its declaration, or of 10 W a core, may still be loading its data, and keeps its margin for a while.
 const QUIET_PART: f64 = 0.25;
 /// The same for a task of this many instances, which would all reach a hotter phase at once.
 const QUIET_PART_OF_MANY: f64 = 0.9;
@@ -29,6 +29,8 @@ pub(crate) struct MeteredAttempt {
     pub priority: i32,
     /// Of its task.
     pub instances: u32,
+    pub cpu: Cores,
+
     /// What its workload says, and whether that is only assumed.
     pub declared: Watts,
     pub basis: Basis,
@@ -36,7 +38,10 @@ pub(crate) struct MeteredAttempt {
     pub claimed: Watts,
     /// They count until it has been measured.
     pub bounds: DrawBounds,
+    /// When it was launched, or went on after a pause.
+    pub added: Time,
     pub started: Option<Time>,
+
     pub ended: Option<Time>,
     /// Whether it ran to its end, so that all its phases were seen.
     pub has_finished: bool,
@@ -83,6 +88,9 @@ pub(super) struct TrackedAttempt {
 
     /// Whether the filter has had to average it with another instance of its task.
     pub had_company: bool,
+    /// Whether part of its life went unmeasured, and may have been its hottest phase.
+    pub has_gap: bool,
+
     /// All that has been attributed to it.
     pub joules: f64,
     pub unreported: AttemptEnergy,
@@ -100,11 +108,14 @@ pub(super) struct Sighting {
     pub doubt: f64,
     /// Whether the host's draw has changed, and not just the estimate.
     pub is_change: bool,
+    /// Whether it is one sample of a slow gauge, which shows nothing of the time since the last.
+    pub is_sparse: bool,
 }
 
 impl TrackedAttempt {
     pub(super) fn new(attempt: MeteredAttempt, part: usize) -> Self {
         Self {
+            has_gap: attempt.started.is_some(),
             attempt,
             part,
             stage: Stage::WarmingUp,
@@ -131,12 +142,16 @@ impl TrackedAttempt {
 
     /// `is_peak_known` says that an instance of its task has been seen to its end.
     pub(super) fn observe(&mut self, sighting: Sighting, warm_up: Span, is_peak_known: bool) {
-        let Sighting { span, watts, unsmoothed, doubt, is_change } = sighting;
+        let Sighting { span, watts, unsmoothed, doubt, is_change, is_sparse } = sighting;
         self.spike = self.spike.max(unsmoothed);
         self.highest_possible = self.highest_possible.max(watts + doubt);
         self.saw_change |= is_change && self.watched > Span::ZERO;
         self.highest = self.highest.max(watts - doubt);
         self.lowest = self.lowest.min(watts + doubt);
+        if is_sparse && self.highest > RISE * self.lowest {
+            // A draw that varies may have any height between two samples.
+            self.spike = f64::MAX;
+        }
         if self.early.len() < EARLY_SIGHTINGS {
             self.early.insert(self.early.partition_point(|&other| other < watts - doubt), watts - doubt);
         }
@@ -153,13 +168,15 @@ impl TrackedAttempt {
         if self.stage == Stage::Measured {
             return;
         }
-        let MeteredAttempt { declared, basis, instances, .. } = self.attempt;
+        let MeteredAttempt { declared, basis, instances, cpu, .. } = self.attempt;
 
         // Many instances keep their margins past the rise too. Later ones in a cooler phase would blur the peak.
-        let is_quiet = match instances >= MANY_INSTANCES {
-            true => self.stage == Stage::Quiet || watts + doubt < QUIET_PART_OF_MANY * declared.as_f64(),
-            false => watts < QUIET_PART * declared.as_f64(),
-        };
+        let is_one_of_many_cool = instances >= MANY_INSTANCES
+            && (self.stage == Stage::Quiet || watts + doubt < QUIET_PART_OF_MANY * declared.as_f64());
+        // A declaration such as 0 W or 1 W says nothing of the real work, unless the draw bears it out.
+        let is_borne_out = (watts - declared.as_f64()).abs() < QUIET_PART * declared.as_f64();
+        let expected = if is_borne_out { declared } else { declared.max(assumed_watts(cpu)) };
+        let is_quiet = is_one_of_many_cool || watts < QUIET_PART * expected.as_f64();
         let may_rise = is_quiet && basis == Basis::Declared && !is_peak_known && self.watched < MAX_QUIET;
         self.stage = match self.watched_since_rise >= warm_up {
             _ if may_rise && self.stage == Stage::Quiet => Stage::Quiet,

@@ -16,6 +16,8 @@ pub(super) struct Charges {
     pub load: Load,
     /// The part of its idle draw that is a guess. No task is given up or shed for it.
     pub guessed_idle: Watts,
+    /// The part of its margins that may last for minutes.
+    pub lasting_margin: Watts,
     /// What they would draw without caps, and what they do draw: by their meters, or else by the figures.
     pub demand: Watts,
     pub draw: Watts,
@@ -24,7 +26,7 @@ pub(super) struct Charges {
 impl Charges {
     /// Of other frameworks' tasks.
     pub(super) fn of_others(watts: Watts) -> Self {
-        Self { load: Load { others: watts, ..Load::default() }, guessed_idle: Watts::ZERO, demand: watts, draw: watts }
+        Self { load: Load { others: watts, ..Load::default() }, demand: watts, draw: watts, ..Self::default() }
     }
 
     /// What admission counts, without margins and guesses.
@@ -37,6 +39,7 @@ impl AddAssign for Charges {
     fn add_assign(&mut self, other: Self) {
         self.load += other.load;
         self.guessed_idle += other.guessed_idle;
+        self.lasting_margin += other.lasting_margin;
         self.demand += other.demand;
         self.draw += other.draw;
     }
@@ -46,6 +49,7 @@ impl SubAssign for Charges {
     fn sub_assign(&mut self, other: Self) {
         self.load -= other.load;
         self.guessed_idle -= other.guessed_idle;
+        self.lasting_margin -= other.lasting_margin;
         self.demand -= other.demand;
         self.draw -= other.draw;
     }
@@ -71,13 +75,19 @@ pub(super) struct HostAccount {
 
 impl HostAccount {
     pub(super) fn charges(&self) -> Charges {
-        let MeteredCharge { surplus, margin, unlisted, demand, draw, .. } = self.metered;
+        let MeteredCharge { surplus, margin, lasting_margin, unlisted, demand, draw, .. } = self.metered;
         // A meter shows an unknown idle draw as other load.
         let guessed_idle = self.guessed_idle.saturating_sub(unlisted);
         let ours = self.claimed + surplus;
         let load = Load { budget: None, idle: self.idle + guessed_idle, others: self.others, ours, unlisted, margin };
         let by_figures = self.idle + self.others + ours;
-        Charges { load, guessed_idle, demand: demand.unwrap_or(by_figures), draw: draw.unwrap_or(by_figures) }
+        Charges {
+            load,
+            guessed_idle,
+            lasting_margin,
+            demand: demand.unwrap_or(by_figures),
+            draw: draw.unwrap_or(by_figures),
+        }
     }
 
     /// Whether it is over its own limit, or would be without a cap.

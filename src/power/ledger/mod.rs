@@ -245,18 +245,20 @@ impl Ledger {
         self.change(host, |account| account.claimed -= watts);
     }
 
-    /// Says whether this frees any watts.
+    /// Says whether this may let a task start.
     pub(crate) fn set_metered(&mut self, host: HostKey, mut metered: MeteredCharge) -> bool {
         let account = &self.hosts[host];
         if account.source == LimitSource::None
             && !account.shared.iter().any(|id| self.shared[id.index()].limit.exists())
         {
-            metered.margin = Watts::ZERO;
+            metered = metered.without_margins();
         }
-        let kept_margins = account.metered.keeps_margins;
+        let stops_margins = account.metered.keeps_margins && !metered.keeps_margins;
+        let ends_a_wait = metered.lasting_margin > account.metered.lasting_margin;
+
         let total_before = account.charges().load.total();
         self.change(host, |account| account.metered = metered);
-        self.hosts[host].charges().load.total() < total_before || (kept_margins && !metered.keeps_margins)
+        self.hosts[host].charges().load.total() < total_before || stops_margins || ends_a_wait
     }
 
     fn change(&mut self, host: HostKey, change: impl FnOnce(&mut HostAccount)) {
@@ -324,7 +326,17 @@ impl Ledger {
     /// What the host's own limit means for margins, where it leaves this `room`.
     pub(crate) fn host_margins(&self, host: HostKey, room: Watts) -> HostMargins {
         let HostAccount { claimed, metered, limit, .. } = self.hosts[host];
-        HostMargins { ceiling: limit.min(room + claimed + metered.surplus), held: metered.margin }
+        let shared = self.host_power(host).limits.iter().filter_map(|id| {
+            let shared = &self.shared[id.index()];
+            Some(shared.limit.current()?.saturating_sub(shared.charges.load.idle))
+        });
+        let widest = shared.fold(limit, Watts::min);
+        HostMargins {
+            ceiling: limit.min(room + claimed + metered.surplus),
+            held: metered.margin,
+            lasting: metered.lasting_margin,
+            widest,
+        }
     }
 
     /// What the budget in force leaves once idle draw is paid for.
@@ -339,6 +351,7 @@ impl Ledger {
         let mut headroom = self.headroom_beside(now, &if has_falls { attempts() } else { Vec::new() });
         for (limit, shared) in headroom.limits.iter_mut().zip(&self.shared) {
             limit.margins = shared.charges.load.margin;
+            limit.lasting_margins = shared.charges.lasting_margin;
             if let (Some(watts), Some(step)) = (shared.limit.current(), limit.steps.first_mut()) {
                 step.left = Balance::of(watts).minus(shared.charges.load.drawn());
             }
@@ -372,7 +385,8 @@ impl Ledger {
     }
 
     fn headroom_of(&self, now: Time, steps: impl Fn(&SharedLimit) -> SmallVec<[LimitStep; 2]>) -> Headroom {
-        let limits = self.shared.iter().map(|shared| LimitHeadroom { steps: steps(shared), margins: Watts::ZERO });
+        let limits =
+            self.shared.iter().map(|shared| LimitHeadroom { steps: steps(shared), ..LimitHeadroom::default() });
         Headroom { now, limits: limits.collect(), has_margins: true }
     }
 

@@ -30,8 +30,7 @@ pub(crate) struct Standing {
     pub key: LimitKey,
     /// `None` while it has none.
     pub limit: Option<Watts>,
-    /// The next lower one, and when it begins.
-    pub next_fall: Option<(Time, Watts)>,
+
     /// What admission counts, without margins and guesses.
     pub counted: Watts,
     /// What would be drawn without caps.
@@ -58,7 +57,7 @@ impl Ledger {
             Standing {
                 key: LimitKey::Host(key),
                 limit: Some(account.limit),
-                next_fall: None,
+
                 counted: charges.counted().saturating_sub(account.exempt),
                 demand: charges.demand.saturating_sub(account.exempt),
                 draw: charges.draw.saturating_sub(account.exempt),
@@ -73,7 +72,7 @@ impl Ledger {
             Standing {
                 key: if place == 0 { LimitKey::Budget } else { LimitKey::Group(LimitId(place as u32)) },
                 limit: shared.limit.current(),
-                next_fall: shared.limit.falls().first().copied(),
+
                 counted: shared.charges.counted(),
                 demand: shared.charges.demand,
                 draw: shared.charges.draw,
@@ -81,6 +80,15 @@ impl Ledger {
                 sheds_all: change.is_some_and(|change| change.shed),
             }
         }))
+    }
+
+    /// Each lower value that a limit is known to take, and when that begins.
+    pub(crate) fn falls(&self, key: LimitKey) -> &[(Time, Watts)] {
+        key.shared().map_or(&[], |id| self.shared[id.index()].limit.falls())
+    }
+
+    pub(crate) fn is_under(&self, key: LimitKey, host: HostKey) -> bool {
+        self.limits_on(host).any(|limit| limit == key)
     }
 
     /// Every limit that a charge on this host counts against.

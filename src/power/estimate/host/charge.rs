@@ -5,12 +5,14 @@ use crate::power::MeteredCharge;
 use crate::power::estimate::kalman::FIRST_TASK;
 use crate::power::estimate::learned::{TOLERANCE, confirms, is_precise};
 use crate::power::estimate::tracked::{Stage, TrackedAttempt};
-use crate::units::Watts;
+use crate::units::{Span, Watts};
 
 /// Admission counts this many standard deviations above the estimate.
 const CAUTION: f64 = 3.0;
 /// An excess is told only if the estimate is this many above the limit.
 const CERTAINTY: f64 = 2.0;
+/// A margin that is older than this may not end soon: its attempt may be pulling an image, or be lost.
+const LONGEST_WAIT: Span = Span::whole(60);
 
 impl HostPowerEstimator {
     /// The least that an attempt counts: what it was launched with, or a peak that its task has shown since.
@@ -49,14 +51,27 @@ impl HostPowerEstimator {
         let listed = self.idle_as_metered(reading.is_some_and(|reading| reading.whole)) + self.others.as_f64();
         let (mut ours, unlisted) = self.charge_of_measured(listed);
         let mut margin = Watts::ZERO;
+        let mut lasting_margin = Watts::ZERO;
+
         for tracked in self.live().filter(|tracked| tracked.stage != Stage::Measured) {
             let bounds = tracked.attempt.bounds;
-            let bound = if tracked.stage == Stage::Quiet { bounds.to_start } else { bounds.in_warm_up };
+            let is_quiet = tracked.stage == Stage::Quiet;
+            let bound = if is_quiet { bounds.to_start } else { bounds.in_warm_up };
+            let own_margin = bound.saturating_sub(self.counted(tracked));
             ours += self.counted(tracked);
-            margin += bound.saturating_sub(self.counted(tracked));
+            margin += own_margin;
+            if is_quiet || reading.is_some_and(|reading| reading.to > tracked.attempt.added + LONGEST_WAIT) {
+                lasting_margin += own_margin;
+            }
         }
         let claimed = self.attempts().map(|attempt| attempt.claimed).sum();
-        let charge = MeteredCharge { keeps_margins: true, surplus: ours - claimed, margin, ..MeteredCharge::default() };
+        let charge = MeteredCharge {
+            keeps_margins: true,
+            surplus: ours - claimed,
+            margin,
+            lasting_margin,
+            ..MeteredCharge::default()
+        };
         let Some(reading) = reading else { return charge };
 
         let by_figures = listed + claimed.as_f64();

@@ -13,6 +13,8 @@ use crate::units::{Span, Time};
 const JITTER: Span = Span::from_thousandths(300);
 /// A figure falls only after this many fresh values.
 const REFRESHES_TO_FALL: u32 = 3;
+/// A gauge that refreshes this seldom can miss a whole phase.
+const SPARSE_INTERVAL: Span = Span::whole(3);
 /// While attempts warm up, a change in the draw is this much less likely to come from anything else.
 const UNLIKELY: f64 = 0.1;
 /// A change in the base load is taken to be this large, against one in our tasks.
@@ -50,7 +52,12 @@ impl HostPowerEstimator {
         // Under a cap it says nothing of what our tasks would draw without one. With none of them there it is used,
         // or a base load that was high when the cap was set would keep tasks off the host.
         let is_capped = self.capped_until.is_some_and(|until| measurement.from < until);
-        if is_capped && self.tracked.iter().any(|tracked| measurement.part_of_time(&tracked.attempt) > 0.0) {
+        let is_there = |tracked: &TrackedAttempt| measurement.part_of_time(&tracked.attempt) > 0.0;
+        if is_capped && self.tracked.iter().any(is_there) {
+            for tracked in &mut self.tracked {
+                tracked.has_gap |= is_there(tracked);
+            }
+
             return Vec::new();
         }
         let evidence = self.evidence(measurement);
@@ -149,6 +156,7 @@ impl HostPowerEstimator {
                 unsmoothed: watts + share * unexplained,
                 doubt: 2.0 * task.least_deviation,
                 is_change,
+                is_sparse: measurement.source != MeasurementSource::Counter && span >= SPARSE_INTERVAL,
             };
             tracked.observe(sighting, warm_up, task.has_finished);
             let (longest, measured) = &mut seen[tracked.part - FIRST_TASK];
@@ -180,7 +188,7 @@ impl HostPowerEstimator {
             let mut estimate = self.estimate_of(tracked);
             let task = &mut self.tasks[tracked.part - FIRST_TASK];
             // Instances too short for the warm-up count as measured by their time together.
-            let is_seen_whole = tracked.attempt.has_finished && task.watched >= warm_up;
+            let is_seen_whole = tracked.attempt.has_finished && !tracked.has_gap && task.watched >= warm_up;
             estimate.is_settled = is_seen_whole || tracked.stage == Stage::Measured;
             estimate.finished = (is_seen_whole && task.refreshes >= REFRESHES_TO_FALL).then(|| tracked.finished_draw());
             if estimate.finished.is_some_and(|finished| finished.disproves(estimate.peak)) {

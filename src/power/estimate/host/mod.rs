@@ -180,6 +180,10 @@ impl HostPowerEstimator {
         self.recent.clear();
         self.gauge = Gauge::default();
         self.evict_ended(Time(i64::MAX));
+        for tracked in &mut self.tracked {
+            tracked.has_gap = true;
+        }
+
         self.lingering.clear();
     }
 
