@@ -168,7 +168,7 @@ fn a_task_with_phases_is_admitted_by_its_peak() {
             on_four_hosts(json!([with(drawing("t", declared, 0.0, 150), json!({"inst": 40, "actual": phases}))]));
         for meter in ["", ROUGH_METERS[0], ROUGH_METERS[1]] {
             let run = simulate(&folder, meter);
-                        // Eight fit at once, which makes five waves. A slow gauge lowers no figure here, so five of 150 W make eight.
+            // Eight fit at once, which makes five waves. A slow gauge lowers no figure here, so five of 150 W make eight.
 
             assert!(
                 fullest(&run) <= 1.03 && makespan(&run) <= 9.0 * 150.0,

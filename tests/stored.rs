@@ -35,9 +35,14 @@ fn json_answer(name: &str) -> Value {
 /// Later releases may add keys.
 #[track_caller]
 fn assert_has_all_of(found: &Value, expected: &Value) {
-    match expected.as_object() {
-        Some(members) => members.iter().for_each(|(key, value)| assert_has_all_of(found.get(key).expect(key), value)),
-        None => assert_eq!(found, expected),
+    match (found, expected) {
+        (_, Value::Object(members)) => {
+            members.iter().for_each(|(key, value)| assert_has_all_of(found.get(key).expect(key), value))
+        }
+        (Value::Array(found), Value::Array(expected)) if found.len() == expected.len() => {
+            found.iter().zip(expected).for_each(|(found, expected)| assert_has_all_of(found, expected));
+        }
+        _ => assert_eq!(found, expected),
     }
 }
 
@@ -55,7 +60,7 @@ fn runs_that_have_ended_give_the_answers_that_they_gave() {
         assert_eq!(folder.read("report.csv"), answer(&format!("report-{run}.csv")));
     }
     assert_eq!(folder.json("why bad --run 1")["attempts"], json_answer("why-bad.json")["attempts"]);
-    assert_eq!(folder.json("runs"), json_answer("runs.json"));
+    assert_has_all_of(&folder.json("runs"), &json_answer("runs.json"));
     assert_eq!(folder.json("profile mesos.json"), json_answer("profile.json"));
     folder.run("logs good --instance 2 --run 1").expect(0).says("part 2");
 }
@@ -86,10 +91,11 @@ fn a_run_on_mesos_whose_scheduler_was_killed_keeps_its_framework_attempts_and_bu
 #[test]
 fn watts_that_were_learned_still_count() {
     let folder = copy_of_fixture();
-    let kind = support::workload(serde_json::json!([{"cmd": "hot", "watts": 20}])).fingerprints()[0].0.cast_signed();
+    let tasks = serde_json::json!([{"cmd": "hot", "watts": 20}]);
+    let kind = support::workload(tasks.clone()).fingerprints()[0].0.cast_signed();
     let database = rusqlite::Connection::open(folder.path(".wattpack/state.db")).unwrap();
     database.execute("INSERT INTO draws VALUES (?, '', 50.0, 0.0, 55.0, 1)", [kind]).unwrap();
     drop(database);
-    folder.set_tasks(serde_json::json!([{"cmd": "hot", "watts": 20}]));
+    folder.write("w.json", support::workload_file(tasks).to_string());
     assert_eq!(folder.json("profile w.json")["tasks"][0]["counted_watts"], 55.0);
 }

@@ -419,6 +419,9 @@ impl Engine {
                 self.lifecycle().measure(key, reading, warm_up);
             }
             Err(error) => {
+                if self.state.meters.is_awaited(key) {
+                    self.offers.reconsider();
+                }
                 self.state.meters.note_error(key, &self.state.hosts[key].host, error, &mut self.cx);
                 self.lifecycle().charge_meter(key);
             }
@@ -608,6 +611,11 @@ impl Engine {
         }
         let schedulable = runs.progress(task).filter(|_| self.unschedulable.reason(task).is_none());
         if queue.sync(task, schedulable, self.cx.now) {
+            // A gang that must avoid a host may have less room for its margins.
+            if schedulable.is_some_and(|progress| progress.task.gang.is_some()) {
+                self.gang_margins.invalidate();
+            }
+
             self.offers.reconsider();
         }
     }

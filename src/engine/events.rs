@@ -40,7 +40,7 @@ pub enum Event {
     Update(Update),
     /// The master has lost contact with a host.
     HostLost(HostId),
-    /// A host has a meter that has yet to answer. Under a limit, it takes no task until then.
+    /// A host has a meter that has yet to answer. It takes no task until then.
     MeterStarted(HostId),
     /// A host's draw, or why its meter gives none.
     Reading(HostId, Result<Reading, SharedError>),

@@ -314,6 +314,7 @@ impl Lifecycle<'_> {
             added: self.cx.now,
             started: attempt.started.max(resumed),
             ended: None,
+            has_gap: attempt.started.is_some(),
             has_finished: false,
         };
         estimator.add(metered, self.watts.prior(attempt.task, kind, task, host.class().unwrap_or_default()));

@@ -67,9 +67,7 @@ impl Meters {
     }
 
     pub(super) fn expect(&mut self, host: HostKey) {
-        if self.trust != Trust::Declared {
-            self.awaited.insert(host, ());
-        }
+        self.awaited.insert(host, ());
     }
 
     pub(super) fn is_awaited(&self, host: HostKey) -> bool {

@@ -60,11 +60,13 @@ impl State {
         sites
     }
 
-    /// Under a limit, a host waits for its meter's first answer, since that decides whether tasks there have margins.
+    /// A host waits for its meter's first reading, which shows its base load and gives tasks there their margins. Only
+    /// a limit makes it wait on after a failure.
     pub(super) fn takes_tasks(&self, host: HostKey) -> bool {
         let known = &self.hosts[host];
         let is_limited = || known.host.limit != LimitSource::None || self.ledger.has_shared_limit();
-        known.state == HostState::Up && !(self.meters.is_awaited(host) && is_limited())
+        known.state == HostState::Up
+            && !(self.meters.is_awaited(host) && (self.meters.error(host).is_none() || is_limited()))
     }
 
     /// Such as `budget`, `rack=r1` or `host=n1`.

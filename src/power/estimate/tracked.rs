@@ -43,6 +43,8 @@ pub(crate) struct MeteredAttempt {
     pub started: Option<Time>,
 
     pub ended: Option<Time>,
+    /// Whether part of its life went unmeasured, and may have been its hottest phase.
+    pub has_gap: bool,
     /// Whether it ran to its end, so that all its phases were seen.
     pub has_finished: bool,
 }
@@ -88,8 +90,6 @@ pub(super) struct TrackedAttempt {
 
     /// Whether the filter has had to average it with another instance of its task.
     pub had_company: bool,
-    /// Whether part of its life went unmeasured, and may have been its hottest phase.
-    pub has_gap: bool,
 
     /// All that has been attributed to it.
     pub joules: f64,
@@ -115,7 +115,6 @@ pub(super) struct Sighting {
 impl TrackedAttempt {
     pub(super) fn new(attempt: MeteredAttempt, part: usize) -> Self {
         Self {
-            has_gap: attempt.started.is_some(),
             attempt,
             part,
             stage: Stage::WarmingUp,

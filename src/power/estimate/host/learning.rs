@@ -55,7 +55,7 @@ impl HostPowerEstimator {
         let is_there = |tracked: &TrackedAttempt| measurement.part_of_time(&tracked.attempt) > 0.0;
         if is_capped && self.tracked.iter().any(is_there) {
             for tracked in &mut self.tracked {
-                tracked.has_gap |= is_there(tracked);
+                tracked.attempt.has_gap |= is_there(tracked);
             }
 
             return Vec::new();
@@ -188,7 +188,7 @@ impl HostPowerEstimator {
             let mut estimate = self.estimate_of(tracked);
             let task = &mut self.tasks[tracked.part - FIRST_TASK];
             // Instances too short for the warm-up count as measured by their time together.
-            let is_seen_whole = tracked.attempt.has_finished && !tracked.has_gap && task.watched >= warm_up;
+            let is_seen_whole = tracked.attempt.has_finished && !tracked.attempt.has_gap && task.watched >= warm_up;
             estimate.is_settled = is_seen_whole || tracked.stage == Stage::Measured;
             estimate.finished = (is_seen_whole && task.refreshes >= REFRESHES_TO_FALL).then(|| tracked.finished_draw());
             if estimate.finished.is_some_and(|finished| finished.disproves(estimate.peak)) {

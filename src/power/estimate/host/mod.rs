@@ -181,9 +181,8 @@ impl HostPowerEstimator {
         self.gauge = Gauge::default();
         self.evict_ended(Time(i64::MAX));
         for tracked in &mut self.tracked {
-            tracked.has_gap = true;
+            tracked.attempt.has_gap = true;
         }
-
         self.lingering.clear();
     }
 
