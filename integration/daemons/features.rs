@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::cluster::{Cluster, Plan, USUAL};
 use crate::master::{list, tasks_of};
-use crate::support::program::{Folder, GATED, outcomes};
+use crate::support::program::{Folder, GATED, eventually, outcomes};
 
 #[test]
 fn reserved_resources_and_gpus_serve_their_role_only() {
