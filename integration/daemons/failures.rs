@@ -24,8 +24,10 @@ fn three_of_six(master: &str) -> (Folder, Background) {
 
 fn assert_each_ran_once(folder: &Folder, run: Background) {
     folder.open_gate();
-    assert_eq!(outcomes(&run.wait().expect(0).json()), [6, 0, 0]);
-    assert_eq!((folder.logged("start"), folder.logged("end"), folder.most_at_once()), (6, 6, 3));
+    let summary = run.wait().expect(0).json();
+    assert_eq!(outcomes(&summary), [6, 0, 0]);
+    let logged = (folder.logged("start"), folder.logged("end"), folder.most_at_once());
+    assert_eq!(logged, (6, 6, 3), "{}", summary["attempts"]);
 }
 
 #[test]
@@ -73,6 +75,8 @@ fn a_new_leader_is_found_through_zookeeper_and_through_a_list() {
 fn a_restarted_agent_keeps_its_tasks() {
     let mut cluster = Cluster::start(USUAL);
     let (folder, run) = three_of_six(&cluster.url);
+    // An agent may drop a task whose start it has yet to store, as the guarantees say.
+    eventually("the master knows that they run", || cluster.metric("/tasks_running") == 3.0);
     for agent in ["agent-1", "agent-2"] {
         cluster.kill(agent);
         cluster.launch(agent);

@@ -47,6 +47,8 @@ fn report(status: &wire::Status) -> ReportedState {
         Some(TaskState::Failed) if by_agent && !over_limit => Ending::LaunchFailed,
         Some(TaskState::Failed) => Ending::Failed,
         Some(TaskState::Error) => Ending::Invalid,
+        // An agent that restarts during a launch says so even of a task that has begun to run.
+        Some(TaskState::Dropped) if reason == Some(Reason::AgentRestarted) => Ending::Lost,
         Some(TaskState::Dropped) if by_agent => Ending::LaunchFailed,
         Some(TaskState::Dropped) => Ending::Dropped,
         Some(TaskState::Killed) => Ending::Killed,
@@ -75,6 +77,12 @@ mod tests {
             ReportedState::Ended(Ending::LaunchFailed)
         );
         assert_eq!(failure(Source::Master, Some(Reason::Reconciliation)), ReportedState::Pending);
+    }
+
+    #[test]
+    fn a_task_that_a_restarting_agent_drops_may_have_run() {
+        let dropped = meaning(TaskState::Dropped, Source::Agent, Some(Reason::AgentRestarted));
+        assert_eq!(dropped, ReportedState::Ended(Ending::Lost));
     }
 
     #[test]
