@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Read a workload or a cluster file | [`workload`], [`host`], [`input`] |
 //! | Write a scheduling policy | [`placement`] |
+//! | Have `optimize` lay out small batches, as the commands do | [`layout`] |
 //! | Play a run in virtual time | [`simulation`], and [`history`] for its results |
 //! | Start, resume or serve runs | [`runtime`], with its settings from [`config`] |
 //! | Drive the scheduler from a loop of your own | [`engine`], [`store`], [`scheduler`] and [`cluster`] |
@@ -35,6 +36,7 @@ pub mod error;
 pub mod history;
 pub mod host;
 pub mod input;
+pub mod layout;
 pub mod placement;
 pub mod power;
 pub mod resources;

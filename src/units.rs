@@ -91,6 +91,11 @@ fn read_seconds(text: &str) -> Option<f64> {
     scaled(text, |_| None).or_else(spelled)
 }
 
+/// On x86, `f64::round` is a library call, which took a tenth of a search for margins.
+fn rounded(amount: f64) -> i64 {
+    (amount + 0.5_f64.copysign(amount)) as i64
+}
+
 macro_rules! quantity {
     ($(#[$doc:meta])* $name:ident, $read:ident, $examples:literal) => {
         $(#[$doc])*
@@ -116,7 +121,7 @@ macro_rules! quantity {
 
             /// The nearest valid amount, for figures that a cluster reports.
             pub fn nearest(amount: f64) -> Self {
-                Self((amount.clamp(0.0, MAX_AMOUNT) * 1000.0).round() as i64)
+                Self(rounded(amount.clamp(0.0, MAX_AMOUNT) * 1000.0))
             }
 
             /// The exact amount, in thousandths of a unit.
@@ -131,7 +136,7 @@ macro_rules! quantity {
 
             /// Multiplies, and rounds to a thousandth.
             pub fn scaled(self, factor: f64) -> Self {
-                Self((self.0 as f64 * factor).round() as i64).min(Self::UNLIMITED)
+                Self(rounded(self.0 as f64 * factor)).min(Self::UNLIMITED)
             }
 
             /// Multiplies exactly.

@@ -119,6 +119,17 @@ fn nothing_runs_beside_its_replacement_when_a_supervisor_is_killed() {
 }
 
 #[test]
+fn a_task_dies_with_its_supervisor_though_no_scheduler_is_left() {
+    let folder = Folder::with(json!([{"cmd": "echo $PPID >parent; flock lock sh -c 'touch held; sleep 600'; true"}]));
+    let run = folder.start("run w.json");
+    eventually("the lock is held", || folder.path("held").exists());
+    run.signal(Signal::STOP);
+    kill_process(Pid::from_raw(folder.read("parent").trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    run.stop(Signal::KILL);
+    eventually("the lock is free", || fs::File::open(folder.path("lock")).unwrap().try_lock().is_ok());
+}
+
+#[test]
 fn a_task_that_kills_its_supervisor_each_time_fails_in_the_end() {
     let run = Folder::with(json!([{"cmd": "kill -9 $PPID; sleep 999"}])).run("run w.json");
     run.expect(1).says("lost on attempt 5. its supervisor process has died");

@@ -212,3 +212,13 @@ fn commands_need_no_file_of_json() {
     assert_eq!(folder.run("logs").stdout, "a b|$HOME|");
     folder.run("run w.json --cpu 2").expect(2).says("`defaults`");
 }
+
+#[test]
+fn a_local_run_with_nothing_left_asks_no_server() {
+    let folder = Folder::with(json!([{}]));
+    folder.run("run w.json").expect(0);
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    folder.write("wattpack.toml", format!("server = 'http://{}'", listener.local_addr().unwrap()));
+    drop(listener);
+    folder.run("run w.json --remaining").expect(0).says("Nothing is left");
+}

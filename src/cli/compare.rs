@@ -13,6 +13,7 @@ use super::table::table;
 use crate::engine::Counts;
 use crate::error::Result;
 use crate::history::Totals;
+use crate::layout;
 use crate::placement::policies::{Goal, PolicyName, Tuning};
 use crate::power::SignalKind;
 use crate::report::{self, Digest, Heading};
@@ -67,8 +68,8 @@ pub(super) async fn compare(trial: TrialFlags, as_csv: bool) -> Result<Exit> {
     let mut digests = Vec::new();
     for (policy, goal, sleep) in variants {
         setup.trial.settings.sleep = sleep;
-        let simulation =
-            setup.run(policy.build(Tuning { goal: goal.unwrap_or_default(), ..tuning.clone() }), results.is_empty());
+        let tuning = Tuning { goal: goal.unwrap_or_default(), ..tuning.clone() };
+        let simulation = setup.run(layout::policy(policy, tuning, &setup.trial.settings), results.is_empty());
         let history = simulation.history();
         let digest = setup.report.as_ref().map(|_| Digest::of(&history)).transpose()?;
         let totals = digest.as_ref().map_or_else(|| history.totals(), |digest| Ok(digest.totals))?;

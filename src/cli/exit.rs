@@ -17,7 +17,7 @@ pub(super) enum Exit {
 
 impl Exit {
     pub(super) fn of(counts: Counts) -> Self {
-        if counts.finished == counts.total() { Self::Success } else { Self::Incomplete }
+        if counts.are_all_finished() { Self::Success } else { Self::Incomplete }
     }
 
     /// Prints the error.

@@ -12,6 +12,7 @@ mod invocation;
 mod logs;
 mod meter;
 mod operate;
+mod output;
 mod plan;
 mod profile;
 mod progress;

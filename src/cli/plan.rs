@@ -76,7 +76,7 @@ pub(super) async fn plan(invocation: &Invocation, file: &Path, learned: bool) ->
         settings.complete(host)?;
     }
 
-    let policy = invocation.config.layers.policy()?;
+    let policy = invocation.config.layers.policy(&settings)?;
     let feeds = Feeds::read(options.feeds(policy.follows())?).await?;
     let now = Clock::start().now();
     let mut run = Run::new(1, workload.declared(), now);

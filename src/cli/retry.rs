@@ -17,7 +17,7 @@ use crate::workload::RunId;
 pub(super) async fn retry(invocation: &Invocation, number: Option<RunId>, wait: bool) -> Result<Exit> {
     let client = invocation.config.client()?;
     let RunView { run: asked, state, counts, .. } = client.get(&run_path(number), &()).await?;
-    if state == Phase::Ended && counts.finished == counts.total() && !client.has_scheduler() {
+    if state == Phase::Ended && counts.are_all_finished() && !client.has_scheduler() {
         say(format_args!("Nothing is left: run {asked} has finished"));
         return until_ended(invocation, client, asked, None).await;
     } else if !client.has_scheduler() {
@@ -28,7 +28,7 @@ pub(super) async fn retry(invocation: &Invocation, number: Option<RunId>, wait: 
     let RunView { state, counts, .. } = client.get(&run_path(Some(run)), &()).await?;
     let outcome = match (created, state) {
         (true, _) => format!("What run {asked} did not finish runs as run {run}"),
-        (false, Phase::Ended) if counts.finished == counts.total() => {
+        (false, Phase::Ended) if counts.are_all_finished() => {
             format!("Nothing is left: run {run} has finished")
         }
         (false, _) => format!("Run {run} tries again what it has not finished"),

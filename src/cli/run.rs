@@ -33,7 +33,7 @@ pub(super) async fn run(RunFlags { remaining, retry_failed, as_started, work, co
     let invocation = Invocation::new(common)?;
     let earlier =
         |name: &str| (remaining || retry_failed).then(|| earlier_defaults(&invocation.config, name)).flatten();
-    let read = || work.read(invocation.config.layers.cluster_name().is_ok_and(|name| name.is_empty()), earlier);
+    let read = || work.read(invocation.config.layers.is_local().unwrap_or(false), earlier);
     let mode = if as_started {
         RunMode::AsStarted
     } else if remaining {
@@ -47,7 +47,7 @@ pub(super) async fn run(RunFlags { remaining, retry_failed, as_started, work, co
         && let Some(finished) = finished_run_of(&invocation.config, source)?
     {
         say(format_args!("Nothing is left: run {finished} has finished it all"));
-        return wait::wait(&invocation, Some(finished), None).await;
+        return wait::until_ended(&invocation, invocation.config.folder_client(None)?, finished, None).await;
     }
     see_through(&invocation, mode, work.label.as_deref()).await
 }

@@ -140,7 +140,7 @@ impl Setup {
         let workload = Workload::parse_with_default_runtime(&Source::read(&file)?.with_lists()?, default_runtime)?;
         let learned = if learned { invocation.config.learned(&workload.fingerprints())? } else { Learned::default() };
         let settings = options.settings(false)?;
-        let follows = invocation.config.layers.policy()?.follows();
+        let follows = invocation.config.layers.policy(&settings)?.follows();
         let (starts_at, signals) = calendar_for(&options, follows, &workload, start_at).await?;
         let meters = MeterModel {
             lag: options.meter_lag.unwrap_or_default(),
@@ -180,7 +180,7 @@ impl Setup {
 
 pub(super) async fn simulate(trial: TrialFlags, form: FormatFlags) -> Result<Exit> {
     let setup = Setup::new(trial).await?;
-    let simulation = setup.run(setup.invocation.config.layers.policy()?, true);
+    let simulation = setup.run(setup.invocation.config.layers.policy(&setup.trial.settings)?, true);
     let history = simulation.history();
     let settings = [setup.invocation.config.layers.describe(), setup.own_settings.clone()].concat();
     let heading = Heading { title: format!("Simulation of {}", setup.subject), settings };

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::MultiProgress;
 use jiff::ZonedDateTime;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::engine::{Message, Notice};
 
@@ -48,8 +49,8 @@ pub(super) fn say(line: impl Display) {
 /// Only our own logs are shown, because a library's could hold a secret.
 pub(super) fn start_logging() {
     let level = std::env::var("WATTPACK_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
-    let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(format!("wattpack={level}")));
-    logger.with_writer(|| AboveBar).with_ansi(false).without_time().with_target(false).init();
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBar).without_time().with_target(false);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("wattpack", level)).init();
 }
 
 /// Shows the engine's messages, but only so many a minute of those about single tasks and meters.

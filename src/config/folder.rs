@@ -48,15 +48,17 @@ impl Config {
         let options = self.layers.merged();
         let Some(server) = options.server.filter(|server| !server.trim().is_empty()) else {
             let token = options.token_file.as_deref().map(Token::read).transpose()?;
-            return Ok(Client::of_folder(
-                ApiState::new(self.state.clone(), None, None, self.stored_settings()),
-                token,
-            )?);
+            return self.folder_client(token);
         };
         let token = Token::read(&options.token_file.unwrap_or_else(|| self.state.join(TOKEN_FILE)));
         let advice = "--server needs the service's token: pass --token-file";
         let token = token.map_err(|error| Error::usage(error).with_advice(advice))?;
         Ok(Client::of_server(&server, token, pem(&options.server_ca_file)?.as_deref())?)
+    }
+
+    /// Of the state folder itself, whatever server the settings name.
+    pub(crate) fn folder_client(&self, token: Option<Token>) -> Result<Client> {
+        Ok(Client::of_folder(ApiState::new(self.state.clone(), None, None, self.stored_settings()), token)?)
     }
 
     /// A run's output is read from where it ran, with any credentials that are given now.

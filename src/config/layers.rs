@@ -12,6 +12,7 @@ use crate::cluster::metered::Metered;
 use crate::cluster::switched::Switched;
 use crate::engine::Settings;
 use crate::error::{Error, Result, usage};
+use crate::layout;
 use crate::placement::Policy;
 use crate::placement::policies::PolicyName;
 use crate::store::{RunInfo, StoreError};
@@ -112,11 +113,12 @@ impl Layers {
 
     /// For the cluster that they name.
     pub(crate) fn settings(&self) -> Result<Settings> {
-        if self.cluster_name()?.is_empty() { self.merged().local_settings() } else { self.merged().settings(true) }
+        if self.is_local()? { self.merged().local_settings() } else { self.merged().settings(true) }
     }
 
-    pub(crate) fn policy(&self) -> Result<Box<dyn Policy>> {
-        Ok(self.policy_name().build(self.merged().tuning()?))
+    /// For an engine with these `settings`.
+    pub(crate) fn policy(&self, settings: &Settings) -> Result<Box<dyn Policy>> {
+        Ok(layout::policy(self.policy_name(), self.merged().tuning()?, settings))
     }
 
     /// A policy's own flag selects it, whatever policy the config file names. `--sort` selects `bin-packing`.
@@ -140,9 +142,14 @@ impl Layers {
         Ok(self.merged().address()?.map(|address| address.to_string()).unwrap_or_default())
     }
 
+    /// Whether tasks run on this machine, and not on Mesos.
+    pub(crate) fn is_local(&self) -> Result<bool> {
+        Ok(self.merged().address()?.is_none())
+    }
+
     fn refuse_flag_for_mesos(&self) -> Result<()> {
         match &self.flag_for_mesos {
-            Some(flag) if self.cluster_name()?.is_empty() => Err(usage!("--{flag} means nothing without --master")),
+            Some(flag) if self.is_local()? => Err(usage!("--{flag} means nothing without --master")),
             _ => Ok(()),
         }
     }

@@ -11,7 +11,8 @@ use super::meters::Meters;
 use super::{Call, Notice};
 use crate::host::{Host, HostKey};
 use crate::power::{
-    CappableHost, Capper, ClusterDraw, HostPowerEstimator, Ledger, Overload, Powercap, Reading, Strategy, UNCAPPED,
+    CappableHost, Capper, ClusterDraw, HostPowerEstimator, Ledger, Overload, Powercap, Reading, Standing, Strategy,
+    UNCAPPED,
 };
 use crate::text::{SharedError, shared};
 use crate::units::{Span, Time, Watts};
@@ -50,6 +51,8 @@ pub(super) struct Caps {
     /// Only for hosts on which a cap has been requested.
     caps: SecondaryMap<HostKey, Cap>,
     next_review: Time,
+    /// Whether there has been a reading, or a change in what is allowed or expected, since the last review.
+    has_news: bool,
 }
 
 impl Caps {
@@ -59,6 +62,7 @@ impl Caps {
             holds_limits: powercap.is_some_and(|powercap| powercap.strategy == Strategy::Auto),
             caps: SecondaryMap::new(),
             next_review: Time::default(),
+            has_news: true,
         }
     }
 
@@ -100,7 +104,8 @@ impl Caps {
     }
 
     /// Raises the estimate of the watts at 100% if a host stays above what its cap should allow.
-    pub(super) fn calibrate(&mut self, host: HostKey, estimator: &HostPowerEstimator) {
+    pub(super) fn note_reading(&mut self, host: HostKey, estimator: &HostPowerEstimator) {
+        self.has_news = true;
         let Some(Cap { percent, changed, full: Some(full), .. }) = self.caps.get_mut(host) else { return };
         let settled = || estimator.recent_after(*changed + EFFECT);
         if *percent <= 5.0 || *percent >= UNCAPPED || settled().count() < 3 {
@@ -116,6 +121,7 @@ impl Caps {
     /// `auto` acts on a new limit, or on what a new task is expected to draw, without waiting for a reading.
     pub(super) fn review_soon(&mut self, cx: &mut Context) {
         if self.holds_limits {
+            self.has_news = true;
             self.next_review = cx.now;
             cx.wake_at(cx.now);
         }
@@ -123,14 +129,23 @@ impl Caps {
 
     pub(super) fn review(&mut self, hosts: &Hosts, meters: &Meters, ledger: &Ledger, cx: &mut Context) {
         let now = cx.now;
-        if self.capper.is_none() || !meters.is_on() || !cx.has_reached(self.next_review) {
+        let is_unsettled = |cap: &Cap| cap.requested.is_some() || cap.percent < UNCAPPED || cap.left_out_until > now;
+        let is_worth_it = || self.has_news || self.caps.values().any(is_unsettled);
+        if self.capper.is_none() || !meters.is_on() || !is_worth_it() || !cx.has_reached(self.next_review) {
             return;
         }
+        self.has_news = false;
+        let is_exceeded = |standing: Standing| standing.limit.is_some_and(|limit| standing.demand > limit);
+        let is_needless =
+            self.holds_limits && !self.caps.values().any(is_unsettled) && !ledger.standings().any(is_exceeded);
         let is_unanswered = |cap: &Cap| cap.requested.is_some_and(|at| now - at >= TIMEOUT);
         for key in self.caps.iter().filter(|(_, cap)| is_unanswered(cap)).map(|(key, _)| key).collect::<Vec<_>>() {
             self.on_answer(key, &hosts[key].host, Err(shared("there was no answer")), cx);
         }
         self.next_review = now + REVIEW_INTERVAL;
+        if is_needless {
+            return;
+        }
         cx.wake_at(self.next_review);
         // Elektron's strategies take one step at a time, and give each a moment to be answered.
         let is_step_open = self.caps.values().any(|cap| cap.requested.is_some_and(|at| now - at < PATIENCE));

@@ -107,7 +107,7 @@ pub enum Event {
     /// It runs again.
     ResumeAll,
     /// Start nothing more, and leave what runs.
-    Hold,
+    StopLaunching,
     /// Start nothing more, and stop what runs so that it can run again later.
     Interrupt,
     /// The store has failed, or works again.

@@ -117,8 +117,9 @@ impl FairShare {
     pub(super) fn next_in_turn<'q>(&self, queue: &'q Queue) -> Option<&'q Entry> {
         let mut heads = queue.heads().peekable();
         let tier = heads.peek()?.tier();
-        let per_share = |entry: &Entry| self.usage.per_share(&entry.task.project);
-        heads.take_while(|entry| entry.tier() == tier).min_by(|a, b| per_share(a).total_cmp(&per_share(b)))
+        // The bits of a float that is not negative sort as the float does.
+        let per_share = |entry: &&Entry| self.usage.per_share(&entry.task.project).to_bits();
+        heads.take_while(|entry| entry.tier() == tier).min_by_key(per_share)
     }
 
     /// Enters an attempt, new or restored.

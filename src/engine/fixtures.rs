@@ -77,19 +77,13 @@ impl Fixture {
     }
 
     pub(super) fn set_hosts(&mut self, listed: Value) {
-        let State { runs, queue, hosts: known, ledger, fair_share, .. } = &mut self.state;
+        let State { runs, queue, hosts: known, ledger, meters, fair_share, .. } = &mut self.state;
         let mut cx = Context::at(self.cx.now);
         known.update(hosts(listed), Span::ZERO, &mut cx);
         for (key, host) in known.expected() {
             ledger.set_host(key, host, cx.now);
         }
-        queue.sort(
-            runs,
-            &known.expected().map(|(_, host)| host).collect::<Vec<_>>(),
-            ledger.task_budget(),
-            false,
-            &mut cx,
-        );
+        queue.sort(runs, &known.expected().map(|(_, host)| host).collect::<Vec<_>>(), ledger, meters, &mut cx);
         fair_share.find_contenders(queue);
     }
 

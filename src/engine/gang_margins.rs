@@ -3,11 +3,13 @@
 //! A single task's margin shrinks to what its limits could leave. What they could leave for a gang depends on where its
 //! members go, so it is found by a search.
 
+use std::cell::LazyCell;
+
 use foldhash::HashSet;
 
 use super::context::Context;
 use super::state::State;
-use crate::placement::{Admission, Entry, gang};
+use crate::placement::{Admission, Entry, Site, gang};
 use crate::units::{Span, Time, Watts};
 use crate::workload::TaskKey;
 
@@ -44,9 +46,12 @@ impl GangMargins {
             *self = Self { next_review: cx.now + REVIEW_INTERVAL, unlisted, ..Self::default() };
         }
         let leaders = state.queue.waiting_gangs(0).take(MAX_MEMBERS).map(|member| state.queue[member].leader());
+        let leaders: Vec<_> = leaders.filter(|&leader| self.fitted.insert(leader)).collect();
+        let sites = LazyCell::new(|| state.sites_without_our_attempts(cx.now));
+        let percents: Vec<_> = leaders.iter().map(|&leader| largest_that_fits(leader, &sites, state, cx.now)).collect();
+        drop(sites);
         let mut has_changed = false;
-        for leader in leaders.filter(|&leader| self.fitted.insert(leader)).collect::<Vec<_>>() {
-            let percent = largest_that_fits(leader, state, cx.now);
+        for (leader, percent) in leaders.into_iter().zip(percents) {
             has_changed |= state.queue.set_gang_margin(leader, percent);
         }
         has_changed
@@ -54,15 +59,14 @@ impl GangMargins {
 }
 
 /// A gang that fits in no way now keeps its whole margins for when it does.
-fn largest_that_fits(leader: TaskKey, state: &State, now: Time) -> u8 {
+fn largest_that_fits(leader: TaskKey, sites: &[Site<'_>], state: &State, now: Time) -> u8 {
     let mut members: Vec<Entry> = state.queue.gang_entries(leader).into_iter().cloned().collect();
-    let sites = state.sites_without_our_attempts(now);
     let headroom = state.ledger.headroom_beside(now, &[]);
     let fits = |&percent: &u8| {
         for member in &mut members {
             member.margin_percent = percent;
         }
-        gang::fits(&members.iter().collect::<Vec<_>>(), &sites, Admission::new(&headroom))
+        gang::fits(&members.iter().collect::<Vec<_>>(), sites, Admission::new(&headroom))
     };
     PERCENTS.into_iter().find(fits).unwrap_or(PERCENTS[0])
 }

@@ -330,7 +330,7 @@ impl Lifecycle<'_> {
         let Some(estimator) = meters.estimator_mut(key) else { return };
         reading.capped |= self.caps.affects(key, &reading);
         let estimates = estimator.read(reading, warm_up);
-        self.caps.calibrate(key, estimator);
+        self.caps.note_reading(key, estimator);
         let class = hosts[key].host.class().unwrap_or_default();
         for estimate in &estimates {
             let (Some(entry), Some(declared)) = (queue.get(estimate.task), runs.task(estimate.task)) else { continue };

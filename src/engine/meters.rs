@@ -61,6 +61,11 @@ impl Meters {
         !self.estimators.is_empty()
     }
 
+    /// Whether any host has had a reading, or is about to.
+    pub(super) fn is_expected(&self) -> bool {
+        self.is_on() || !self.awaited.is_empty()
+    }
+
     /// Whether readings bear on admission.
     pub(super) fn gives_margins(&self) -> bool {
         self.is_on() && self.trust != Trust::Declared
@@ -68,7 +73,7 @@ impl Meters {
 
     /// The same, once the meters that are awaited have answered.
     pub(super) fn will_give_margins(&self) -> bool {
-        (self.is_on() || !self.awaited.is_empty()) && self.trust != Trust::Declared
+        self.is_expected() && self.trust != Trust::Declared
     }
 
     pub(super) fn expect(&mut self, host: HostKey) {

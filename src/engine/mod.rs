@@ -5,7 +5,7 @@
 //! | Component | Owns |
 //! |---|---|
 //! | `runs` | Instances, retries, dependencies, gangs, and what the user holds back |
-//! | `queue` | The order in which waiting tasks are tried, and the policy |
+//! | `queue`, `layout` | The order in which waiting tasks are tried; the policy, and any layout that stands in for it |
 //! | `attempts` | The attempts that may be running, their timeouts and their progress |
 //! | `hosts`, `snapshots` | Each host's state, and when to list them again |
 //! | `ledger` (in [`power`](crate::power)) | Every limit, and every charge against it |
@@ -47,6 +47,7 @@ mod fixtures;
 mod gang_margins;
 mod hosts;
 mod launch_block;
+mod layout;
 mod lifecycle;
 mod meters;
 mod notice;

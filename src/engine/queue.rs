@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use super::ShedMode;
 use super::context::Context;
+use super::layout::PolicyInForce;
+use super::meters::Meters;
 use super::runs::{Run, Runs, TaskProgress};
 use crate::host::Host;
 use crate::placement::{
-    self, BatchLayout, Entry, FairShareUsage, Outlook, Placement, Policy, Queue, Reservation, Reservations, Site,
+    self, Batch, Entry, FairShareUsage, Outlook, Placement, Policy, Queue, Reservation, Reservations, Site,
     mark_urgent, waking,
 };
-use crate::power::Headroom;
-use crate::units::{Span, Time, Watts};
+use crate::power::{Headroom, Ledger};
+use crate::units::{Span, Time};
 use crate::workload::{RunId, TaskKey};
 
 /// Entries that may be sorted anew for each attempt that finishes.
@@ -32,8 +34,7 @@ const TIME_AFTER_PREEMPTION: Span = Span::whole(60);
 /// The queue with its policy. It reads as the [`Queue`] that it holds.
 pub(super) struct TaskQueue {
     queue: Queue,
-    policy: Box<dyn Policy>,
-    layout: Option<BatchLayout>,
+    policy: PolicyInForce,
     is_sorted: bool,
     /// Since the last sort: how many attempts have finished or begun a sweep, and whether any bears on the order.
     events: usize,
@@ -56,8 +57,7 @@ impl TaskQueue {
     pub(super) fn new(policy: Box<dyn Policy>) -> Self {
         Self {
             queue: Queue::default(),
-            policy,
-            layout: None,
+            policy: PolicyInForce::new(policy),
             is_sorted: false,
             events: 0,
             has_new_ranks: false,
@@ -71,9 +71,9 @@ impl TaskQueue {
         self.first_waiting(self.all()).is_some()
     }
 
-    /// Whether all that there is to do is one batch that has been laid out.
-    pub(super) fn is_laid_out(&self) -> bool {
-        self.layout.is_some()
+    /// False while a layout does without reservations for tasks that have waited long.
+    pub(super) fn has_reservations(&self) -> bool {
+        self.policy.has_reservations()
     }
 
     pub(super) fn add_run(&mut self, run: &Run, shedding: ShedMode, now: Time) {
@@ -162,7 +162,7 @@ impl TaskQueue {
     /// After a `surprise` runtime, the queue is sorted again once enough attempts have finished to justify the cost.
     pub(super) fn note_finish(&mut self, surprise: bool) {
         // Where starts are planned, the room that it leaves may be worth using before the next slot.
-        self.has_new_ranks |= surprise || self.policy.follows().is_some();
+        self.has_new_ranks |= surprise || self.policy.own().follows().is_some();
         self.events += 1;
     }
 
@@ -184,8 +184,8 @@ impl TaskQueue {
         self.queue.entries_mut()
     }
 
-    /// `power` is the budget less idle draw.
-    pub(super) fn sort(&mut self, runs: &Runs, hosts: &[&Host], power: Watts, has_margins: bool, cx: &mut Context) {
+    pub(super) fn sort(&mut self, runs: &Runs, hosts: &[&Host], ledger: &Ledger, meters: &Meters, cx: &mut Context) {
+        let (power, has_margins) = (ledger.task_budget(), meters.gives_margins());
         self.queue.highest_host_limit = hosts.iter().map(|host| host.total.watts).max().filter(|_| has_margins);
         if std::mem::take(&mut self.has_new_priorities) {
             for entry in self.queue.entries_mut() {
@@ -202,19 +202,23 @@ impl TaskQueue {
         }
         self.queue.reorder(|entries| {
             let outlook = Outlook { entries, hosts, power };
-            let ranks = self.policy.rank(&outlook);
-            self.layout.take_if(|layout| !layout.is_of(entries));
-            // Margins make a batch's course too uncertain to foresee.
-            if self.layout.is_none() && self.policy.wants_layout() && !has_margins {
-                self.layout = BatchLayout::new(&mut *self.policy, &outlook, &ranks);
-            }
-            self.layout.as_ref().and_then(|layout| layout.ranks(entries)).unwrap_or(ranks)
+            let only_run = runs.iter().next().filter(|run| run.tasks.len() == entries.len());
+            let batch = only_run.map(|run| Batch {
+                outlook,
+                shares: &run.shares,
+                budget: ledger.budget_as_set(),
+                starts_at: runs.clock_offset().to_wall(cx.now),
+                has_meters: meters.is_expected(),
+            });
+            self.policy.review(batch.as_ref());
+            self.policy.current().rank(&outlook)
         });
         tracing::debug!(tasks = self.all().len(), "sorted the queue");
         self.is_sorted = true;
         self.events = 0;
         self.has_new_ranks = false;
-        let pace = if self.policy.follows().is_some() { PLANNED_PER_MILLISECOND } else { ENTRIES_PER_MILLISECOND };
+        let pace =
+            if self.policy.own().follows().is_some() { PLANNED_PER_MILLISECOND } else { ENTRIES_PER_MILLISECOND };
         self.earliest_sort = cx.now + Span::from_thousandths((self.all().len() / pace) as i64);
         cx.wake_at(self.next_urgency_change);
     }
@@ -238,7 +242,7 @@ impl TaskQueue {
         reservations: &'a Reservations,
         usage: &FairShareUsage,
     ) -> Vec<Placement> {
-        placement::decide(&mut *self.policy, &mut self.queue, sites, headroom, reservations, usage)
+        placement::decide(self.policy.current(), &mut self.queue, sites, headroom, reservations, usage)
     }
 }
 

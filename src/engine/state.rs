@@ -8,7 +8,7 @@ use super::queue::TaskQueue;
 use super::runs::Runs;
 use super::{Attempt, Instance, InstanceState};
 use crate::host::{Host, HostId, HostKey, LimitSource};
-use crate::placement::{self, Admission, Entry, FairShareUsage, Placement, Reservations, Site, gang};
+use crate::placement::{self, Admission, Entry, FairShareUsage, Placement, Profile, Reservations, Site, gang};
 use crate::power::{ExpectedCharge, Headroom, Ledger, LimitKey, PowerLevel, Signals, host_limit_name};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
@@ -149,6 +149,12 @@ impl State {
         self.runtime_left(attempt, now).unwrap_or(now - attempt.launched)
     }
 
+    /// What our attempts on a host hold, each for its `time_left`. One that has none is not expected to end.
+    pub(super) fn profile_of(&self, host: HostKey, mut time_left: impl FnMut(&LiveAttempt) -> Option<Span>) -> Profile {
+        let live = self.hosts[host].attempts().filter_map(|id| self.attempts.get(id));
+        live.filter_map(|live| Some((time_left(live)?, live.attempt.need.with_watts(self.watts_of(live))))).collect()
+    }
+
     /// An attempt's watts count until the later of its expected end and the end of the time that it was allowed.
     fn counts_until(&self, attempt: &Attempt, now: Time) -> Time {
         let allowed = self.queue.get(attempt.task).map_or(Span::UNLIMITED, Entry::time_needed);
@@ -161,8 +167,11 @@ impl State {
 
     pub(super) fn headroom(&self, now: Time) -> Headroom {
         self.ledger.headroom(now, |fall| {
-            let lasting = self.attempts.iter().filter(|live| self.counts_until(&live.attempt, now) >= fall);
-            lasting.map(|live| self.expected_charge(live, now)).collect()
+            let lasting = |live: &LiveAttempt| {
+                let until = Some(self.counts_until(&live.attempt, now)).filter(|&until| until >= fall)?;
+                Some(ExpectedCharge { host: live.host, watts: self.watts_of(live), until })
+            };
+            self.attempts.iter().filter_map(lasting).collect()
         })
     }
 

@@ -81,3 +81,8 @@ impl Source {
         InputError { file: self.name.clone(), line: Some(line), cause: cause.into() }
     }
 }
+
+/// Whether a path stands for a pipe or a terminal, as `/dev/stdin` and a shell's `<(...)` do.
+pub(crate) fn is_stream(path: &Path) -> bool {
+    path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc")
+}

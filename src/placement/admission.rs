@@ -43,6 +43,11 @@ impl<'a> Admission<'a> {
         self.headroom.margin(site.power, || entry.demand_on(site.host))
     }
 
+    /// What an instance counts against the shared limits when it starts.
+    pub(super) fn charge(self, entry: &Entry, site: &Site<'_>) -> Watts {
+        entry.task.need_on(site.host).watts + self.margin(entry, site)
+    }
+
     /// The reservations that work of this duration would run into.
     pub(crate) fn in_the_way(self, duration: Span) -> impl Iterator<Item = &'a Reservation> + Clone {
         let end = self.headroom.now() + duration;
@@ -69,6 +74,11 @@ impl<'a> Admission<'a> {
 
     fn watts_for(self, host: HostPower<'_>, duration: Span) -> Watts {
         self.headroom.available(host, duration, self.reserved_watts(duration), self.margins)
+    }
+
+    /// The most that any task could have of the budget.
+    pub(super) fn left_of_budget(self) -> Watts {
+        self.watts_for(HostPower::UNGROUPED, Span::ZERO)
     }
 
     /// What the shared limits leave for work of this duration.
@@ -133,7 +143,7 @@ impl<'a> Admission<'a> {
     /// False only if the budget leaves nothing for any waiting task, wherever it might run.
     pub(crate) fn may_afford_any(self, queue: &Queue, reservations: &Reservations) -> bool {
         let find = |within, ahead: &[&Reservation]| {
-            queue.first_within(within, self.leaving(ahead).watts_for(HostPower::UNGROUPED, Span::ZERO))
+            queue.first_within(within, self.leaving(ahead).left_of_budget(), Watts::UNLIMITED)
         };
         is_any_found(queue, reservations, find)
     }
@@ -150,11 +160,10 @@ fn is_any_found(
         if reservations.is_empty() {
             return true;
         }
-        let lane = queue.lane_of(position);
-        if find(position..lane.positions.end, &reservations.holding_back_lane(lane, queue)).is_some() {
+        rest.start = reservations.end_of_lanes_held_alike(position, queue);
+        if find(position..rest.start, &reservations.holding_back_lane(queue.lane_of(position), queue)).is_some() {
             return true;
         }
-        rest.start = lane.positions.end;
     }
     let mut owners = reservations.iter().filter_map(|reservation| queue.position(reservation.owner));
     owners.any(|owner| find(owner..owner + 1, &reservations.holding_back(&queue[owner], queue)).is_some())

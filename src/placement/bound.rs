@@ -1,11 +1,9 @@
 //! What the queue's index stores for a range of entries.
 
 use super::Entry;
+use super::selector_index::NO_HOST;
 use crate::resources::{Resource, Resources};
 use crate::units::{Span, Watts};
-
-const CPU: usize = 0;
-const WATTS: usize = 4;
 
 /// The least that any waiting entry in a range needs, or the most that a site has.
 ///
@@ -22,6 +20,8 @@ pub(super) struct Bound {
 
 impl Bound {
     pub(super) const EMPTY: Self = Self { amounts: [f32::INFINITY; 7], selectors: 0 };
+    /// Of each member of a gang but the first, which stands for them all.
+    pub(super) const OF_LATER_MEMBER: Self = Self { selectors: NO_HOST, ..Self::EMPTY };
     pub(super) const ANY_ROOM: Self = Self { selectors: u32::MAX, ..Self::EMPTY };
 
     pub(super) fn new(resources: Resources, with_margin: Watts, time: Span, selectors: u32) -> Self {
@@ -33,26 +33,14 @@ impl Bound {
         }
     }
 
-    /// Room for anything that draws no more than this.
-    pub(super) fn up_to(watts: Watts) -> Self {
-        let mut room = Self::ANY_ROOM;
-        room.amounts[WATTS] = watts.thousandths() as f32;
-        room
-    }
-
-    /// A member of a gang starts only with the rest, so it is made to fit no site by itself.
     pub(super) fn of(entry: &Entry, host_limit: Option<Watts>, selectors: u32) -> Self {
         let with_margin = host_limit.map_or(Watts::ZERO, |limit| entry.least_to_start(limit));
-        let mut bound = Self::new(
-            entry.task.least_need(),
-            with_margin,
-            entry.time_under_limits().min(entry.time_needed()),
-            selectors,
-        );
-        if entry.task.gang.is_some() {
-            bound.amounts[CPU] = f32::INFINITY;
-        }
-        bound
+        Self::new(entry.task.least_need(), with_margin, entry.time_under_limits().min(entry.time_needed()), selectors)
+    }
+
+    /// What a whole gang needs, or has room for. A member starts only with the rest, so no search for one host finds it.
+    pub(super) fn of_gang(resources: Resources) -> Self {
+        Self::new(resources, Watts::ZERO, Span::ZERO, NO_HOST)
     }
 
     pub(super) fn join(self, other: Self) -> Self {

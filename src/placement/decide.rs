@@ -10,9 +10,10 @@ use std::ops::Range;
 use super::entry::Lane;
 use super::{
     FairShareUsage, Placement, Policy, Position, ProjectUsage, Purpose, Queue, Reservation, Reservations, Round, Site,
-    Tier, Usage,
+    SiteIndex, Tier, Usage,
 };
 use crate::power::Headroom;
+use crate::resources::Resources;
 
 /// A turn starts one instance, or `1 / TURN_PART` of what the round has started, so a large round has few turns.
 const TURN_PART: usize = 16;
@@ -110,14 +111,15 @@ impl<'a> Turns<'_, 'a> {
         let mut in_turn: BinaryHeap<_> = takers.iter().map(rank).zip(0..).map(Reverse).collect();
         let whole_tier = lanes[0].positions.start..lanes[lanes.len() - 1].positions.end;
         let has_gangs = lanes.iter().any(|lane| lane.gangs);
-        let mut has_placed = false;
+        // They are found once a turn has come to nothing, and hold until the next placement.
+        let mut useful: Option<Vec<SiteIndex>> = None;
 
         while let Some(Reverse((_, next))) = in_turn.pop().filter(|_| !self.round.awaits_margins()) {
             let before = self.round.placements().len();
             let is_alone = in_turn.is_empty();
             let TurnTaker { lanes, usage } = &mut takers[next];
             let count = if is_alone && usage.is_some() { usize::MAX } else { (before / TURN_PART).max(1) };
-            let may_have_more = self.take_turn(&mut lanes[0], count);
+            let may_have_more = self.take_turn(&mut lanes[0], count, useful.as_deref());
             if !may_have_more {
                 lanes.pop_front();
             }
@@ -129,24 +131,31 @@ impl<'a> Turns<'_, 'a> {
             if !lanes.is_empty() {
                 in_turn.push(Reverse((rank(&takers[next]), next)));
             }
-            // Once the sites are full, one search spares each other project its own.
-            has_placed |= self.round.placements().len() > before;
-            if !may_have_more && !has_gangs && in_turn.len() > 1 && std::mem::take(&mut has_placed) {
-                self.round.open_turn(whole_tier.clone(), usize::MAX, Vec::new());
-                if self.round.first_fit_anywhere(|_| true).is_none() {
-                    return;
-                }
+            useful.take_if(|_| self.round.placements().len() > before);
+            if !may_have_more
+                && !has_gangs
+                && in_turn.len() > 1
+                && useful.get_or_insert_with(|| self.useful_sites(whole_tier.clone())).is_empty()
+            {
+                return;
             }
         }
     }
 
-    /// Starts up to `count` instances, or one gang. Says whether the lane may have more that fits.
-    fn take_turn(&mut self, lane: &mut Lane, count: usize) -> bool {
+    /// Starts up to `count` instances, or one gang. Says whether the lane may have more that fits. Only the `useful` sites
+    /// can have room, if those are known.
+    fn take_turn(&mut self, lane: &mut Lane, count: usize, useful: Option<&[SiteIndex]>) -> bool {
         let Some(front) = self.round.queue().first_waiting(lane.positions.clone()) else { return false };
         if lane.gangs {
             return self.start_a_gang(&mut lane.positions);
         }
         let ahead = self.unserved(self.reservations.holding_back_lane(lane, self.round.queue()));
+        let has_fit = |&site: &SiteIndex| self.round.has_fit(lane.positions.clone(), &ahead, site);
+        if !self.round.may_afford_any(lane.positions.clone(), &ahead)
+            || useful.is_some_and(|sites| !sites.iter().any(has_fit))
+        {
+            return false;
+        }
         if lane.project.is_some() {
             self.round.open_turn(lane.positions.clone(), count, ahead);
             self.policy.place(&mut self.round);
@@ -164,21 +173,38 @@ impl<'a> Turns<'_, 'a> {
     /// Starts the first gang in `stretch` that fits, and narrows `stretch` to the entries after it.
     fn start_a_gang(&mut self, stretch: &mut Range<Position>) -> bool {
         let room = self.round.total_room();
-        while let Some(position) = self.round.queue().first_waiting(stretch.clone()) {
+        while let Some(position) = self.next_gang(stretch, room) {
             stretch.start = position + 1;
-            let key = self.round.entry(position).key;
-            let is_worth_a_search = self.failed_searches < MAX_FAILED_SEARCHES
-                || self.reservations.iter().any(|reservation| reservation.owner == key);
-            if is_worth_a_search && self.round.queue().gang_led_by(position).is_some_and(|need| need.fits_in(&room)) {
-                if self.round.place_gang(position, self.holding_back(position)) {
-                    return true;
-                }
-                if self.round.awaits_margins() {
-                    return false;
-                }
-                self.failed_searches += 1;
+            if self.round.place_gang(position, self.holding_back(position)) {
+                return true;
             }
+            if self.round.awaits_margins() {
+                return false;
+            }
+            self.failed_searches += 1;
         }
         false
+    }
+
+    /// After many failed searches, only the owners of reservations are worth another.
+    fn next_gang(&self, stretch: &Range<Position>, room: Resources) -> Option<Position> {
+        let queue = self.round.queue();
+        if self.failed_searches < MAX_FAILED_SEARCHES {
+            return queue.first_gang_within(stretch.clone(), room);
+        }
+        let owners = self.reservations.iter().filter_map(|reservation| queue.position(reservation.owner));
+        owners.filter(|at| stretch.contains(at)).filter_map(|at| queue.first_gang_within(at..at + 1, room)).min()
+    }
+
+    /// Those that some task in `positions` fits, gangs aside, under the reservations that hold it back.
+    fn useful_sites(&mut self, mut positions: Range<Position>) -> Vec<SiteIndex> {
+        let (mut useful, mut untried) = (Vec::new(), Vec::from_iter(self.round.sites()));
+        while let Some(first) = self.round.queue().first_waiting(positions.clone()) {
+            let queue = self.round.queue();
+            positions.start = self.reservations.end_of_lanes_held_alike(first, queue);
+            let ahead = self.unserved(self.reservations.holding_back_lane(queue.lane_of(first), queue));
+            useful.extend(untried.extract_if(.., |&mut site| self.round.has_fit(first..positions.start, &ahead, site)));
+        }
+        useful
     }
 }

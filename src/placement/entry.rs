@@ -117,6 +117,11 @@ impl Entry {
         self.task.gang.as_ref().map_or(self.key, |gang| TaskKey { index: gang.tasks[0], ..self.key })
     }
 
+    /// The least that all its instances need together.
+    pub(super) fn least_need_of_all(&self) -> Resources {
+        self.task.least_need().times(self.task.instances)
+    }
+
     /// One quick instance does not overrule a longer declared runtime.
     pub(crate) fn known_runtime(&self) -> Option<Span> {
         self.runtime.max(self.task.runtime).into_iter().chain(self.task.timeout).min()

@@ -1,10 +1,13 @@
 //! What a scheduling policy is.
 
+use std::collections::BTreeMap;
+
 use super::{Entry, Round};
 use crate::host::Host;
 use crate::power::SignalKind;
 use crate::resources::Resources;
-use crate::units::Watts;
+use crate::units::{Time, Watts};
+use crate::workload::{Project, Share};
 
 /// A rule for choosing among the placements that are allowed. `examples/own_policy.rs` has one.
 pub trait Policy: Send {
@@ -15,17 +18,39 @@ pub trait Policy: Send {
     /// Takes a turn: places tasks of one priority and project, until none fits. A round may have several turns.
     fn place(&mut self, round: &mut Round<'_, '_>);
 
-    /// Whether a small batch with dependencies is laid out ahead, for the shortest makespan. The layout's order then
-    /// replaces the ranks, for as long as runtimes prove true. [`place`](Self::place) is tried on it beforehand, and so must
-    /// keep no state.
-    fn wants_layout(&self) -> bool {
-        false
+    /// Is asked before a run starts, if it is the only one and every task has a runtime. The layout is then followed in
+    /// this policy's place, for as long as those runtimes prove true.
+    fn lay_out(&self, _batch: &Batch<'_>) -> Option<Layout> {
+        None
     }
 
     /// With a signal, tasks are held back until the time at which it is lowest, as far as their deadlines allow.
     fn follows(&self) -> Option<SignalKind> {
         None
     }
+}
+
+/// A run of which nothing has started, and which has the cluster to itself.
+#[derive(Debug, Clone, Copy)]
+pub struct Batch<'a> {
+    /// Its tasks and the hosts.
+    pub outlook: Outlook<'a>,
+    /// As its file gives them.
+    pub shares: &'a BTreeMap<Project, Share>,
+    /// Before its schedule.
+    pub budget: Option<Watts>,
+    /// What the wall clock shows.
+    pub starts_at: Time,
+    /// Whether the hosts have meters.
+    pub has_meters: bool,
+}
+
+/// How one batch is to be run.
+pub struct Layout {
+    /// It ranks and places the batch's tasks.
+    pub policy: Box<dyn Policy>,
+    /// Whether a task that has waited long gets a reservation, as it otherwise does.
+    pub has_reservations: bool,
 }
 
 /// All the work, and all that it can run on.

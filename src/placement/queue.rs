@@ -6,7 +6,7 @@ use std::ops::{Index, Range};
 
 use super::Entry;
 use super::bound::Bound;
-use super::entry::Lane;
+use super::entry::{Lane, gangs_in};
 use super::selector_index::SelectorIndex;
 use crate::host::Host;
 use crate::resources::Resources;
@@ -156,11 +156,19 @@ impl Queue {
         self.bounds = vec![Bound::EMPTY; self.entries.len()];
         self.waits = vec![false; self.entries.len()];
         // One pass does all, since reading the tasks is what takes the time.
-        self.selectors =
-            SelectorIndex::new(self.positions.iter().copied().zip(&self.entries), |position, entry, bits| {
-                self.bounds[position] = Bound::of(entry, self.highest_host_limit, bits);
-                self.waits[position] = entry.waiting > 0;
-            });
+        let singles = self.positions.iter().copied().zip(&self.entries).filter(|(_, entry)| entry.task.gang.is_none());
+        self.selectors = SelectorIndex::new(singles, |position, entry, bits| {
+            self.bounds[position] = Bound::of(entry, self.highest_host_limit, bits);
+            self.waits[position] = entry.waiting > 0;
+        });
+        for members in if self.gang_lanes.is_empty() { Vec::new() } else { gangs_in(&self.entries) } {
+            let bound = Bound::of_gang(members.iter().map(|&member| self.entries[member].least_need_of_all()).sum());
+            for &member in &members {
+                let position = self.positions[member] as usize;
+                self.bounds[position] = if member == members[0] { bound } else { Bound::OF_LATER_MEMBER };
+                self.waits[position] = self.entries[member].waiting > 0;
+            }
+        }
         let leaves = self.entries.len().div_ceil(BLOCK).next_power_of_two();
         self.tree = vec![Bound::EMPTY; 2 * leaves];
         for node in (1..2 * leaves).rev() {
@@ -257,6 +265,19 @@ impl Queue {
         lanes.iter().flat_map(move |lane| self.each_waiting(lane.start.max(start)..lane.end))
     }
 
+    /// The first task of each waiting gang that needs at most `room` in all.
+    pub(crate) fn gangs_within(&self, room: Resources) -> impl Iterator<Item = Position> {
+        self.gang_lanes.iter().flat_map(move |lane| {
+            let from = move |start| self.first_gang_within(start..lane.end, room);
+            std::iter::successors(from(lane.start), move |&position| from(position + 1))
+        })
+    }
+
+    /// The first of those in a range that holds only gangs.
+    pub(super) fn first_gang_within(&self, within: Range<Position>, room: Resources) -> Option<Position> {
+        self.search(within, Direction::Forward, &Bound::of_gang(room), |_| true)
+    }
+
     /// The positions of the tasks of an entry's gang, in file order.
     pub(crate) fn gang_of(&self, position: Position) -> impl Iterator<Item = Position> {
         let Entry { key, task, .. } = &self[position];
@@ -272,12 +293,6 @@ impl Queue {
     /// The entries of a task's gang, in file order.
     pub(crate) fn gang_entries(&self, key: TaskKey) -> Vec<&Entry> {
         self.position(key).into_iter().flat_map(|at| self.gang_of(at)).map(|member| &self[member]).collect()
-    }
-
-    /// The least that a gang needs in all, if this is its first task.
-    pub(crate) fn gang_led_by(&self, position: Position) -> Option<Resources> {
-        let need = |member: Position| self[member].task.least_need().times(self[member].task.instances);
-        (self.gang_of(position).next() == Some(position)).then(|| self.gang_of(position).map(need).sum())
     }
 
     /// Changes what does not bear on an entry's place in the queue, and does not lower what it needs.
@@ -302,9 +317,11 @@ impl Queue {
         self.search(within, Direction::Forward, &Bound::ANY_ROOM, |_| true)
     }
 
-    /// The first waiting entry in a range that draws at most `watts` on some class of host.
-    pub(super) fn first_within(&self, within: Range<Position>, watts: Watts) -> Option<Position> {
-        self.search(within, Direction::Forward, &Bound::up_to(watts), |entry| entry.task.least_need().watts <= watts)
+    /// The first waiting entry in a range that may need no more than `watts` on some host, and `with_margin` to start. A
+    /// gang counts as a whole.
+    pub(super) fn first_within(&self, within: Range<Position>, watts: Watts, with_margin: Watts) -> Option<Position> {
+        let room = Bound::new(Resources::UNLIMITED.with_watts(watts), with_margin, Span::UNLIMITED, u32::MAX);
+        self.search(within, Direction::Forward, &room, |entry| entry.task.least_need().watts <= watts)
     }
 
     /// The waiting entry nearest one end of a range that is within `fit` and `is_admitted`.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::entry::Lane;
-use super::{Entry, Queue, Site, Tier};
+use super::{Entry, Position, Queue, Site, Tier};
 use crate::host::HostId;
 use crate::power::Claim;
 use crate::resources::Resources;
@@ -116,6 +116,16 @@ impl Reservations {
     /// Those that the tasks of a lane must leave free. An owner among them may be allowed more.
     pub(super) fn holding_back_lane(&self, lane: &Lane, queue: &Queue) -> Vec<&Reservation> {
         self.ahead_of(Contender { tier: lane.tier, turn: lane.project.as_ref(), leader: None }, queue)
+    }
+
+    /// From the lane of `position` on, the end of those that must all leave the same reservations free. One search does
+    /// for them all, however many projects there are.
+    pub(super) fn end_of_lanes_held_alike(&self, position: Position, queue: &Queue) -> Position {
+        let favoured = self.get(Purpose::FairShare).map(|reservation| &reservation.project);
+        // Within a tier, urgent tasks come first and then the projects by name.
+        let side = |lane: &Lane| favoured.and_then(|favoured| Some(lane.project.as_ref()?.cmp(favoured)));
+        let (lanes, own) = (queue.tier_of(position), side(queue.lane_of(position)));
+        lanes[lanes.partition_point(|lane| side(lane) <= own) - 1].positions.end
     }
 
     /// Those that every task must leave free, from `tier` down to the next reservation's.

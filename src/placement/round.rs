@@ -1,5 +1,6 @@
 //! One round of placement. Every limit is enforced here, so no policy can break one.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::queue::Direction;
@@ -33,6 +34,10 @@ pub struct Round<'q, 'a> {
     turn: Turn<'a>,
     /// A task would fit the budget but for the margins. It keeps its place, so nothing else starts until they have ended.
     awaits_margins: bool,
+    /// Where the budget leaves less than this, every task needs its whole margin of that, on any site.
+    lowest_ceiling: Watts,
+    /// What the policy's searches have taken.
+    search_steps: Cell<usize>,
 }
 
 #[derive(Default)]
@@ -184,6 +189,15 @@ impl<'a> Round<'_, 'a> {
         Admission::new(&self.headroom).allowance(Span::ZERO)
     }
 
+    pub(super) fn note_search(&self, steps: usize) {
+        self.search_steps.update(|before| before + steps);
+    }
+
+    /// Since this was last asked.
+    pub(crate) fn take_search_steps(&self) -> usize {
+        self.search_steps.take()
+    }
+
     /// What a group's limit leaves now.
     pub(super) fn left_under(&self, group: LimitId) -> Watts {
         self.headroom.left_under(group)
@@ -253,9 +267,23 @@ impl<'a> Round<'_, 'a> {
 /// Methods for the code that assigns turns, not for policies.
 impl<'q, 'a> Round<'q, 'a> {
     pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], headroom: Headroom) -> Self {
+        let ceiling = |site: &Site<'_>| match headroom.keeps_margins_on(site.power) {
+            true => headroom.ceiling(site.power, Span::UNLIMITED),
+            false => Watts::ZERO,
+        };
+        let lowest_ceiling = sites.iter().map(ceiling).min().unwrap_or_default();
         let sites =
             sites.iter().map(|&site| OpenSite { site, untried: 0..0, closed: false, awaits_margins: false }).collect();
-        Self { queue, sites, headroom, placements: Vec::new(), turn: Turn::default(), awaits_margins: false }
+        Self {
+            queue,
+            sites,
+            headroom,
+            placements: Vec::new(),
+            turn: Turn::default(),
+            awaits_margins: false,
+            lowest_ceiling,
+            search_steps: Cell::default(),
+        }
     }
 
     pub(super) fn queue(&self) -> &Queue {
@@ -301,6 +329,20 @@ impl<'q, 'a> Round<'q, 'a> {
             }
         }
         first
+    }
+
+    /// False only if the budget leaves nothing for any task in `positions`. It takes one search, however many sites there are.
+    pub(super) fn may_afford_any(&self, positions: Range<Position>, reservations: &[&Reservation]) -> bool {
+        let left = self.admission().leaving(reservations).left_of_budget();
+        let with_margin = if left < self.lowest_ceiling { left } else { Watts::UNLIMITED };
+        self.queue.first_within(positions, left, with_margin).is_some()
+    }
+
+    /// Whether any task in `positions` fits a site, in whatever turn.
+    pub(super) fn has_fit(&self, positions: Range<Position>, reservations: &[&Reservation], site: SiteIndex) -> bool {
+        let OpenSite { site, closed, awaits_margins, .. } = &self.sites[site];
+        let admission = self.admission().leaving(reservations);
+        !closed && !awaits_margins && admission.find(self.queue, positions, Direction::Forward, site).is_some()
     }
 
     /// What is on offer in all, with no more watts than the budget will leave once the margins have ended.

@@ -13,8 +13,8 @@ use super::Entry;
 use crate::host::Host;
 use crate::workload::Selector;
 
-/// Of the entries that are in lists. No host has it.
-const LISTED: u32 = 1 << BITS;
+/// The bit that no host has: of the entries that are in lists, and of gangs.
+pub(super) const NO_HOST: u32 = 1 << BITS;
 const BITS: u32 = 31;
 /// A longer list would take longer to go through than the bits do.
 const MAX_LISTED: usize = 2048;
@@ -83,7 +83,7 @@ impl SelectorIndex {
         lists.values_mut().for_each(|list| list.sort_unstable());
         for (position, entry) in entries {
             let selector = &entry.task.selector;
-            let bits = required_keys(selector).map(|key| if lists.contains_key(&key) { LISTED } else { bit(key) });
+            let bits = required_keys(selector).map(|key| if lists.contains_key(&key) { NO_HOST } else { bit(key) });
             set_bits(position as usize, entry, bits.reduce(|all, bits| all | bits).unwrap_or(u32::MAX));
         }
         Self::Many { attributes: attributes.into_iter().map(String::from).collect(), prefix_lengths, lists }

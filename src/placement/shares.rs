@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Add, AddAssign, Mul};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::resources::Resources;
@@ -75,7 +76,7 @@ impl ProjectUsage {
 /// Every project's usage, at one moment.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct FairShareUsage {
-    pub projects: BTreeMap<Project, ProjectUsage>,
+    pub projects: HashMap<Project, ProjectUsage>,
     pub capacity: Usage,
     pub half_life: Span,
 }

@@ -279,6 +279,6 @@ proptest! {
         let queue = queue(&workload, &[], &Greedy(1));
         let stretch = start.min(queue.all().end)..(start + length).min(queue.all().end);
         let least = stretch.clone().map(|position| queue[position].task.least_need().watts).min();
-        prop_assert_eq!(queue.first_within(stretch, Watts::whole(watts)).is_some(), least.is_some_and(|least| least <= Watts::whole(watts)));
+        prop_assert_eq!(queue.first_within(stretch, Watts::whole(watts), Watts::UNLIMITED).is_some(), least.is_some_and(|least| least <= Watts::whole(watts)));
     }
 }

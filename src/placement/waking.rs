@@ -2,7 +2,7 @@
 //! will come free before another could boot, and only then on hosts that are off.
 
 use super::queue::Direction;
-use super::{Admission, Position, Queue, Reservation, Site, gang};
+use super::{Admission, Position, Profile, Queue, Reservation, Site, gang};
 use crate::power::Headroom;
 use crate::resources::Resources;
 use crate::units::{Span, Watts};
@@ -20,8 +20,8 @@ pub(crate) struct WakeCandidate<'a> {
     pub boot_surplus: Option<Watts>,
     /// Until it can take a task.
     pub ready_in: Span,
-    /// When each task there is expected to end, and what it holds.
-    pub ends: Vec<(Span, Resources)>,
+    /// Of the tasks there whose end can be foreseen.
+    pub profile: Profile,
     pub is_needed: bool,
 }
 
@@ -96,10 +96,7 @@ impl WakeTrial<'_> {
             &candidate.site,
         ) {
             untried.start = position;
-            match self.queue[position].task.gang.is_some() {
-                true => untried.start = self.queue.lane_of(position).positions.end,
-                false => watts += self.place(position, candidate, at),
-            }
+            watts += self.place(position, candidate, at);
         }
         watts
     }
@@ -108,23 +105,23 @@ impl WakeTrial<'_> {
         let entry = &self.queue[position];
         let need = entry.task.need_on(candidate.site.host);
         candidate.site.room -= need;
-        candidate.ends.extend(entry.runtime.map(|runtime| (at + runtime, need)));
+        if let Some(runtime) = entry.runtime {
+            candidate.profile.book(at + runtime, need);
+        }
         self.headroom.charge(candidate.site.power, entry.time_under_limits(), need.watts, Watts::ZERO);
         self.queue.update(position, |entry| entry.waiting -= 1);
         self.placed.push(position);
         need.watts
     }
 
-    /// Fills the room of each task that ends before `until`. Its watts go to no other host, since they are not free yet.
+    /// Fills the room of each task that ends by `until`. Its watts go to no other host, since they are not free yet.
     fn reuse(&mut self, candidate: &mut WakeCandidate<'_>, until: Span) {
         let (mut freed, mut taken) = (Watts::ZERO, Watts::ZERO);
         for _ in 0..MAX_ENDS {
-            let soonest = candidate.ends.iter().enumerate().min_by_key(|(_, (at, _))| *at);
-            let Some((place, _)) = soonest.filter(|(_, (at, _))| *at < until) else { break };
             if self.queue.first_waiting(self.queue.all()).is_none() {
                 break;
             }
-            let (at, need) = candidate.ends.swap_remove(place);
+            let Some((at, need)) = candidate.profile.release_by(until) else { break };
             candidate.site.room += need;
             self.headroom.refund(candidate.site.power, Span::ZERO, need.watts, Watts::ZERO);
             freed += need.watts;
@@ -135,11 +132,15 @@ impl WakeTrial<'_> {
 
     /// Each gang gets the fewest candidates from the front that hold it.
     fn place_gangs(&mut self, candidates: &mut [WakeCandidate<'_>]) {
-        let leaders = self.queue.waiting_gangs(0).filter(|&position| self.queue.gang_led_by(position).is_some());
+        let watts = Admission::new(self.headroom).allowance(Span::ZERO).total();
+        let room = candidates.iter().map(|candidate| candidate.site.room).sum::<Resources>().with_watts(watts);
         let mut failures = 0;
-        for leader in leaders.collect::<Vec<_>>() {
+        for leader in self.queue.gangs_within(room).collect::<Vec<_>>() {
             let Some(members) = self.queue.ready_gang(leader) else { continue };
-            failures += usize::from(failures >= MAX_FAILED_GANGS || !self.place_gang(&members, candidates));
+            failures += usize::from(!self.place_gang(&members, candidates));
+            if failures == MAX_FAILED_GANGS {
+                break;
+            }
         }
     }
 

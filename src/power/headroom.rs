@@ -20,7 +20,7 @@ impl LimitId {
 }
 
 /// What admission needs to know of a host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct HostPower<'a> {
     /// The shared limits that cover it.
     pub(super) limits: &'a [LimitId],
@@ -190,6 +190,7 @@ impl Headroom {
     }
 
     /// With these watts left of the budget, and no other limit.
+    #[cfg(test)]
     pub(crate) fn of_budget(watts: Watts) -> Self {
         let step = LimitStep { from: Time(0), limit: watts, ceiling: watts, left: Balance::of(watts) };
         let budget = LimitHeadroom { steps: [step].into_iter().collect(), ..LimitHeadroom::default() };

@@ -267,7 +267,7 @@ pub(crate) fn comparison_page(heading: &Heading, runs: &[(String, Digest)]) -> S
             details {
                 summary { "Hosts and failures under " (label) }
                 (digest.timeline.draw(&digest.tasks))
-                @if digest.outcomes.counts.finished < digest.outcomes.counts.total() { (failure_table(digest)) }
+                @if !digest.outcomes.counts.are_all_finished() { (failure_table(digest)) }
             }
         }
     };

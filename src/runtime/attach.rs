@@ -129,7 +129,7 @@ impl Attached {
         layers: &Layers,
         clock: Clock,
     ) -> Result<Self> {
-        let on_mesos = !layers.cluster_name()?.is_empty();
+        let on_mesos = !layers.is_local()?;
         scheduler.notifier = Notifier::start(layers.merged().recipients()?, &scheduler.store)?;
         scheduler.store.set_durability(if on_mesos { Durability::PowerLoss } else { Durability::KilledProcess })?;
         Ok(Self {
@@ -165,7 +165,7 @@ impl Attached {
         mut watch: impl FnMut(Status<'_>, &[Message]),
     ) -> Result<()> {
         self.driver.scheduler.release_reserve(self.driver.clock.now());
-        self.driver.handle(Event::Hold);
+        self.driver.handle(Event::StopLaunching);
         if !self.on_mesos {
             self.driver.handle(Event::Interrupt);
             if self.driver.status().is_stopping() {

@@ -30,11 +30,13 @@ impl StandIn {
         let run = store.run(run)?.ok_or_else(|| StoreError::Missing(config.state.clone()))?;
         let layers = config.layers.resuming(&run)?;
         let saved = store.load_alone(run.id, &store.workload(run.id)?)?;
-        let mut engine = Engine::new(layers.settings()?, layers.policy()?, saved, clock.now());
+        let settings = layers.settings()?;
+        let policy = layers.policy(&settings)?;
+        let mut engine = Engine::new(settings, policy, saved, clock.now());
         if let Some(steering) = steering {
             engine.handle(steering.event(engine.status())?, clock.now());
         }
-        engine.handle(Event::Hold, clock.now());
+        engine.handle(Event::StopLaunching, clock.now());
         let mut scheduler = Scheduler::new(engine, store);
         scheduler.step(clock.now())?;
         if !scheduler.is_saved() {

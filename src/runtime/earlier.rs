@@ -1,13 +1,13 @@
 //! Which earlier run a file's work goes on from, for `--retry-failed` and `--remaining`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
 use crate::config::{Config, Layers};
 use crate::error::{Result, usage};
 use crate::history::retry;
-use crate::input::Source;
+use crate::input::{Source, is_stream};
 use crate::store::{RunInfo, Store};
 use crate::text::shell_word;
 use crate::workload::{COMMANDS_PREFIX, EarlierLists, Files, RunId, Workload, defaults_of};
@@ -16,9 +16,7 @@ use crate::workload::{COMMANDS_PREFIX, EarlierLists, Files, RunId, Workload, def
 fn path_in(layers: &Layers, file: &str) -> Option<PathBuf> {
     let file = file.strip_prefix(COMMANDS_PREFIX).unwrap_or(file);
     let path = layers.directory.join(file);
-    let is_stream =
-        file == "-" || path.starts_with("/dev/fd") || path.starts_with("/proc") || path == Path::new("/dev/stdin");
-    (!is_stream).then(|| path.canonicalize().unwrap_or(path))
+    (file != "-" && !is_stream(&path)).then(|| path.canonicalize().unwrap_or(path))
 }
 
 pub(super) fn is_of_file(config: &Config, run: &RunInfo, source: &Source) -> Result<bool> {
@@ -61,7 +59,7 @@ pub(crate) fn earlier_defaults(config: &Config, name: &str) -> Option<Value> {
 /// The run that has finished all of a file as it is now, so that `--remaining` need not make another.
 pub(crate) fn finished_run_of(config: &Config, source: &Source) -> Result<Option<RunId>> {
     let Ok(store) = Store::read(&config.state) else { return Ok(None) };
-    let is_whole = |run: &RunInfo| run.counts.is_some_and(|counts| counts.finished == counts.total());
+    let is_whole = |run: &RunInfo| run.counts.is_some_and(|counts| counts.are_all_finished());
     let Some(last) = last_run_of(config, &store, source)?.filter(is_whole) else { return Ok(None) };
     Ok(has_text(config, &store, &last, source, true)?.then_some(last.id))
 }

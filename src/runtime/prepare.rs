@@ -113,15 +113,14 @@ pub(super) async fn open(config: &Config, mode: &RunMode) -> Result<Opened> {
 impl Prepared {
     async fn new(config: &Config, layers: Layers, source: &Source, lists: EarlierLists<'_>) -> Result<Self> {
         let cluster_name = layers.cluster_name()?;
-        if cluster_name.is_empty() && layers.given.cluster.is_some() {
+        if layers.is_local()? && layers.given.cluster.is_some() {
             return Err(usage!("`run` takes --cluster only with --master; `plan` takes it alone"));
         }
         // These are checked before any run is made.
-        let follows = layers.policy()?.follows();
-        layers.settings()?;
+        let follows = layers.policy(&layers.settings()?)?.follows();
         layers.to_stored()?;
         layers.merged().recipients()?;
-        if cluster_name.is_empty() && !layers.directory.is_dir() {
+        if layers.is_local()? && !layers.directory.is_dir() {
             return Err(usage!(
                 "the run's tasks work in {}, which is not there: move it back, or make a link of that name",
                 printable(&layers.directory.to_string_lossy())
@@ -140,7 +139,7 @@ impl Prepared {
 }
 
 fn with_files(source: &Source, layers: &Layers, lists: EarlierLists<'_>) -> Result<Source> {
-    Ok(source.with_files(lists, layers.cluster_name()?.is_empty().then_some(&layers.directory))?)
+    Ok(source.with_files(lists, layers.is_local()?.then_some(&layers.directory))?)
 }
 
 async fn prepare_retry(
@@ -246,7 +245,7 @@ async fn resume(config: &Config, mut store: Store, clock: Clock, mut run: RunInf
     {
         return Err(refuse("this is another run"));
     }
-    if prepared.cluster_name.is_empty() != run.cluster.is_empty() {
+    if prepared.layers.is_local()? == run.is_on_mesos() {
         return Err(usage!("{unfinished}, and cannot move to {}\n{otherwise}", store::place(&prepared.cluster_name)));
     }
     let original = Layers::of(&run)?;

@@ -39,8 +39,9 @@ impl ActiveRun {
     pub async fn start(config: &Config, mode: RunMode, policy: Option<Box<dyn Policy>>) -> Result<Self> {
         let Opened { store, clock, info, prepared, resumed_from, is_outdated } = prepare::open(config, &mode).await?;
         let Prepared { layers, cluster, workload, feeds, .. } = prepared;
-        let policy = policy.map_or_else(|| layers.policy(), Ok)?;
-        let mut engine = Engine::new(layers.settings()?, policy, store.load_alone(info.id, &workload)?, clock.now());
+        let settings = layers.settings()?;
+        let policy = policy.map_or_else(|| layers.policy(&settings), Ok)?;
+        let mut engine = Engine::new(settings, policy, store.load_alone(info.id, &workload)?, clock.now());
         feeds.give_to(&mut engine, clock.now());
         if is_outdated {
             engine.handle(Event::CancelWaiting(info.id), clock.now());

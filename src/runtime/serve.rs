@@ -51,7 +51,7 @@ impl Service {
         let unfinished = store.unfinished_runs()?;
         let layers = layers_for(config, unfinished.first())?;
         let cluster_name = layers.cluster_name()?;
-        let policy = policy.map_or_else(|| layers.policy(), Ok)?;
+        let policy = policy.map_or_else(|| layers.policy(&layers.settings()?), Ok)?;
         let feeds = Feeds::read(layers.merged().feeds(policy.follows())?).await?;
         let mut cluster = layers.cluster(&config.state)?;
         let state =

@@ -179,7 +179,7 @@ impl ApiState {
                 )));
             }
             let retried = match last.counts {
-                Some(counts) if counts.finished == counts.total() => Some(Submitted { run: last.id, created: false }),
+                Some(counts) if counts.are_all_finished() => Some(Submitted { run: last.id, created: false }),
                 Some(_) => self.retry_ended(caller.clone(), last).await?,
                 None => self.reopen(caller.clone(), last).await?,
             };

@@ -76,15 +76,27 @@ impl<'a> Simulation<'a> {
     ///
     /// If tasks wait and nothing starts, it stops, and its history gives an error.
     pub fn run(workload: &'a Workload, trial: Trial, policy: Box<dyn Policy>, mut tell: impl FnMut(Message)) -> Self {
-        let needs_meters = trial.needs_meters(workload);
+        let has_meters = trial.needs_meters(workload);
+        Self::run_within(workload, trial, policy, &mut tell, has_meters, &mut { usize::MAX })
+    }
+
+    /// The same, but it stops once its polls and events have used up `steps_left`.
+    pub(crate) fn run_within(
+        workload: &'a Workload,
+        trial: Trial,
+        policy: Box<dyn Policy>,
+        tell: &mut dyn FnMut(Message),
+        has_meters: bool,
+        steps_left: &mut usize,
+    ) -> Self {
         let mut watchdog = Watchdog::new(&trial.settings, &trial.hosts);
         let Trial { hosts, settings, learned, meters, starts_at, signals } = trial;
         let arrivals = Rc::new(Arrivals::of(workload));
         let behavior = behavior(workload, &hosts, arrivals.clone());
-        let limits = needs_meters.then(|| TrueLimits::new(&hosts, &settings.group_limits));
+        let limits = has_meters.then(|| TrueLimits::new(&hosts, &settings.group_limits));
         let mut master = Master::new(hosts, behavior);
-        if needs_meters {
-            master.add_meters(MeterModel { never_rests: meters.never_rests || settings.powercap.is_some(), ..meters });
+        if has_meters {
+            master.add_meters(meters);
         }
         let mut now = Time::default();
         let clock_offset = ClockOffset(starts_at.0);
@@ -95,14 +107,16 @@ impl<'a> Simulation<'a> {
 
         master.subscribe();
         let mut ended = None;
-        while ended.is_some() || watchdog.sees_progress(engine.status(), now) {
+        while ended.is_some() || *steps_left > 0 && watchdog.sees_progress(engine.status(), now) {
             while arrivals.time_of(next_run).is_some_and(|at| at <= now) {
                 engine.handle(Event::Submit(Box::new(arrivals.run(next_run, workload, &learned))), now);
                 next_run += 1;
             }
             master.advance(now);
             master.take_process_events();
-            for event in master.take_events() {
+            let events = master.take_events();
+            *steps_left = steps_left.saturating_sub(1 + events.len());
+            for event in events {
                 engine.handle(event, now);
             }
             let output = engine.poll(now);

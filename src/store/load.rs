@@ -92,7 +92,7 @@ impl Store {
     pub(crate) fn link_to_earlier_runs(&self, run: &mut Run) -> Result<()> {
         for (earlier, tasks) in run.earlier_runs() {
             let last = self.last_retry_of(earlier)?;
-            if let Some(last) = last.filter(|last| last.counts.is_none_or(|counts| counts.finished < counts.total())) {
+            if let Some(last) = last.filter(|last| last.counts.is_none_or(|counts| !counts.are_all_finished())) {
                 run.await_run(last.id, last.ended.is_some(), tasks);
             }
         }

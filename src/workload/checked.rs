@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Actual, Fingerprint, Project, Share, Task};
+use crate::units::Span;
 
 /// A checked set of tasks, in file order.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -24,6 +25,16 @@ pub struct Declared<'a> {
 }
 
 impl Workload {
+    /// Of tasks that have been checked. They do as they declare, but for any `true_runtimes`.
+    pub(crate) fn of(
+        tasks: Vec<Arc<Task>>,
+        shares: BTreeMap<Project, Share>,
+        true_runtimes: Vec<Option<Span>>,
+    ) -> Self {
+        let actual = true_runtimes.into_iter().map(|runtime| Actual { runtime, ..Actual::default() }).collect();
+        Self { tasks, shares, actual }
+    }
+
     /// The part of it that an engine is given.
     pub fn declared(&self) -> Declared<'_> {
         Declared { tasks: &self.tasks, shares: &self.shares }

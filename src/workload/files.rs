@@ -12,7 +12,7 @@ use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_TASKS, is_commands};
-use crate::input::{Document, Fault, InputError, Node, Source};
+use crate::input::{Document, Fault, InputError, Node, Source, is_stream};
 use crate::text::quoted;
 
 pub(super) const FILES_KEY: &str = "files";
@@ -158,10 +158,8 @@ impl Source {
     /// The current one, for a workload that is in no file.
     fn folder(&self) -> PathBuf {
         let path = Path::new(&self.name);
-        let is_stream = path.starts_with("/dev") && !path.starts_with("/dev/shm")
-            || path.starts_with("/proc")
-            || is_commands(&self.name);
-        let folder = Path::new(".").join(path.parent().filter(|_| !is_stream).unwrap_or(Path::new("")));
+        let has_folder = !is_stream(path) && !is_commands(&self.name);
+        let folder = Path::new(".").join(path.parent().filter(|_| has_folder).unwrap_or(Path::new("")));
         std::path::absolute(&folder).unwrap_or(folder)
     }
 }

@@ -7,6 +7,7 @@ mod docker;
 mod gpus;
 mod job;
 mod leftovers;
+mod lifeline;
 mod machine;
 mod measure;
 mod output;

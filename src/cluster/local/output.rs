@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use rustix::buffer::spare_capacity;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
@@ -29,12 +30,13 @@ pub(super) async fn keep(pipe: OwnedFd, path: PathBuf, mut stage: watch::Receive
     let mut pipe = Receiver::from_owned_fd(pipe)?;
     let mut file = None;
     let mut has_lost_any = false;
-    let mut buffer = vec![0; 64 << 10];
+    let mut buffer = Vec::with_capacity(64 << 10);
     loop {
+        buffer.clear();
         // A process outside the attempt may hold the pipe open, so its end cannot be waited for.
         let length = tokio::select! {
-            length = pipe.read(&mut buffer) => length?,
-            _ = stage.wait_for(|stage| stage.is_dead) => rustix::io::read(&pipe, &mut buffer[..]).unwrap_or(0),
+            length = pipe.read_buf(&mut buffer) => length?,
+            _ = stage.wait_for(|stage| stage.is_dead) => rustix::io::read(&pipe, spare_capacity(&mut buffer)).unwrap_or(0),
         };
         if length == 0 {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The supervisors of this process. One that is free is used again, so an attempt costs a single fork.
+//! The supervisors of this process. One that is free is used again, so an attempt costs a single new process.
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata, TryLockError};

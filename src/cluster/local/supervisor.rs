@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::job::{Instruction, Job, JobEvent};
 use super::leftovers::MARK_VARIABLE;
+use super::lifeline::Lifeline;
 use super::measure::Measurements;
 use super::output::{self, JobStage};
 use super::{docker, processes};
@@ -30,6 +31,9 @@ pub(super) const PROGRAM_NAME: &str = "task-supervisor";
 
 /// Set to 0, this keeps the allocator off huge pages, which would triple a supervisor's memory.
 pub(super) const ARENA_VARIABLE: &str = "MIMALLOC_ARENA_RESERVE";
+
+/// A task that ends sooner has its start and its end told together, which saves wattpack a commit.
+const START_REPORT_DELAY: Duration = Duration::from_millis(3);
 
 /// A container cannot be paused until it has started.
 const PAUSE_RETRY: Duration = Duration::from_millis(200);
@@ -58,10 +62,14 @@ async fn serve() -> io::Result<()> {
     // Under a limit on file sizes, a write is to fail and not kill us.
     let _file_too_large = unix::signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let mut child_ended = unix::signal(SignalKind::child())?;
+    let lifeline = Lifeline::new()?;
     while let Some(instruction) = instructions.next().await {
         let Instruction::Start(job) = instruction else { continue };
         let ended = match spawn(&job) {
-            Ok(child) => supervise(&job, child, &mut instructions, &mut child_ended).await,
+            Ok(child) => {
+                lifeline.tie(child.id());
+                supervise(&job, child, &mut instructions, &mut child_ended).await
+            }
             Err(event) => Some(event),
         };
         let Some(ended) = ended else { break };
@@ -95,8 +103,6 @@ fn spawn(job: &Job) -> Result<Child, JobEvent> {
     }
     command.args(&job.argv[1..]).env_remove(ARENA_VARIABLE).envs(&job.env).current_dir(&job.directory).process_group(0);
     command.env(MARK_VARIABLE, &job.mark).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    // SAFETY: the closure makes one system call, and neither allocates nor locks.
-    unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
     command.spawn().map_err(|error| {
         let cannot_run = format!("{} cannot be run: {error}", job.argv[0]);
         // The trailing dot needs the right to search the folder, as entering it does.
@@ -129,7 +135,7 @@ async fn supervise(
 ) -> Option<JobEvent> {
     let leader = child.id();
     let mut measurements = Measurements::start();
-    JobEvent::Started.send();
+    let mut report_start_at = Some(Instant::now() + START_REPORT_DELAY);
     let (stage, watched) = watch::channel(JobStage::default());
     let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
     let copy = |(pipe, path): (Option<OwnedFd>, &PathBuf)| {
@@ -154,6 +160,10 @@ async fn supervise(
         tokio::select! {
             biased;
             _ = child_ended.recv() => {}
+            () = sleep_until(report_start_at.unwrap_or_else(Instant::now)), if report_start_at.is_some() => {
+                report_start_at = None;
+                JobEvent::Started.send();
+            }
             instruction = instructions.next() => match instruction {
                 None => {
                     is_leaving = true;
@@ -204,6 +214,9 @@ async fn supervise(
                 }
             }
         }
+    }
+    if report_start_at.is_some() {
+        JobEvent::Started.send();
     }
     (!is_leaving).then_some(ended)
 }

@@ -23,7 +23,7 @@ mod task_info;
 /// The messages of `protos/`. They are public for tests that play a master.
 #[doc(hidden)]
 pub mod wire {
-    include!(concat!(env!("OUT_DIR"), "/wire.rs"));
+    include!("../../../protos/wire.rs");
 
     impl Text {
         pub fn of(value: impl ToString) -> Self {

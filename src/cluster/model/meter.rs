@@ -11,10 +11,20 @@ use crate::power::Reading;
 use crate::units::{Span, Time, Watts};
 
 const SECOND: Span = Span::whole(1);
-/// After this many readings of an unchanged draw, which is more than a warm-up, an exact meter is read ever less
-/// often. Each reading then covers the whole gap.
-const STEADY_READINGS: u8 = 12;
-const GAP_GROWTH: i64 = 8;
+
+/// After so many readings of an unchanged draw, a meter is read ever less often. Each reading then covers the whole gap,
+/// and has the noise of a mean over it.
+#[derive(Clone, Copy)]
+struct Rest {
+    steady_readings: u8,
+    /// From one gap to the next.
+    growth: i64,
+}
+
+/// It is more than a warm-up.
+const REST_IF_EXACT: Rest = Rest { steady_readings: 12, growth: 8 };
+/// Estimates need longer to settle.
+const REST_IF_NOISY: Rest = Rest { steady_readings: 60, growth: 2 };
 
 /// How simulated meters fall short of the truth. The default is exact.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -23,12 +33,20 @@ pub struct MeterModel {
     pub lag: Span,
     /// Whether readings are dated as if they had no lag.
     pub hides_lag: bool,
-    /// The standard deviation of a reading, as a part of it.
+    /// The standard deviation of a second's reading, as a part of it.
     pub noise: f64,
     /// How long each value is shown before the next, as on a management controller. The engine is not told.
     pub refresh: Span,
     /// Read every host each second, even where nothing changes.
     pub never_rests: bool,
+}
+
+impl MeterModel {
+    fn rest(self) -> Option<Rest> {
+        // A gauge has no mean over a gap to show.
+        let rests = !self.never_rests && self.refresh == Span::ZERO;
+        rests.then_some(if self.noise > 0.0 { REST_IF_NOISY } else { REST_IF_EXACT })
+    }
 }
 
 struct ModelMeter {
@@ -81,7 +99,7 @@ impl ModelMeters {
             changed: before,
             read: before,
             next_read: first,
-            readings_left: 0,
+            readings_left: if self.model.noise > 0.0 { REST_IF_NOISY.steady_readings } else { 0 },
             shown,
         };
         self.meters.push(meter);
@@ -95,11 +113,11 @@ impl ModelMeters {
 
     /// The readings that arrive by `now`.
     pub(super) fn advance(&mut self, now: Time) -> impl Iterator<Item = Event> {
-        let rests = !self.model.never_rests && self.model.noise == 0.0 && self.model.refresh == Span::ZERO;
         while let Some(&(_, host)) = self.due.first().filter(|(at, _)| *at <= now) {
             let meter = &mut self.meters[host];
             meter.readings_left = meter.readings_left.saturating_sub(1);
-            let gap = if rests && meter.readings_left == 0 { (now - meter.read).times(GAP_GROWTH) } else { SECOND };
+            let rest = self.model.rest().filter(|_| meter.readings_left == 0);
+            let gap = rest.map_or(SECOND, |rest| (now - meter.read).times(rest.growth));
             self.read(host, now);
             self.read_at(host, next_whole_second(now + gap.max(SECOND)));
         }
@@ -128,7 +146,7 @@ impl ModelMeters {
         meter.count_to(now);
         meter.watts = watts;
         meter.max = max;
-        meter.readings_left = STEADY_READINGS;
+        meter.readings_left = self.model.rest().map_or(0, |rest| rest.steady_readings);
     }
 
     fn read(&mut self, host: usize, now: Time) {
@@ -139,9 +157,10 @@ impl ModelMeters {
         }
         meter.count_to(now);
         let normal = (-2.0 * (1.0 - self.rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * self.rng.f64()).cos();
-        let mean = std::mem::take(&mut meter.joules) / (now - meter.read).as_f64();
+        let seconds = (now - meter.read).as_f64();
+        let mean = std::mem::take(&mut meter.joules) / seconds;
         if now >= meter.shown.1 {
-            meter.shown = (mean * (1.0 + noise * normal), now + refresh);
+            meter.shown = (mean * (1.0 + noise * normal / seconds.max(1.0).sqrt()), now + refresh);
         }
         let watts = Watts::nearest(meter.shown.0);
         let late = if hides_lag { lag } else { Span::ZERO };

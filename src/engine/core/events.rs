@@ -269,7 +269,7 @@ impl Engine {
             }
         }
         runs.remove(run);
-        if runs.note_end_of(run, counts.finished == counts.total(), &mut self.cx) {
+        if runs.note_end_of(run, counts.are_all_finished(), &mut self.cx) {
             // Their starts are planned only now.
             queue.invalidate();
         }

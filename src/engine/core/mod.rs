@@ -173,7 +173,7 @@ impl Engine {
             Event::CannotLaunch(cause) => self.launch_block.begin(cause, &mut self.cx),
             Event::PauseAll => self.pause_all(),
             Event::ResumeAll => self.is_all_paused = false,
-            Event::Hold => self.is_stopping = true,
+            Event::StopLaunching => self.is_stopping = true,
             Event::Interrupt => {
                 self.is_stopping = true;
                 self.stop_where(StopReason::Interrupted, |_| true);

@@ -130,7 +130,7 @@ impl Engine {
         self.delays.plan(&mut self.state, &mut self.cx);
         let State { runs, queue, hosts, ledger, meters, .. } = &mut self.state;
         let expected: Vec<_> = hosts.expected().map(|(_, host)| host).collect();
-        queue.sort(runs, &expected, ledger.task_budget(), meters.gives_margins(), &mut self.cx);
+        queue.sort(runs, &expected, ledger, meters, &mut self.cx);
         self.pass_on_changes();
         self.state.fair_share.find_contenders(&self.state.queue);
 

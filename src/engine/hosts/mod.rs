@@ -11,25 +11,24 @@
 //! Apart from what the master says of it, each has a [`PowerState`]. One that we have switched off is never lost.
 //! And the user may drain one, by its name.
 
+mod avoidance;
+mod listing;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use slotmap::SlotMap;
 
+pub(super) use self::avoidance::AVOID_FOR;
 use super::context::Context;
-use super::notice::HostFault;
 use super::records::HostPowerState;
 use super::timers::Timers;
-use super::{Attempt, AttemptId, Notice, Offer, Record, StoredHost};
+use super::{Attempt, AttemptId, Offer, Record, StoredHost};
 use crate::host::{Host, HostId, HostKey, PowerState};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 use crate::workload::TaskKey;
-
-/// Launch failures in a row after which a host is avoided, and for how long.
-const MAX_LAUNCH_FAILURES: u32 = 3;
-pub(super) const AVOID_FOR: Span = Span::whole(120);
 
 /// Only a host that is up gets new tasks. In every state its draw counts, until it is known to be off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -310,79 +309,6 @@ impl Hosts {
         self.changes.extend(consequences.into_iter().filter_map(|(holds, change)| holds.then_some(change)));
     }
 
-    /// Takes in the master's list. A host that has not been on it for `grace` is lost.
-    pub(super) fn update(&mut self, listed: Vec<Host>, grace: Span, cx: &mut Context) {
-        let ids: HashSet<_> = listed.iter().map(|host| &host.id).collect();
-        let names: HashSet<_> = listed.iter().map(|host| &host.name).collect();
-        let missing = self.iter().filter(|(_, known)| !ids.contains(&known.host.id));
-        for (key, is_replaced) in
-            missing.map(|(key, known)| (key, names.contains(&known.host.name))).collect::<Vec<_>>()
-        {
-            self.update_missing(key, is_replaced, grace, cx);
-        }
-        for host in listed {
-            match self.key_of(&host.id) {
-                Some(key) => self.update_listed(key, host, cx),
-                None => {
-                    let state = HostState::listed(&host);
-                    let key = self.insert(host, state);
-                    cx.record(self.hosts[key].stored());
-                }
-            }
-        }
-    }
-
-    fn update_listed(&mut self, key: HostKey, mut host: Host, cx: &mut Context) {
-        let known = &mut self.hosts[key];
-        let old = &known.host;
-        if !host.online {
-            // A new leader knows nothing yet of what runs there.
-            host.others_draw = host.others_draw.max(old.others_draw);
-        }
-        if host == *old && known.state.is_listed() {
-            return;
-        }
-        let is_resized = (old.total, old.idle, &old.attributes) != (host.total, host.idle, &host.attributes);
-        let state =
-            if known.state == HostState::Avoided && host.online { known.state } else { HostState::listed(&host) };
-        known.host = host;
-        self.changes.push(if is_resized { HostChange::Resized(key) } else { HostChange::Updated(key) });
-        self.transition(key, state);
-        cx.record(self.hosts[key].stored());
-    }
-
-    /// A machine that `is_replaced` is back under a new id, and is counted there.
-    fn update_missing(&mut self, key: HostKey, is_replaced: bool, grace: Span, cx: &mut Context) {
-        if is_replaced {
-            self.switch(key, PowerState::On, cx);
-        }
-        let known = &mut self.hosts[key];
-        let before = known.stored();
-        let since = known.state.missing_since().unwrap_or(cx.now);
-        let is_lost = is_replaced || known.state.is_lost() || known.is_on() && cx.now - since >= grace;
-        if is_replaced {
-            known.count_as_off();
-            self.changes.push(HostChange::Updated(key));
-        }
-        self.transition(key, if is_lost { HostState::Lost { since } } else { HostState::Unreachable { since } });
-        let known = &self.hosts[key];
-        if is_lost && known.attempts.is_empty() && !known.may_draw() {
-            self.forget(key, cx);
-        } else if known.stored() != before {
-            cx.record(known.stored());
-        }
-    }
-
-    /// The master says that a host which it no longer lists has shut down.
-    pub(super) fn mark_off(&mut self, id: &HostId, cx: &mut Context) {
-        if let Some(key) = self.key_of(id).filter(|&key| !self.hosts[key].state.is_listed() && self.hosts[key].is_on())
-        {
-            self.hosts[key].count_as_off();
-            cx.record(self.hosts[key].stored());
-            self.changes.push(HostChange::Updated(key));
-        }
-    }
-
     /// No attempt may be left there.
     pub(super) fn forget(&mut self, key: HostKey, cx: &mut Context) {
         if self.hosts.contains_key(key) {
@@ -423,51 +349,6 @@ impl Hosts {
     /// Sets whether the user has been told that attempts there are unreachable, and returns the previous value.
     pub(super) fn set_reported(&mut self, key: HostKey, is_reported: bool) -> bool {
         std::mem::replace(&mut self.hosts[key].is_reported, is_reported)
-    }
-
-    /// The last host that launches well is never avoided.
-    pub(super) fn record_launch_failure(&mut self, key: HostKey, cx: &mut Context) {
-        self.hosts[key].consecutive_failures += 1;
-        let known = &self.hosts[key];
-        let is_failing = known.consecutive_failures >= MAX_LAUNCH_FAILURES;
-        if is_failing && self.up().any(|(_, other)| other.consecutive_failures < MAX_LAUNCH_FAILURES) {
-            self.avoid(key, HostFault::Launches, AVOID_FOR, cx);
-        }
-    }
-
-    pub(super) fn clear_launch_failures(&mut self, key: HostKey) {
-        if std::mem::take(&mut self.hosts[key].consecutive_failures) >= MAX_LAUNCH_FAILURES {
-            self.stop_avoiding(key);
-        }
-    }
-
-    /// It does nothing to the last host that is up.
-    pub(super) fn avoid(&mut self, key: HostKey, fault: HostFault, span: Span, cx: &mut Context) {
-        let Some(known) = self.get(key).filter(|known| known.state == HostState::Up) else { return };
-        if self.up().any(|(other, _)| other != key) {
-            cx.notify(Notice::Avoiding { host: known.host.name.clone(), fault, span });
-            self.avoidances.set(key, cx.now + span);
-            self.transition(key, HostState::Avoided);
-        }
-    }
-
-    pub(super) fn stop_avoiding(&mut self, key: HostKey) {
-        self.avoidances.clear(key);
-        if self.get(key).is_some_and(|known| known.state == HostState::Avoided) {
-            self.transition(key, HostState::Up);
-        }
-    }
-
-    /// Gives hosts that have been avoided for long enough another chance.
-    pub(super) fn end_avoidances(&mut self, now: Time) {
-        while let Some(key) = self.avoidances.pop_due(now) {
-            self.hosts[key].consecutive_failures = 0;
-            self.stop_avoiding(key);
-        }
-    }
-
-    pub(super) fn next_avoidance_end(&self) -> Option<Time> {
-        self.avoidances.earliest()
     }
 }
 

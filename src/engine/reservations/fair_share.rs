@@ -32,7 +32,8 @@ impl FairSharePlanner {
     ) -> Option<Reservation> {
         let usage = state.fair_share.usage();
         let next = state.fair_share.is_contested().then(|| state.fair_share.next_in_turn(&state.queue))??;
-        if !state.queue.heads().any(|other| is_ahead(&other.task.project, next, usage)) {
+        let is_ahead = is_ahead_of(next, usage);
+        if !state.queue.heads().any(|other| is_ahead(&other.task.project)) {
             return None;
         }
         if !cx.has_reached(self.next_review) {
@@ -43,21 +44,20 @@ impl FairSharePlanner {
         cx.wake_at(self.next_review);
 
         // Reserving room that the project's own attempts hold would gain it nothing.
-        let is_rivals = |live: &LiveAttempt| {
-            state.runs.task(live.attempt.task).is_some_and(|task| is_ahead(&task.project, next, usage))
-        };
+        let is_rivals =
+            |live: &LiveAttempt| state.runs.task(live.attempt.task).is_some_and(|task| is_ahead(&task.project));
         let opening = AvailabilityForecast::new(state, is_rivals, cx.now).opening(next, instances_owed(next, state))?;
         Some(Reservation::new(Purpose::FairShare, next, opening.room, cx.now))
     }
 }
 
-/// Whether `project` has had more for its share than the project of `entry`. A backup is ahead of any other.
-fn is_ahead(project: &str, entry: &Entry, usage: &FairShareUsage) -> bool {
-    let is_backup = usage.of(project).share.is_backup();
-    if is_backup != entry.backup {
-        return is_backup;
+/// Whether a project has had more for its share than that of `entry`. A backup is ahead of any other.
+fn is_ahead_of(entry: &Entry, usage: &FairShareUsage) -> impl Fn(&str) -> bool {
+    let level = TOLERANCE * usage.per_share(&entry.task.project);
+    move |project| match usage.of(project) {
+        other if other.share.is_backup() != entry.backup => other.share.is_backup(),
+        other => other.per_share(usage.capacity) > level,
     }
-    usage.per_share(project) > TOLERANCE * usage.per_share(&entry.task.project)
 }
 
 /// How many instances of `entry` would bring what its project runs up to its share, and at least one.

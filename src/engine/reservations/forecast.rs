@@ -1,34 +1,46 @@
 //! Where there will soonest be room for a waiting task or gang, as our attempts end.
 
-use foldhash::HashMap;
-
 use crate::engine::attempts::LiveAttempt;
 use crate::engine::state::State;
-use crate::host::HostId;
-use crate::placement::{Admission, Entry, Room, Site, gang};
+use crate::placement::{Admission, Entry, Profile, Room, Site, gang};
 use crate::power::{Claim, Headroom, HostPower};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 
-/// What an attempt will give back, and when.
-#[derive(Clone, Copy)]
-struct Release<'s> {
-    after: Span,
-    resources: Resources,
-    power: HostPower<'s>,
+/// A host with what is free now, and what our attempts there will give back.
+struct HostForecast<'s> {
+    site: Site<'s>,
+    profile: Profile,
+    /// With those that are not expected to end.
+    attempts: usize,
 }
 
 /// The cluster as it will be, if nothing new starts.
 pub(super) struct AvailabilityForecast<'s> {
     state: &'s State,
-    /// With what is free now.
-    sites: Vec<Site<'s>>,
-    /// The soonest first.
-    releases: Vec<Release<'s>>,
-    releases_by_host: HashMap<&'s HostId, Vec<Release<'s>>>,
+    hosts: Vec<HostForecast<'s>>,
+    /// Under the shared limits, on any host.
+    watts: Profile<(HostPower<'s>, Watts)>,
     headroom_now: Headroom,
     /// After all the releases.
     headroom_then: Headroom,
+}
+
+impl<'s> HostForecast<'s> {
+    fn site_after(&self, wait: Span) -> Site<'s> {
+        let (site, freed) = (self.site, self.profile.freed_by(wait));
+        let mut room = (site.room + freed.clone().copied().sum()).each_min(site.host.total);
+        // What a meter adds for caution belongs to no one attempt, and goes with the last.
+        if freed.count() == self.attempts {
+            room.watts = site.margins.ceiling;
+        }
+        Site { room, margins: site.margins.with_none_held(), ..site }
+    }
+
+    /// The last release that `need` must wait for, if it does not fit now.
+    fn last_in_the_way(&self, need: Resources) -> Option<(Span, Resources)> {
+        self.profile.last_awaited(self.site.room, |room| need.fits_in(room), |room, &freed| *room += freed).copied()
+    }
 }
 
 /// The room that a task or gang could have, and when.
@@ -42,30 +54,29 @@ pub(super) struct Opening {
 impl<'s> AvailabilityForecast<'s> {
     /// Only our own reachable attempts can be expected to end. `is_awaited` selects which of those to wait for.
     pub(super) fn new(state: &'s State, is_awaited: impl Fn(&LiveAttempt) -> bool, now: Time) -> Self {
+        let time_left = |live: &LiveAttempt| {
+            (live.is_reachable() && is_awaited(live)).then(|| state.expected_time_left(&live.attempt, now))
+        };
+        let mut hosts = Vec::new();
         let mut ending = Vec::new();
         let mut staying = Vec::new();
-        for live in state.attempts.iter() {
-            if live.is_reachable() && is_awaited(live) {
-                let release = Release {
-                    after: state.expected_time_left(&live.attempt, now),
-                    resources: live.attempt.need.with_watts(state.watts_of(live)),
-                    power: state.ledger.host_power(live.host),
-                };
-                ending.push((&live.attempt.host, release));
-            } else {
-                staying.push(state.expected_charge(live, now));
+        for (key, known) in state.hosts.iter() {
+            let profile = state.profile_of(key, |live| {
+                let left = time_left(live);
+                staying.extend(left.is_none().then(|| state.expected_charge(live, now)));
+                left
+            });
+            let power = state.ledger.host_power(key);
+            ending.extend(profile.releases().map(|(after, freed)| (*after, (power, freed.watts))));
+            if state.takes_tasks(key) {
+                let (site, attempts) = (state.site(key, known.free(), now), known.attempts().count());
+                hosts.push(HostForecast { site, profile, attempts });
             }
-        }
-        ending.sort_by_key(|(_, release)| release.after);
-        let mut releases_by_host: HashMap<_, Vec<_>> = HashMap::default();
-        for &(host, release) in &ending {
-            releases_by_host.entry(host).or_default().push(release);
         }
         Self {
             state,
-            sites: state.free_sites(now),
-            releases: ending.into_iter().map(|(_, release)| release).collect(),
-            releases_by_host,
+            hosts,
+            watts: ending.into_iter().collect(),
             headroom_now: state.headroom(now),
             headroom_then: state.ledger.headroom_beside(now, &staying),
         }
@@ -82,30 +93,15 @@ impl<'s> AvailabilityForecast<'s> {
         Admission::new(&self.headroom_then)
     }
 
-    fn releases_on(&self, site: &Site<'_>) -> &[Release<'s>] {
-        self.releases_by_host.get(&site.host.id).map_or(&[], Vec::as_slice)
-    }
-
-    fn site_after(&self, site: Site<'s>, wait: Span) -> Site<'s> {
-        let released = self.releases_on(&site).iter().take_while(|release| release.after <= wait);
-        let mut room = (site.room + released.clone().map(|release| release.resources).sum()).each_min(site.host.total);
-        // What a meter adds for caution belongs to no one attempt, and goes with the last.
-        let attempts = self.state.hosts.key_of(&site.host.id).map(|key| self.state.hosts[key].attempts().count());
-        if attempts == Some(released.count()) {
-            room.watts = site.margins.ceiling;
-        }
-        Site { room, margins: site.margins.with_none_held(), ..site }
-    }
-
     fn for_task(&self, entry: &Entry, hosts: usize) -> Option<Opening> {
         let mut candidates = Vec::new();
-        for site in &self.sites {
-            if let Some(need) = self.admission().admit(entry, &self.site_after(*site, Span::UNLIMITED)) {
+        for host @ HostForecast { site, .. } in &self.hosts {
+            if let Some(need) = self.admission().admit(entry, &host.site_after(Span::UNLIMITED)) {
                 let with_margin = site.with_margin(need, self.admission().margin(entry, site));
-                candidates.push((site, need, self.last_in_the_way(site, with_margin)));
+                candidates.push((site, need, host.last_in_the_way(with_margin)));
             }
         }
-        let wait = |last: Option<Release<'_>>| last.map_or(Span::ZERO, |release| release.after);
+        let wait = |last: Option<(Span, Resources)>| last.map_or(Span::ZERO, |(after, _)| after);
         candidates.sort_by_key(|&(_, _, last)| wait(last));
         let &(site, need, last) = candidates.first()?;
 
@@ -113,7 +109,7 @@ impl<'s> AvailabilityForecast<'s> {
         let mut room = Room::default();
         room.add(site, need, self.admission().margin(entry, site));
         room.hosts.extend(candidates[1..].iter().take(hosts - 1).map(|(site, need, _)| (site.host.id.clone(), *need)));
-        let released_last = last.map_or(Watts::ZERO, |release| release.resources.watts);
+        let released_last = last.map_or(Watts::ZERO, |(_, freed)| freed.watts);
         let mut watts_meanwhile = Claim::default();
         watts_meanwhile.add(site.power, room.watts.total().saturating_sub(released_last));
         Some(Opening { room, wait: wait(last), watts_meanwhile })
@@ -122,38 +118,21 @@ impl<'s> AvailabilityForecast<'s> {
     fn for_gang(&self, entry: &Entry) -> Option<Opening> {
         let queue = &self.state.queue;
         let members = queue.ready_gang(queue.position(entry.key)?).map(|_| queue.gang_entries(entry.key))?;
-        let sites_after = |wait| self.sites.iter().map(|&site| self.site_after(site, wait)).collect::<Vec<_>>();
-        let waits: Vec<_> = [Span::ZERO].into_iter().chain(self.releases.iter().map(|release| release.after)).collect();
+        let sites_after = |wait| self.hosts.iter().map(|host| host.site_after(wait)).collect::<Vec<_>>();
+        let waits: Vec<_> = [Span::ZERO].into_iter().chain(self.watts.times()).collect();
         let too_soon = waits.partition_point(|&wait| !gang::fits(&members, &sites_after(wait), self.admission()));
         let wait = *waits.get(too_soon)?;
         let room = gang::room_for(&members, &sites_after(wait), self.admission())?;
         Some(Opening { watts_meanwhile: room.watts.clone(), room, wait })
     }
 
-    /// The last release that `need` must wait for on a site, if it does not fit now.
-    fn last_in_the_way(&self, site: &Site<'_>, need: Resources) -> Option<Release<'s>> {
-        let mut room = site.room;
-        let mut last = None;
-        for release in self.releases_on(site) {
-            if need.fits_in(&room) {
-                break;
-            }
-            room += release.resources;
-            last = Some(*release);
-        }
-        last
-    }
-
-    fn wait_for_watts(&self, watts: &Claim) -> Span {
-        let mut allowance = Admission::new(&self.headroom_now).allowance(Span::ZERO);
-        let mut wait = Span::ZERO;
-        for release in &self.releases {
-            if allowance.covers(watts) {
-                break;
-            }
-            allowance.give_back(release.power, release.resources.watts);
-            wait = release.after;
-        }
-        wait
+    fn wait_for_watts(&self, claim: &Claim) -> Span {
+        let allowance = Admission::new(&self.headroom_now).allowance(Span::ZERO);
+        let last = self.watts.last_awaited(
+            allowance,
+            |left| left.covers(claim),
+            |left, &(host, watts)| left.give_back(host, watts),
+        );
+        last.map_or(Span::ZERO, |&(after, _)| after)
     }
 }

@@ -3,9 +3,9 @@
 //! Offers are held only for that one gang, and only briefly. A gang that does not fit waits until it starves.
 
 use crate::engine::context::Context;
-use crate::engine::offers::Offers;
+use crate::engine::offers::{Offers, gap_for};
 use crate::engine::state::State;
-use crate::placement::{Admission, Position, Purpose, Reservation, Reservations, gang};
+use crate::placement::{Admission, Purpose, Reservation, Reservations, gang};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
 
@@ -31,6 +31,8 @@ impl GangPlanner {
         cx: &mut Context,
     ) -> Option<Reservation> {
         state.queue.waiting_gangs(0).next().filter(|_| cx.has_reached(self.next_try))?;
+        // Its offers could not be asked for more often either.
+        self.next_try = cx.now + gap_for(&state.hosts);
         let reservation = first_that_fits(others, state, cx.now)?;
         self.hold_until = cx.now + MAX_HOLD;
         (offers.cover(&reservation.room, state) || offers.ask_for_all(&state.hosts, cx)).then_some(reservation)
@@ -49,18 +51,24 @@ impl GangPlanner {
 /// The owners of other reservations are tried first, in their order, and then the gangs in the queue's.
 fn first_that_fits(others: &Reservations, state: &State, now: Time) -> Option<Reservation> {
     let queue = &state.queue;
-    let sites = state.free_sites(now);
     let headroom = state.headroom(now);
     let admission = Admission::new(&headroom);
-    let free =
-        sites.iter().map(|site| site.room).sum::<Resources>().with_watts(admission.allowance(Span::ZERO).total());
+    let watts = admission.allowance(Span::ZERO).total();
+    // Most polls end here, without a look at the hosts.
+    queue.gangs_within(Resources::UNLIMITED.with_watts(watts)).next()?;
+    let sites = state.free_sites(now);
+    let free = sites.iter().map(|site| site.room).sum::<Resources>().with_watts(watts);
+    let summary = gang::SiteSummary::new(&sites, admission);
 
     let owners = others.iter().filter_map(|reservation| queue.position(reservation.owner));
-    let may_fit = |&position: &Position| queue.gang_led_by(position).is_some_and(|need| need.fits_in(&free));
-    owners.chain(queue.waiting_gangs(0)).filter(may_fit).take(MAX_CANDIDATES).find_map(|position| {
+    let owners = owners.filter(|&owner| queue[owner].task.gang.is_some());
+    owners.chain(queue.gangs_within(free).take(MAX_CANDIDATES)).find_map(|position| {
         let leader = &queue[position];
         let members = queue.ready_gang(position).map(|_| queue.gang_entries(leader.key))?;
-        let room = gang::room_for(&members, &sites, admission.leaving(&others.holding_back(leader, queue)))?;
+        let ahead = others.holding_back(leader, queue);
+        let admission = admission.leaving(&ahead);
+        let may_fit = gang::least_need(&members).fits_in(&free) && summary.may_hold(&members, admission);
+        let room = may_fit.then(|| gang::room_for(&members, &sites, admission))??;
         Some(Reservation::new(Purpose::Gang, leader, room, now))
     })
 }

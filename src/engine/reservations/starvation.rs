@@ -124,8 +124,7 @@ impl StarvationPlanner {
 
     /// Those that may have the reservation now. Of the highest tier, deadlines go first and then the largest.
     fn candidates<'s>(&self, state: &'s State, now: Time) -> Vec<&'s Entry> {
-        // Each of its tasks has its turn, and nobody else can take the room.
-        if state.queue.is_laid_out() && !self.is_shared {
+        if !state.queue.has_reservations() {
             return Vec::new();
         }
         let cooling_tier = self.cooldown.filter(|cooldown| now < cooldown.until).map(|cooldown| cooldown.tier);

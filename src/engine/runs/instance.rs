@@ -160,6 +160,11 @@ impl Counts {
     pub fn total(&self) -> u32 {
         self.open() + self.finished + self.failed + self.not_run
     }
+
+    /// Whether every one has finished.
+    pub fn are_all_finished(&self) -> bool {
+        self.finished == self.total()
+    }
 }
 
 /// Such as "3 of 4 finished, 1 running".

@@ -8,8 +8,8 @@ use crate::engine::context::Context;
 use crate::engine::hosts::{HostState, KnownHost};
 use crate::engine::state::{State, site};
 use crate::host::{HostKey, PowerState};
-use crate::placement::Reservations;
 use crate::placement::waking::WakeCandidate;
+use crate::placement::{Profile, Reservations};
 use crate::units::{Span, Time, Watts};
 
 /// By default a host is idle for this many times its break-even time. At 1 it would save most, and tasks would wait more.
@@ -77,17 +77,15 @@ impl Choice {
 
         let boot = state.longest_boot();
         let mut headroom = state.headroom(now).without_margins();
-        let ends_on = |&key: &HostKey| {
-            let live = state.hosts[key].attempts().filter_map(|id| state.attempts.get(id));
-            live.filter_map(|live| Some((state.runtime_left(&live.attempt, now)?, live.attempt.need))).collect()
-        };
-        let ends: Vec<Vec<_>> = keys.iter().map(ends_on).collect();
+        let profile_of = |&key: &HostKey| state.profile_of(key, |live| state.runtime_left(&live.attempt, now));
+        let profiles: Vec<_> = keys.iter().map(profile_of).collect();
         // A task that overruns frees no room, so another host may be needed after all.
-        let soonest_end = ends.iter().flatten().map(|(left, _)| now + *left + Span::whole(2)).min();
+        let soonest_end =
+            profiles.iter().filter_map(Profile::next_release).min().map(|left| now + left + Span::whole(2));
         cx.wake_at(soonest_end.filter(|_| state.queue.has_waiting()));
 
         let State { hosts, ledger, queue, .. } = state;
-        let candidate = |(&key, ends): (&HostKey, _)| {
+        let candidate = |(&key, profile): (&HostKey, _)| {
             let known = &hosts[key];
             let may_go = ledger.may_sleep(key) && !switches.is_used(known) && switches.may_close(key, known, cx);
             let upkeep = if may_go { ledger.upkeep_of(key) } else { Watts::ZERO };
@@ -111,9 +109,9 @@ impl Choice {
             site.time_left = site.time_left.saturating_sub(ready_in);
             let is_reserved =
                 known.is_on() && reservations.iter().any(|found| found.room.hosts.contains_key(&known.host.id));
-            WakeCandidate { site, upkeep, boot_surplus, ready_in, ends, is_needed: !may_go || is_reserved }
+            WakeCandidate { site, upkeep, boot_surplus, ready_in, profile, is_needed: !may_go || is_reserved }
         };
-        let mut candidates: Vec<_> = keys.iter().zip(ends).map(candidate).collect();
+        let mut candidates: Vec<_> = keys.iter().zip(profiles).map(candidate).collect();
         queue.mark_needed(&mut candidates, &mut headroom, &reservations.iter().collect::<Vec<_>>(), boot);
 
         let mut choice = Self::default();

@@ -4,11 +4,13 @@
 mod exact;
 mod problem;
 mod search;
+mod summary;
 #[cfg(test)]
 mod tests;
 
 use self::exact::ExactResult;
 use self::problem::{Arrangement, Assignment, Problem, score_of_fullness};
+pub(crate) use self::summary::SiteSummary;
 use super::{Admission, Entry, Room, Site};
 use crate::resources::Resources;
 
@@ -22,7 +24,8 @@ pub(crate) fn fits(members: &[&Entry], sites: &[Site<'_>], admission: Admission<
     let problem_of = |sites| Problem::new(members, sites, admission);
     let fits_few = |few| problem_of(few).is_some_and(|problem| search::any(&problem).is_some());
     sites.len() > FIRST_FEW && (fits_few(&sites[..1]) || fits_few(&sites[..FIRST_FEW]))
-        || problem_of(sites).is_some_and(|problem| search::any(&problem).or_else(|| best(&problem)).is_some())
+        || may_hold(members, sites, admission)
+            && problem_of(sites).is_some_and(|problem| search::any(&problem).or_else(|| best(&problem)).is_some())
 }
 
 /// Finds a site for every instance of `members`, or for none. A small gang gets the best arrangement that there is.
@@ -46,7 +49,11 @@ pub(super) fn arrange(members: &[&Entry], sites: &[Site<'_>], admission: Admissi
             return Some(arrangement);
         }
     }
-    arrange_on(sites)
+    may_hold(members, sites, admission).then(|| arrange_on(sites))?
+}
+
+fn may_hold(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> bool {
+    SiteSummary::new(sites, admission).may_hold(members, admission)
 }
 
 /// What the best arrangement takes.
@@ -62,7 +69,7 @@ pub(crate) fn room_for(members: &[&Entry], sites: &[Site<'_>], admission: Admiss
 
 /// The least that all members need together.
 pub(crate) fn least_need(members: &[&Entry]) -> Resources {
-    members.iter().map(|member| member.task.least_need().times(member.task.instances)).sum()
+    members.iter().map(|member| member.least_need_of_all()).sum()
 }
 
 fn best(problem: &Problem<'_>) -> Option<Vec<Assignment>> {

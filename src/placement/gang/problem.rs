@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use crate::placement::{Admission, Entry, Site, SiteIndex};
 use crate::power::Allowance;
 use crate::resources::{Resource, Resources};
-use crate::units::Watts;
+use crate::units::{Span, Watts};
 use crate::workload::Role;
 
 /// What a pair saves by sharing a host, a rack and a domain.
@@ -62,14 +62,7 @@ pub(super) struct Problem<'a> {
 impl<'a> Problem<'a> {
     /// `None` if it is plain that the gang does not fit.
     pub(super) fn new(members: &[&'a Entry], sites: &[Site<'a>], admission: Admission<'a>) -> Option<Self> {
-        let duration = members.iter().map(|member| member.time_needed()).max()?;
-        let under_limits = members.iter().map(|member| member.time_under_limits()).max()?;
-        let allowance = admission.allowance_for(under_limits, duration);
-        let least_watts =
-            members.iter().map(|member| member.task.least_need().watts.times(member.task.instances.into()));
-        if least_watts.sum::<Watts>() > allowance.total() {
-            return None;
-        }
+        let (duration, allowance) = allowance_for(members, admission);
         let kinds = kinds(members);
         let mut racks = HashMap::default();
         let mut domains = HashMap::default();
@@ -111,9 +104,7 @@ impl<'a> Problem<'a> {
 
     /// What a member counts there against the shared limits.
     pub(super) fn charge(&self, (kind, host): Assignment) -> Watts {
-        let entry = self.kinds[kind].entry;
-        let site = &self.hosts[host].site;
-        entry.task.need_on(site.host).watts + self.admission.margin(entry, site)
+        self.admission.charge(self.kinds[kind].entry, &self.hosts[host].site)
     }
 
     /// How many of a kind a host could take, if it took no other.
@@ -170,6 +161,13 @@ impl<'a> Problem<'a> {
             crowding: crowding as f64 / HOST_USED as f64 / assignments.len() as f64,
         }
     }
+}
+
+/// For how long a gang may run, and what the shared limits leave for that long.
+pub(super) fn allowance_for(members: &[&Entry], admission: Admission<'_>) -> (Span, Allowance) {
+    let longest = |time: fn(&Entry) -> Span| members.iter().map(|member| time(member)).max().unwrap_or_default();
+    let duration = longest(Entry::time_needed);
+    (duration, admission.allowance_for(longest(Entry::time_under_limits), duration))
 }
 
 /// Fuller hosts score lower: by their GPUs for a member that asks for any, and otherwise by their cores.

@@ -13,26 +13,26 @@ const IMPROVED: usize = 3;
 
 pub(super) fn solve(problem: &Problem<'_>) -> Option<Vec<Assignment>> {
     let map = Topology::new(problem);
-    let mut layout = Layout::new(problem);
+    let mut trial = GangTrial::new(problem);
     let mut starts = Vec::new();
     for &rack in &map.racks_by_room {
-        starts.extend([true, false].into_iter().filter_map(|mixed| layout.fill(map.outward_from(rack), mixed)));
-        if layout.steps > FILL_STEPS {
+        starts.extend([true, false].into_iter().filter_map(|mixed| trial.fill(map.outward_from(rack), mixed)));
+        if trial.steps > FILL_STEPS {
             break;
         }
     }
     if starts.is_empty() {
-        starts.extend(layout.fill_frugally());
+        starts.extend(trial.fill_frugally());
     }
     starts.sort_by_key(|(score, _)| *score);
     starts.dedup_by_key(|(score, _)| *score);
-    let improved = starts.into_iter().take(IMPROVED).map(|(_, assignments)| layout.improve(assignments, &map));
+    let improved = starts.into_iter().take(IMPROVED).map(|(_, assignments)| trial.improve(assignments, &map));
     improved.min_by_key(|(score, _)| *score).map(|(_, assignments)| assignments)
 }
 
 /// Some arrangement, if a plain fill finds one.
 pub(super) fn any(problem: &Problem<'_>) -> Option<Vec<Assignment>> {
-    Layout::new(problem).fill_frugally().map(|(_, assignments)| assignments)
+    GangTrial::new(problem).fill_frugally().map(|(_, assignments)| assignments)
 }
 
 /// Hosts, racks and domains, each with the roomiest first.
@@ -92,7 +92,7 @@ impl Topology {
 }
 
 /// Members that are assigned for a trial. It is empty again after each.
-struct Layout<'p> {
+struct GangTrial<'p> {
     problem: &'p Problem<'p>,
     rooms: Vec<Resources>,
     allowance: Allowance,
@@ -102,7 +102,7 @@ struct Layout<'p> {
     steps: usize,
 }
 
-impl<'p> Layout<'p> {
+impl<'p> GangTrial<'p> {
     fn new(problem: &'p Problem<'p>) -> Self {
         let rooms: Vec<_> = problem.hosts.iter().map(|host| host.site.room).collect();
         let roles = std::array::from_fn(|_| vec![Roles::default(); rooms.len()]);

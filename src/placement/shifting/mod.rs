@@ -18,8 +18,8 @@ const DEADLINE_SAFETY: f64 = 1.25;
 const CROWDED_SAFETY: f64 = 1.75;
 /// Hosts are never packed as tightly as a pool.
 const PACKING_SAFETY: f64 = 1.05;
-/// The instances of a sweep are planned in batches, each of which takes at most this part of a slot.
-const BATCH_SHARE: f64 = 0.125;
+/// The instances of a sweep are planned in portions, each of which takes at most this part of a slot.
+const PORTION_SHARE: f64 = 0.125;
 /// A later start must save this part of the cost.
 const LEAST_SAVING: f64 = 0.005;
 /// For the cost of a task whose runtime is not known.
@@ -58,7 +58,7 @@ pub(crate) struct JobPlan {
     pub starts: Vec<PlannedStart>,
 }
 
-struct Batch {
+struct Portion {
     job: usize,
     count: u32,
     /// The slots in which it may start. It is booked from the last, for this many seconds.
@@ -97,12 +97,12 @@ pub(crate) fn plan(jobs: &[FlexibleJob], conditions: &Conditions<'_>) -> Vec<Job
     }
 
     let mut plans = vec![JobPlan::default(); jobs.len()];
-    let mut batches = planner.book_late(&mut plans);
+    let mut portions = planner.book_late(&mut plans);
     // What draws most for its room gains most from a cheap slot.
-    let density = |batch: &Batch| jobs[batch.job].watts / jobs[batch.job].shares.largest().max(1e-9);
-    batches.sort_by(|a, b| density(b).total_cmp(&density(a)).then(a.last.cmp(&b.last)));
-    for batch in batches.iter().filter(|batch| jobs[batch.job].ready.is_some()) {
-        plans[batch.job].starts.push(planner.move_to_cheapest(batch));
+    let density = |portion: &Portion| jobs[portion.job].watts / jobs[portion.job].shares.largest().max(1e-9);
+    portions.sort_by(|a, b| density(b).total_cmp(&density(a)).then(a.last.cmp(&b.last)));
+    for portion in portions.iter().filter(|portion| jobs[portion.job].ready.is_some()) {
+        plans[portion.job].starts.push(planner.move_to_cheapest(portion));
     }
     for plan in &mut plans {
         plan.starts.sort_by_key(|start| start.at);
@@ -126,13 +126,13 @@ impl StartPlanner<'_> {
         pools.all(|(pool, shares)| self.bookings[pool].has_room(&self.slots, shares.times(count.into()), slot, seconds))
     }
 
-    fn book_late(&mut self, plans: &mut [JobPlan]) -> Vec<Batch> {
+    fn book_late(&mut self, plans: &mut [JobPlan]) -> Vec<Portion> {
         let now = self.conditions.now;
         let mut deadlines: Vec<_> = self.jobs.iter().map(|job| job.deadline).collect();
         let all = self.jobs.iter().chain(self.conditions.running);
         let longest = all.clone().map(runtime).fold(0.0, f64::max);
         let crowded = all.map(|job| job.largest_share() * f64::from(job.count)).sum::<f64>() > 1.0;
-        let mut batches = Vec::new();
+        let mut portions = Vec::new();
         for (at, job) in self.jobs.iter().enumerate().rev() {
             let booked = match deadlines[at] {
                 Some(_) => runtime(job) * if crowded { CROWDED_SAFETY } else { DEADLINE_SAFETY },
@@ -147,7 +147,7 @@ impl StartPlanner<'_> {
             let first = self.slots.containing(job.ready.unwrap_or(now));
             let mut last = self.slots.last_starting_by(latest).max(first);
             let largest = job.largest_share();
-            let size = (BATCH_SHARE / largest / (booked / self.slots.length()).min(1.0)).max(1.0) as u32;
+            let size = (PORTION_SHARE / largest / (booked / self.slots.length()).min(1.0)).max(1.0) as u32;
             let mut left = job.count;
             while left > 0 {
                 let mut count = size.min(left);
@@ -156,7 +156,7 @@ impl StartPlanner<'_> {
                     count = left;
                 }
                 self.book(job, count, last, booked, 1.0);
-                batches.push(Batch { job: at, count, first, last, booked });
+                portions.push(Portion { job: at, count, first, last, booked });
                 left -= count;
             }
             plans[at].latest_start = self.slots.start(last).min(latest);
@@ -165,10 +165,10 @@ impl StartPlanner<'_> {
                 deadlines[earlier] = Some(deadlines[earlier].map_or(end, |own| own.min(end)));
             }
         }
-        batches
+        portions
     }
 
-    fn move_to_cheapest(&mut self, &Batch { job, count, first, last, booked }: &Batch) -> PlannedStart {
+    fn move_to_cheapest(&mut self, &Portion { job, count, first, last, booked }: &Portion) -> PlannedStart {
         let job = &self.jobs[job];
         self.book(job, count, last, booked, -1.0);
         let shares = job.shares.times(count.into());
@@ -197,7 +197,7 @@ impl StartPlanner<'_> {
         planned
     }
 
-    /// What a batch would come to over so many seconds from each of some slots, with the hosts that it would keep on.
+    /// What a portion would come to over so many seconds from each of some slots, with the hosts that it would keep on.
     fn costs_of(&self, job: &FlexibleJob, count: u32, first: usize, last: usize, seconds: f64) -> Vec<f64> {
         let Pools { hosts, upkeep, .. } = *self.conditions.pools;
         let own_hosts = job.shares.largest_but_watts() * f64::from(count) * hosts;

@@ -45,6 +45,9 @@ pub(super) struct Gauge {
     measured_until: Time,
     /// What counters have added to the readings since then.
     counted_joules: f64,
+    /// The length that two readings of a counter in a row have last had, and that of the latest.
+    usual_length: Span,
+    last_length: Span,
 }
 
 impl Gauge {
@@ -58,6 +61,15 @@ impl Gauge {
         if self.shown.is_some() { self.period() } else { Span::ZERO }
     }
 
+    /// How many of a counter's usual readings would cover this time. A mean over several has less noise.
+    pub(super) fn readings_in(&self, time: Span) -> f64 {
+        if self.usual_length == Span::ZERO {
+            1.0
+        } else {
+            (time.as_f64() / self.usual_length.as_f64()).round().max(1.0)
+        }
+    }
+
     /// No later measurement will cover a time before this.
     pub(super) fn earliest_to_come(&self, now: Time) -> Time {
         if self.shown.is_some() { now - MAX_PERIOD.times(3) } else { now }
@@ -66,6 +78,10 @@ impl Gauge {
     pub(super) fn read(&mut self, reading: &Reading) -> Option<Measurement> {
         let Reading { from, to, .. } = *reading;
         let Some(shown) = reading.gauge else {
+            let length = to - from;
+            if length.abs_diff(std::mem::replace(&mut self.last_length, length)) < length.scaled(0.25) {
+                self.usual_length = length;
+            }
             let source = MeasurementSource::Counter;
             return Some(Measurement { from, to, watts: reading.watts.as_f64(), new_time: to - from, source });
         };

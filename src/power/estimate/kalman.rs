@@ -47,6 +47,8 @@ pub(super) struct Evidence {
     pub variance: f64,
     /// Since the last evidence.
     pub seconds: f64,
+    /// How many of the meter's usual readings it is the mean of. That is 1 unless some have been left out.
+    pub readings: f64,
     /// If the watts are a surprise, the part of it that each part may be to blame for.
     pub suspects: Vec<f64>,
     /// Whether its difference from the last evidence can only be noise, if the counts are the same.
@@ -189,7 +191,7 @@ impl KalmanFilter {
     }
 
     pub(super) fn observe(&mut self, evidence: Evidence) -> FilterUpdate {
-        let Evidence { counts, watts, variance: count_variance, seconds, suspects, shows_noise } = evidence;
+        let Evidence { counts, watts, variance: count_variance, seconds, readings, suspects, shows_noise } = evidence;
         if let Some((_, before)) = self.last.as_ref().filter(|(same, _)| shows_noise && *same == counts) {
             let jump = (((watts - before) / watts.max(1e-3)).powi(2) / 2.0).min(SURPRISE.powi(2) * self.noise());
             self.pairs += 1.0;
@@ -200,7 +202,7 @@ impl KalmanFilter {
             self.covariance[part][part] += (WANDER * self.means[part]).powi(2) * seconds;
         }
         let error = watts - dot(&counts, &self.means);
-        let noise = self.noise() * watts.powi(2) + count_variance;
+        let noise = (self.noise() / readings).max(MIN_NOISE.powi(2)) * watts.powi(2) + count_variance;
 
         let (mut gains, mut variance) = self.gains(&counts, noise);
         self.drift += FRESHNESS * (error / variance.sqrt() - self.drift);

@@ -114,7 +114,7 @@ async fn energy_of(api: &ApiState, run: RunInfo) -> ApiResult<f64> {
 async fn opened_run(api: &ApiState, caller: &Caller, run: RunId, view: Selection) -> ApiResult<Markup> {
     let info = api.info(Some(run)).await?;
     let shows_all = view.all == Some(true) || info.ended.is_some();
-    let is_shown: fn(Counts) -> bool = if shows_all { |_| true } else { |counts| counts.finished < counts.total() };
+    let is_shown: fn(Counts) -> bool = if shows_all { |_| true } else { |counts| !counts.are_all_finished() };
     let tasks = api.tasks(Some(run), view.tasks_from.unwrap_or(0), TASKS_PER_PAGE, is_shown).await?;
     let mut log = html! {};
     if let Some(position) = view.task

@@ -39,7 +39,7 @@ fn steering(run: RunId, task: Option<&str>, counts: Counts, is_held: bool) -> Ma
 
 fn outlook(run: &RunView) -> String {
     match (run.state, run.time_left_s) {
-        (Phase::Ended, _) if run.counts.finished == run.counts.total() => "done".into(),
+        (Phase::Ended, _) if run.counts.are_all_finished() => "done".into(),
         (Phase::Ended, _) => "incomplete".into(),
         _ if run.held => "held".into(),
         (_, left) => left.map(|left| format!("ends in {}", left.roughly())).unwrap_or_default(),

@@ -45,6 +45,7 @@ async fn set_budget(api: Api, Admin(admin): Admin, body: Bytes) -> ApiResult<Jso
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct HostsQuery {
     from: Option<usize>,
@@ -58,6 +59,7 @@ async fn list_hosts(State(api): Api, Query(query): Query<HostsQuery>) -> ApiResu
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct HostQuery {
     /// The host's name
@@ -92,6 +94,7 @@ async fn list_projects(State(api): Api) -> ApiResult<Json<ProjectList>> {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct UsageQuery {
     /// The first day, such as 2027-01-01, in the scheduler's time zone
@@ -115,6 +118,7 @@ async fn get_usage(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct PruneQuery {
     /// Such as 30d

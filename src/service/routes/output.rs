@@ -43,6 +43,7 @@ async fn get_logs(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct OutputQuery {
     #[param(inline)]
@@ -72,6 +73,7 @@ async fn get_output(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct FolderQuery {
     /// From the top of the sandbox
@@ -95,6 +97,7 @@ async fn list_files(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct FileQuery {
     /// From the top of the sandbox

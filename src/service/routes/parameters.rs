@@ -70,6 +70,7 @@ pub(super) fn page_size(limit: Option<u32>) -> u32 {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TaskQuery {
     /// The task's name

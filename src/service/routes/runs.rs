@@ -43,6 +43,7 @@ pub(super) fn operations() -> OpenApiRouter<Arc<ApiState>> {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct SubmitQuery {
     /// What the run's file is called
@@ -87,6 +88,7 @@ async fn submit(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct RunsQuery {
     /// Only runs with a lower number
@@ -130,6 +132,7 @@ enum TaskFilter {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct TasksQuery {
     /// A position in the workload
@@ -161,6 +164,7 @@ async fn why(State(api): Api, path: RunPath, Query(query): Query<TaskQuery>) -> 
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct AttemptsQuery {
     /// An attempt's id
@@ -181,6 +185,7 @@ async fn list_attempts(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct SummaryQuery {
     /// `false` leaves the attempts out
@@ -210,6 +215,7 @@ async fn get_summary(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct ReportQuery {
     #[param(inline)]

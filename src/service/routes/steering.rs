@@ -25,6 +25,7 @@ pub(super) fn operations() -> OpenApiRouter<Arc<ApiState>> {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct CancelQuery {
     /// Only the task of this name
@@ -59,6 +60,7 @@ async fn adjust(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct HoldQuery {
     /// Only the task of this name
@@ -88,6 +90,7 @@ async fn release(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct PriorityQuery {
     /// A higher one goes first

@@ -69,6 +69,7 @@ async fn add_user(State(api): Api, Admin(admin): Admin, body: Bytes) -> ApiResul
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct UserQuery {
     name: String,

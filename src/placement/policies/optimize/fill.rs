@@ -77,6 +77,8 @@ struct Bid {
     watts: Watts,
     /// To its groups. The bits of a float that is not negative sort as the float does.
     cost: u64,
+    /// A task that needs none leaves the cores beside them to one that does.
+    has_spare_gpus: bool,
     /// The site's place in its pool.
     turn: usize,
     pool: usize,
@@ -114,7 +116,8 @@ impl Filler<'_, '_, '_, '_> {
         let Some(position) = self.round.first_fit(site) else { return false };
         let need = self.need(position, site);
         let cost = self.groups.cost(self.round, site, need).to_bits();
-        self.bids.push(Reverse(Bid { position, watts: need.watts, cost, turn, pool, untouched }));
+        let has_spare_gpus = need.gpus == 0 && self.round.site(site).room.gpus > 0;
+        self.bids.push(Reverse(Bid { position, watts: need.watts, cost, has_spare_gpus, turn, pool, untouched }));
         true
     }
 

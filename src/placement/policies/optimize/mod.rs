@@ -69,10 +69,6 @@ impl Policy for Optimize {
         }
     }
 
-    fn wants_layout(&self) -> bool {
-        matches!(self.0, Goal::Makespan | Goal::Energy)
-    }
-
     fn follows(&self) -> Option<SignalKind> {
         self.0.signal()
     }

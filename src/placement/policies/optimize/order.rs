@@ -19,6 +19,8 @@ struct Weights {
     sizes: Vec<f64>,
     /// The seconds that the scarcest resource needs for all the work.
     horizon: f64,
+    /// Whether that resource is watts.
+    is_bound_by_watts: bool,
 }
 
 impl Weights {
@@ -50,13 +52,18 @@ impl Weights {
                 .map(|(share, load)| share * load / horizon)
                 .fold(0.0, f64::max)
         };
-        Self { runtimes, sizes: outlook.entries.iter().map(size).collect(), horizon }
+        Self {
+            runtimes,
+            sizes: outlook.entries.iter().map(size).collect(),
+            horizon,
+            is_bound_by_watts: loads[Resource::Watts as usize] == horizon,
+        }
     }
 }
 
 /// Ranks by work per finished instance, least first. A task is averaged with its dependents where that lowers its rank.
 pub(super) fn for_turnaround(outlook: &Outlook<'_>) -> Vec<f64> {
-    let Weights { runtimes, sizes, .. } = Weights::new(outlook, 0.5);
+    let Weights { runtimes, sizes, is_bound_by_watts, .. } = Weights::new(outlook, 0.5);
     let mut ranks: Vec<_> = runtimes.into_iter().zip(sizes).map(|(runtime, size)| runtime * size).collect();
     let mut instances: Vec<_> = outlook.entries.iter().map(|entry| f64::from(entry.unstarted)).collect();
     each_dependency(outlook.entries, |earlier, later| {
@@ -68,6 +75,13 @@ pub(super) fn for_turnaround(outlook: &Outlook<'_>) -> Vec<f64> {
             ranks[earlier] = work / instances[earlier];
         }
     });
+    // Short tasks can run elsewhere, and would take the cores beside idle GPUs. Where watts run out first, cores are to spare.
+    if !is_bound_by_watts && outlook.hosts.iter().any(|host| host.total.gpus == 0) {
+        let highest = ranks.iter().copied().fold(0.0, f64::max);
+        for (rank, _) in ranks.iter_mut().zip(outlook.entries).filter(|(_, entry)| entry.task.need.gpus > 0) {
+            *rank -= 2.0 * highest;
+        }
+    }
     ranks
 }
 
@@ -85,7 +99,7 @@ pub(super) fn by_latest_start(outlook: &Outlook<'_>) -> Vec<f64> {
 /// and one that can wait for its sweep's canary goes behind all others.
 pub(super) fn for_makespan(outlook: &Outlook<'_>) -> Vec<f64> {
     // A task with no known runtime is assumed to be long, so that it starts early and its runtime is learned sooner.
-    let Weights { runtimes, sizes, horizon } = Weights::new(outlook, 0.9);
+    let Weights { runtimes, sizes, horizon, .. } = Weights::new(outlook, 0.9);
     let entries = outlook.entries;
     let work: Vec<_> =
         (0..entries.len()).map(|at| runtimes[at] * sizes[at] * f64::from(entries[at].unstarted)).collect();

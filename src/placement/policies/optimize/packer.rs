@@ -107,6 +107,10 @@ impl<F: Fn(usize, usize) -> bool> Packer<F> {
         Self { bins, left_over, allows, rng: Rng::with_seed(0), turn: 0, steps_left: steps, best }
     }
 
+    pub(super) fn steps_left(&self) -> i64 {
+        self.steps_left
+    }
+
     pub(super) fn into_best(self) -> Vec<Option<usize>> {
         self.best
     }

@@ -73,6 +73,7 @@ impl Part {
             Search::PlaceAll => _ = packer.place_all(),
             Search::FreeHosts => while packer.close_a_bin(|bin| !round.site(self.sites[bin]).busy) {},
         }
+        round.note_search((steps - packer.steps_left()) as usize);
         for (item, bin) in packer.into_best().into_iter().enumerate() {
             match (self.numbers.get(item), bin) {
                 (Some(&number), Some(bin)) => assignment[number].1 = self.sites[bin],

@@ -79,13 +79,15 @@ impl HostPowerEstimator {
         } else {
             doubts.iter().sum::<f64>().powi(2)
         };
+        let readings = if is_counter { self.gauge.readings_in(measurement.new_time) } else { 1.0 };
         Evidence {
+            readings,
             suspects: self.suspects(&counts),
             counts,
             watts,
             variance,
             seconds: measurement.new_time.as_f64(),
-            shows_noise: measurement.source != MeasurementSource::SteadyGauge && variance == 0.0,
+            shows_noise: measurement.source != MeasurementSource::SteadyGauge && variance == 0.0 && readings == 1.0,
         }
     }
 
