@@ -5,7 +5,8 @@ use std::path::Path;
 
 #[test]
 fn the_rust_types_are_those_of_the_proto_files() {
-    let (protos, fresh) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("protos"), Path::new(env!("CARGO_TARGET_TMPDIR")));
+    let (protos, fresh) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("protos"), Path::new(env!("CARGO_TARGET_TMPDIR")));
     let descriptors = protox::compile(["scheduler.proto", "operator.proto", "agent.proto"], [&protos]).unwrap();
     prost_build::Config::new().out_dir(fresh).compile_fds(descriptors).unwrap();
     let [kept, fresh] = [&protos, fresh].map(|folder| folder.join("wire.rs"));

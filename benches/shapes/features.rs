@@ -14,6 +14,9 @@ pub const SHAPES: &str = "host near avoid rack classes gpus gangs deadlines proj
     gangs+rack gangs+deadlines gangs+schedule gangs+limits projects+priorities projects+deadlines projects+graph \
     limits+wrong sleep+cost sleep+gangs week+caps week+noise";
 
+/// These mean nothing without the hosts and limits of the folder.
+pub const NEED_HOSTS: [&str; 6] = ["host", "near", "rack", "gpus", "limits", "schedule"];
+
 fn host_name(number: usize) -> String {
     format!("n{number:05}")
 }
@@ -45,6 +48,7 @@ fn keys(feature: &str, number: usize, count: usize, watts: u32, rng: &mut Rng) -
         }
         "wrong" => json!({"actual": {"watts": watts * rng.u32(80..160) / 100}}),
         "phases" => json!({"actual": {"watts": [{"for": 30, "watts": watts / 2}, {"watts": watts}]}}),
+        "tiny" => json!({"cpu": 0.1, "ram": 1}),
         // Twenty times as long, so that the run takes a week.
         "week" => json!({"runtime": 20 * rng.u32(60..3600)}),
         _ => json!({}),

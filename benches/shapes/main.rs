@@ -63,11 +63,15 @@ fn time_api(folder: &Folder) -> f64 {
 
 /// `None` if the interface does not take the shape.
 fn time(interface: &str, shape: &str, count: usize, limit: f64) -> Option<f64> {
-    let features: Vec<_> = shape.split('+').collect();
+    let features: Vec<_> = shape.split('+').chain((interface == "api").then_some("tiny")).collect();
     let (common, own): (Vec<_>, Vec<_>) = features.iter().map(|feature| features::flags(feature)).unzip();
     let (common, own) = (common.join(" "), own.join(" "));
     let is_taken = match interface {
-        "api" => (common.trim(), own.trim()) == ("", ""),
+        // The service has only this machine.
+        "api" => {
+            (common.trim(), own.trim()) == ("", "")
+                && !features.iter().any(|feature| features::NEED_HOSTS.contains(feature))
+        }
         "plan" => own.trim().is_empty(),
         _ => true,
     };

@@ -5,19 +5,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::placement::Site;
+use crate::placement::{Site, SiteLookup};
 use crate::workload::Selector;
 
 /// Where each task has a selector of its own, keeping every answer would only take memory.
 const MAX_KEPT: usize = 4096;
 
 pub(super) struct BestSites<'a> {
-    all: Vec<Site<'a>>,
+    pub lookup: SiteLookup<'a>,
     /// The best of all sites, then the best of the rest, and so on, as far as they have been needed.
     layers: Vec<Rc<[Site<'a>]>>,
     below_layers: Vec<Site<'a>>,
-    /// By attribute, once it is asked for: the sites that have each of [`Selector::keys`].
-    by_key: HashMap<String, HashMap<u64, Vec<usize>>>,
     /// By the address of a selector.
     kept: HashMap<usize, Rc<[Site<'a>]>>,
 }
@@ -47,12 +45,12 @@ fn split_off_best<'a>(sites: impl Iterator<Item = Site<'a>>) -> (Vec<Site<'a>>, 
 
 impl<'a> BestSites<'a> {
     pub(super) fn new(all: Vec<Site<'a>>) -> Self {
-        let (layers, below_layers, by_key, kept) = Default::default();
-        Self { all, layers, below_layers, by_key, kept }
+        let (layers, below_layers, kept) = Default::default();
+        Self { lookup: SiteLookup::new(all), layers, below_layers, kept }
     }
 
     pub(super) fn all(&self) -> &[Site<'a>] {
-        &self.all
+        self.lookup.all()
     }
 
     /// It may have a few more than the best.
@@ -61,9 +59,9 @@ impl<'a> BestSites<'a> {
         if let Some(best) = self.kept.get(&address) {
             return best.clone();
         }
-        let best = match self.required_by(selector) {
+        let best = match self.lookup.required_by(selector) {
             Some(sites) => {
-                let sites = sites.into_iter().map(|at| self.all[at]).filter(|site| selector.admits(site.host));
+                let sites = sites.into_iter().map(|at| self.all()[at]).filter(|site| selector.admits(site.host));
                 split_off_best(sites).0.into()
             }
             None => self.top_layers(selector),
@@ -72,23 +70,6 @@ impl<'a> BestSites<'a> {
             self.kept.insert(address, best.clone());
         }
         best
-    }
-
-    /// The places of the sites that may meet what a selector requires. `None` if it only avoids.
-    fn required_by(&mut self, selector: &Selector) -> Option<Vec<usize>> {
-        let Some((attribute, keys)) = selector.keys() else {
-            return (!selector.host_prefix.is_empty()).then(|| (0..self.all.len()).collect());
-        };
-        if !self.by_key.contains_key(attribute) {
-            let index = self.by_key.entry(attribute.into()).or_default();
-            for (at, site) in self.all.iter().enumerate() {
-                Selector::keys_of(site.host, attribute).for_each(|key| index.entry(key).or_default().push(at));
-            }
-        }
-        let mut sites: Vec<_> = keys.filter_map(|key| self.by_key[attribute].get(&key)).flatten().copied().collect();
-        sites.sort_unstable();
-        sites.dedup();
-        Some(sites)
     }
 
     /// What a selector admits down to the first layer that it admits whole, since that is as good as all below it.
@@ -111,7 +92,7 @@ impl<'a> BestSites<'a> {
     /// It is empty past the last.
     fn layer(&mut self, depth: usize) -> Rc<[Site<'a>]> {
         if depth == self.layers.len() {
-            let sites = if depth == 0 { &self.all } else { &self.below_layers };
+            let sites = if depth == 0 { self.all() } else { &self.below_layers };
             let (best, rest) = split_off_best(sites.iter().copied());
             self.layers.push(best.into());
             self.below_layers = rest;

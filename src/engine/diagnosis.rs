@@ -1,5 +1,7 @@
 //! Why a task fits none of some sites: which limit or resource is in the way, and by how much.
 
+use std::borrow::Cow;
+
 use super::best_sites::BestSites;
 use super::reason::{Reason, Shortage, TaskWatts};
 use crate::placement::{Admission, Entry, Site};
@@ -29,6 +31,11 @@ impl<'a> Diagnosis<'a> {
 
     pub(super) fn sites(&self) -> &[Site<'a>] {
         self.sites.all()
+    }
+
+    /// Those that some member may run on, and perhaps more.
+    pub(super) fn sites_for_gang(&self, members: &[&Entry]) -> Cow<'_, [Site<'a>]> {
+        self.sites.lookup.for_gang(members)
     }
 
     /// False only if no site has room for one instance of the task.

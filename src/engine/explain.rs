@@ -9,7 +9,7 @@ use super::hosts::KnownHost;
 use super::reason::{Pause, Reason};
 use super::state::State;
 use crate::host::PowerState;
-use crate::placement::{Admission, Entry, Parts, Purpose, Reservation, Reservations, gang};
+use crate::placement::{Admission, Entry, Parts, Purpose, Reservation, Reservations, Site, gang};
 use crate::power::{Headroom, Scope};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
@@ -29,6 +29,7 @@ pub(super) struct Explainer<'s> {
     /// The next task of the project that goes first.
     next_in_turn: OnceCell<Option<&'s Entry>>,
     total_room: OnceCell<Resources>,
+    summary: OnceCell<gang::SiteSummary<'s>>,
     /// Of the projects that wait.
     parts: OnceCell<BTreeMap<Project, Parts>>,
 }
@@ -48,6 +49,7 @@ impl<'s> Explainer<'s> {
             gangs: HashMap::new(),
             next_in_turn: OnceCell::new(),
             total_room: OnceCell::new(),
+            summary: OnceCell::new(),
             parts: OnceCell::new(),
         }
     }
@@ -104,18 +106,20 @@ impl<'s> Explainer<'s> {
         }
         let members = self.state.queue.gang_entries(entry.key);
         let may_fit = members.iter().all(|member| self.diagnosis.has_room_for(&member.task));
-        let sites = self.diagnosis.sites();
+        let (all, sites) = (self.diagnosis.sites(), self.diagnosis.sites_for_gang(&members));
         let admission = Admission::new(&self.headroom);
-        let fits = |admission: Admission<'_>| gang::fits(&members, sites, admission);
+        let summary = self.summary.get_or_init(|| gang::SiteSummary::new(all, admission, Span::ZERO));
+        let fits =
+            |admission: Admission<'_>| summary.may_hold(&members, admission) && gang::fits(&members, &sites, admission);
         let reason = if may_fit && fits(admission) {
             self.reserved(entry, fits).unwrap_or_else(|| Reason::GangAwaitsOffers(gang.clone()))
         } else if may_fit
             && self.state.ledger.has_group_limit()
-            && let Some(reason) = self.group_in_the_way(&members, gang)
+            && let Some(reason) = self.group_in_the_way(&members, &sites, gang)
         {
             reason
         } else {
-            let room = *self.total_room.get_or_init(|| sites.iter().map(|site| site.room).sum());
+            let room = *self.total_room.get_or_init(|| all.iter().map(|site| site.room).sum());
             let free = room.with_watts(room.watts.min(admission.allowance(Span::ZERO).total()));
             Reason::GangHasNoRoom { gang: gang.clone(), need: gang::least_need(&members), free }
         };
@@ -124,10 +128,14 @@ impl<'s> Explainer<'s> {
     }
 
     /// If the gang would fit but for the shared limits, and a group's is the one that binds.
-    fn group_in_the_way(&self, members: &[&Entry], gang: &Arc<Gang>) -> Option<Reason> {
+    fn group_in_the_way(&self, members: &[&Entry], sites: &[Site<'_>], gang: &Arc<Gang>) -> Option<Reason> {
+        let allowance = Admission::new(&self.headroom).allowance(Span::ZERO);
+        if gang::least_need(members).watts > allowance.total() {
+            return None;
+        }
         let unlimited = Headroom::unlimited(self.headroom.now());
-        let room = gang::room_for(members, self.diagnosis.sites(), Admission::new(&unlimited))?;
-        let (id, needed, left) = Admission::new(&self.headroom).allowance(Span::ZERO).first_broken_by(&room.watts)?;
+        let room = gang::room_for(members, sites, Admission::new(&unlimited))?;
+        let (id, needed, left) = allowance.first_broken_by(&room.watts)?;
         let (scope, _) = self.state.ledger.load_under(id);
         (scope != Scope::Cluster).then(|| Reason::GangOverLimit { gang: gang.clone(), scope, needed, left })
     }

@@ -185,8 +185,8 @@ impl TaskQueue {
     }
 
     pub(super) fn sort(&mut self, runs: &Runs, hosts: &[&Host], ledger: &Ledger, meters: &Meters, cx: &mut Context) {
-        let (power, has_margins) = (ledger.task_budget(), meters.gives_margins());
-        self.queue.highest_host_limit = hosts.iter().map(|host| host.total.watts).max().filter(|_| has_margins);
+        let power = ledger.task_budget();
+        self.queue.set_hosts(hosts, meters.gives_margins());
         if std::mem::take(&mut self.has_new_priorities) {
             for entry in self.queue.entries_mut() {
                 if let Some(task) = runs.task(entry.key).filter(|task| task.priority != entry.task.priority) {

@@ -98,6 +98,12 @@ impl State {
         self.ledger.may_sleep(key) && self.hosts.get(key).is_some_and(is_stranded)
     }
 
+    /// Whether the limits leave some hosts more watts than others.
+    pub(super) fn has_unequal_hosts(&self) -> bool {
+        let mut limits = self.hosts.iter().map(|(_, known)| known.host.total.watts);
+        self.ledger.has_group_limit() || limits.next().is_some_and(|first| limits.any(|other| other != first))
+    }
+
     /// Of the hosts that may be off when a task is to start.
     pub(super) fn longest_boot(&self) -> Span {
         let sleepers = self.hosts.iter().filter(|&(key, _)| self.ledger.may_sleep(key));

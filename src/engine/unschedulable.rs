@@ -128,7 +128,7 @@ fn why_gang_never_fits(
         let reason = diagnosis.why_never(member, now)?;
         Some((member.task.name.clone(), Box::new(reason)))
     });
-    let never_fits = member.is_some() || !state.gang_fits_on(&members, diagnosis.sites(), now);
+    let never_fits = member.is_some() || !state.gang_fits_on(&members, &diagnosis.sites_for_gang(&members), now);
     never_fits.then(|| Reason::GangNeverFits { gang: gang.clone(), need: gang::least_need(&members), member })
 }
 

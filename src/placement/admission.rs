@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::queue::{Direction, Fit};
+use super::queue::Fit;
+use super::tree::Direction;
 use super::{Entry, Position, Queue, Reservation, Reservations, Site};
 use crate::power::{Allowance, Claim, Headroom, HostPower, Margins};
 use crate::resources::Resources;

@@ -5,6 +5,9 @@ use super::selector_index::NO_HOST;
 use crate::resources::{Resource, Resources};
 use crate::units::{Span, Watts};
 
+const WATTS: usize = 4;
+const WITH_MARGIN: usize = 5;
+
 /// The least that any waiting entry in a range needs, or the most that a site has.
 ///
 /// Floats keep it to half a cache line. Rounding keeps order, so nothing that fits is ruled out, and what is not ruled
@@ -36,6 +39,13 @@ impl Bound {
     pub(super) fn of(entry: &Entry, host_limit: Option<Watts>, selectors: u32) -> Self {
         let with_margin = host_limit.map_or(Watts::ZERO, |limit| entry.least_to_start(limit));
         Self::new(entry.task.least_need(), with_margin, entry.time_under_limits().min(entry.time_needed()), selectors)
+    }
+
+    /// Puts in what the entry needs on one class of host, in place of the least on any.
+    pub(super) fn narrow_to_class(&mut self, entry: &Entry, class: Option<&str>, host_limit: Option<Watts>) {
+        let with_margin = host_limit.map_or(Watts::ZERO, |limit| entry.bounds_on_class(class).to_start_under(limit));
+        self.amounts[WATTS] = entry.task.watts_on(class).0.thousandths() as f32;
+        self.amounts[WITH_MARGIN] = with_margin.thousandths() as f32;
     }
 
     /// What a whole gang needs, or has room for. A member starts only with the rest, so no search for one host finds it.

@@ -201,7 +201,7 @@ impl<'a> Turns<'_, 'a> {
         let (mut useful, mut untried) = (Vec::new(), Vec::from_iter(self.round.sites()));
         while let Some(first) = self.round.queue().first_waiting(positions.clone()) {
             let queue = self.round.queue();
-            positions.start = self.reservations.end_of_lanes_held_alike(first, queue);
+            positions.start = self.reservations.end_of_lanes_held_alike(first, queue).min(positions.end);
             let ahead = self.unserved(self.reservations.holding_back_lane(queue.lane_of(first), queue));
             useful.extend(untried.extract_if(.., |&mut site| self.round.has_fit(first..positions.start, &ahead, site)));
         }

@@ -139,8 +139,13 @@ impl Entry {
 
     /// The most that its next instance is taken to draw on a host.
     pub(crate) fn bounds_on(&self, host: &Host) -> DrawBounds {
-        let measured = self.measured_bounds.as_ref().and_then(|bounds| bounds.get(host.class().unwrap_or_default()));
-        measured.copied().unwrap_or_else(|| DrawBounds::unmeasured(self.task.need_on(host).watts, self.task.need.cpu))
+        let has_classes = self.measured_bounds.is_some() || !self.task.class_watts.is_empty();
+        self.bounds_on_class(has_classes.then(|| host.class()).flatten())
+    }
+
+    pub(super) fn bounds_on_class(&self, class: Option<&str>) -> DrawBounds {
+        let measured = self.measured_bounds.as_ref().and_then(|bounds| bounds.get(class.unwrap_or_default()));
+        measured.copied().unwrap_or_else(|| DrawBounds::unmeasured(self.task.watts_on(class).0, self.task.need.cpu))
     }
 
     /// The least that must be free for an instance, margin included, on any host whose limit is at most `host_limit`.

@@ -19,17 +19,19 @@ mod selector_index;
 mod shares;
 pub(crate) mod shifting;
 mod site;
+mod site_lookup;
 #[cfg(test)]
 mod tests;
+mod tree;
 pub(crate) mod waking;
 
 pub use entry::Entry;
 pub use policy::{Batch, Layout, Outlook, Policy};
-pub use queue::Position;
 pub use round::{Placement, Round};
 pub use shares::Usage;
 pub(crate) use site::mark_whole_margins;
 pub use site::{Site, SiteIndex};
+pub use tree::Position;
 
 pub(crate) use admission::Admission;
 pub(crate) use deadlines::mark_urgent;
@@ -40,3 +42,4 @@ pub(crate) use profile::Profile;
 pub(crate) use queue::Queue;
 pub(crate) use reservation::{Purpose, Reservation, Reservations, Room};
 pub(crate) use shares::{FairShareUsage, Parts, ProjectUsage};
+pub(crate) use site_lookup::SiteLookup;

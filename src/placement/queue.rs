@@ -8,29 +8,14 @@ use super::Entry;
 use super::bound::Bound;
 use super::entry::{Lane, gangs_in};
 use super::selector_index::SelectorIndex;
+use super::tree::{BoundTree, Direction, Position};
 use crate::host::Host;
 use crate::resources::Resources;
 use crate::units::{Span, Watts};
 use crate::workload::{RunId, TaskKey};
 
-/// A place in the queue. It holds until the queue is reordered.
-pub type Position = usize;
-
-/// Entries under one leaf of the tree.
-const BLOCK: usize = 8;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Direction {
-    Forward,
-    Backward,
-}
-
-impl Direction {
-    /// The part of a range that a search reaches before it comes to `found`.
-    pub(super) fn nearer_than(self, found: Position, within: &Range<Position>) -> Range<Position> {
-        if self == Self::Forward { within.start..found } else { found + 1..within.end }
-    }
-}
+/// Further classes of host are searched by what tasks need at least.
+const MAX_CLASSES: usize = 8;
 
 /// The most that an entry may need, for a search to look at it.
 #[derive(Debug, Clone, Copy)]
@@ -57,14 +42,16 @@ pub(crate) struct Queue {
     lanes: Vec<Lane>,
     gang_lanes: Vec<Range<Position>>,
     has_urgent: bool,
-    /// By position, whether or not the entry has instances waiting.
-    bounds: Vec<Bound>,
+    /// By position, whether the entry has instances waiting.
     waits: Vec<bool>,
-    /// A binary tree over blocks of positions: node 1 is the root, and node `n` has children `2n` and `2n + 1`.
-    tree: Vec<Bound>,
+    /// By the least that each entry needs on any host.
+    tree: BoundTree,
+    /// By what it needs on each of `classes`. There are none where no task's watts depend on the class.
+    class_trees: Vec<BoundTree>,
+    classes: Vec<Option<String>>,
     selectors: SelectorIndex,
     /// The highest limit of any host, which bears on margins. It is `None` where there are no margins to index.
-    pub highest_host_limit: Option<Watts>,
+    highest_host_limit: Option<Watts>,
 }
 
 impl Queue {
@@ -110,6 +97,22 @@ impl Queue {
         &mut self.entries
     }
 
+    /// Tells the next `reorder` what hosts it is to index for.
+    pub(crate) fn set_hosts(&mut self, hosts: &[&Host], has_margins: bool) {
+        self.highest_host_limit = hosts.iter().map(|host| host.total.watts).max().filter(|_| has_margins);
+        self.class_trees.clear();
+        self.classes.clear();
+        for class in hosts.iter().map(|host| host.class()) {
+            if self.classes.len() < MAX_CLASSES && self.place_of_class(class).is_none() {
+                self.classes.push(class.map(String::from));
+            }
+        }
+    }
+
+    fn place_of_class(&self, class: Option<&str>) -> Option<usize> {
+        self.classes.iter().position(|known| known.as_deref() == class)
+    }
+
     /// Sorts and indexes the queue. `rank` gives a rank for each entry.
     pub(crate) fn reorder(&mut self, rank: impl FnOnce(&[Entry]) -> Vec<f64>) {
         self.entries_mut();
@@ -153,27 +156,33 @@ impl Queue {
     }
 
     fn index(&mut self) {
-        self.bounds = vec![Bound::EMPTY; self.entries.len()];
+        let mut bounds = vec![Bound::EMPTY; self.entries.len()];
         self.waits = vec![false; self.entries.len()];
+        let mut by_class = Vec::new();
         // One pass does all, since reading the tasks is what takes the time.
         let singles = self.positions.iter().copied().zip(&self.entries).filter(|(_, entry)| entry.task.gang.is_none());
         self.selectors = SelectorIndex::new(singles, |position, entry, bits| {
-            self.bounds[position] = Bound::of(entry, self.highest_host_limit, bits);
+            bounds[position] = Bound::of(entry, self.highest_host_limit, bits);
             self.waits[position] = entry.waiting > 0;
+            by_class.extend((entry.unstarted > 0 && !entry.task.class_watts.is_empty()).then_some(position));
         });
         for members in if self.gang_lanes.is_empty() { Vec::new() } else { gangs_in(&self.entries) } {
             let bound = Bound::of_gang(members.iter().map(|&member| self.entries[member].least_need_of_all()).sum());
             for &member in &members {
                 let position = self.positions[member] as usize;
-                self.bounds[position] = if member == members[0] { bound } else { Bound::OF_LATER_MEMBER };
+                bounds[position] = if member == members[0] { bound } else { Bound::OF_LATER_MEMBER };
                 self.waits[position] = self.entries[member].waiting > 0;
             }
         }
-        let leaves = self.entries.len().div_ceil(BLOCK).next_power_of_two();
-        self.tree = vec![Bound::EMPTY; 2 * leaves];
-        for node in (1..2 * leaves).rev() {
-            self.tree[node] = self.summarize(node);
-        }
+        let tree_of = |class: &Option<String>| {
+            let mut bounds = bounds.clone();
+            for &position in &by_class {
+                bounds[position].narrow_to_class(&self[position], class.as_deref(), self.highest_host_limit);
+            }
+            BoundTree::new(bounds, &self.waits)
+        };
+        self.class_trees = self.classes.iter().filter(|_| !by_class.is_empty()).map(tree_of).collect();
+        self.tree = BoundTree::new(bounds, &self.waits);
     }
 
     /// In file order, run after run.
@@ -183,7 +192,7 @@ impl Queue {
 
     /// Those that the last `reorder` had.
     pub(crate) fn all(&self) -> Range<Position> {
-        0..self.bounds.len()
+        0..self.waits.len()
     }
 
     pub(crate) fn position(&self, key: TaskKey) -> Option<Position> {
@@ -275,7 +284,7 @@ impl Queue {
 
     /// The first of those in a range that holds only gangs.
     pub(super) fn first_gang_within(&self, within: Range<Position>, room: Resources) -> Option<Position> {
-        self.search(within, Direction::Forward, &Bound::of_gang(room), |_| true)
+        self.tree.search(&self.waits, within, Direction::Forward, &Bound::of_gang(room), |_| true)
     }
 
     /// The positions of the tasks of an entry's gang, in file order.
@@ -302,26 +311,21 @@ impl Queue {
         // An entry that has been added since the last `reorder` is not in the index.
         let Some(waits) = self.waits.get_mut(position).filter(|waits| **waits != (entry.waiting > 0)) else { return };
         *waits = entry.waiting > 0;
-        let mut node = self.tree.len() / 2 + position / BLOCK;
-        while node > 0 {
-            let bound = self.summarize(node);
-            if std::mem::replace(&mut self.tree[node], bound) == bound {
-                break;
-            }
-            node /= 2;
+        for tree in self.class_trees.iter_mut().chain([&mut self.tree]) {
+            tree.update(&self.waits, position);
         }
     }
 
     /// The first entry in a range that has instances waiting.
     pub(crate) fn first_waiting(&self, within: Range<Position>) -> Option<Position> {
-        self.search(within, Direction::Forward, &Bound::ANY_ROOM, |_| true)
+        self.tree.search(&self.waits, within, Direction::Forward, &Bound::ANY_ROOM, |_| true)
     }
 
     /// The first waiting entry in a range that may need no more than `watts` on some host, and `with_margin` to start. A
     /// gang counts as a whole.
     pub(super) fn first_within(&self, within: Range<Position>, watts: Watts, with_margin: Watts) -> Option<Position> {
         let room = Bound::new(Resources::UNLIMITED.with_watts(watts), with_margin, Span::UNLIMITED, u32::MAX);
-        self.search(within, Direction::Forward, &room, |entry| entry.task.least_need().watts <= watts)
+        self.tree.search(&self.waits, within, Direction::Forward, &room, |at| self[at].task.least_need().watts <= watts)
     }
 
     /// The waiting entry nearest one end of a range that is within `fit` and `is_admitted`.
@@ -333,7 +337,9 @@ impl Queue {
         is_admitted: impl Fn(&Entry) -> bool,
     ) -> Option<Position> {
         let mut room = Bound::new(fit.room, fit.with_margin, fit.time, u32::MAX);
-        if !self.tree.get(1)?.may_fit(&room) {
+        let of_class = || self.class_trees.get(self.place_of_class(fit.host.class())?);
+        let tree = if self.class_trees.is_empty() { &self.tree } else { of_class().unwrap_or(&self.tree) };
+        if !tree.may_have_any(&room) {
             return None;
         }
         let mut nearest = None;
@@ -341,71 +347,14 @@ impl Queue {
             let place_of = |position| list.partition_point(|&other| (other as Position) < position);
             let listed = list.get(place_of(within.start)..place_of(within.end)).unwrap_or_default();
             let mut listed = listed.iter().map(|&position| position as Position);
-            let fits = |&at: &Position| self.waits[at] && self.bounds[at].may_fit(&room) && is_admitted(&self[at]);
+            let fits = |&at: &Position| self.waits[at] && tree.bounds[at].may_fit(&room) && is_admitted(&self[at]);
             if let Some(found) = if direction == Direction::Forward { listed.find(fits) } else { listed.rfind(fits) } {
                 nearest = Some(found);
                 within = direction.nearer_than(found, &within);
             }
         };
         room.selectors = self.selectors.of_host(fit.host, search_list);
-        self.search(within, direction, &room, is_admitted).or(nearest)
-    }
-
-    fn search(
-        &self,
-        within: Range<Position>,
-        direction: Direction,
-        room: &Bound,
-        suits: impl Fn(&Entry) -> bool,
-    ) -> Option<Position> {
-        let from_back = direction == Direction::Backward;
-        let within = within.start..within.end.min(self.bounds.len());
-        if within.is_empty() {
-            return None;
-        }
-        let fits = |&position: &Position| {
-            self.waits[position] && self.bounds[position].may_fit(room) && suits(&self[position])
-        };
-        let leaves = self.tree.len() / 2;
-        // What fits is often near where the last search stopped, so start at that leaf and not at the root.
-        let mut node = leaves + if from_back { within.end - 1 } else { within.start } / BLOCK;
-        loop {
-            let height = leaves.ilog2() - node.ilog2();
-            let start = ((node << height) - leaves) * BLOCK;
-            let mut stretch = start.max(within.start)..(start + (BLOCK << height)).min(within.end);
-            if stretch.is_empty() {
-                return None;
-            }
-            if self.tree[node].may_fit(room) {
-                if height > 0 {
-                    node = 2 * node + usize::from(from_back);
-                    continue;
-                }
-                if let found @ Some(_) = if from_back { stretch.rfind(fits) } else { stretch.find(fits) } {
-                    return found;
-                }
-            }
-            // Climb while this is the second child visited, then cross to the sibling.
-            while node > 1 && node.is_multiple_of(2) == from_back {
-                node /= 2;
-            }
-            if node == 1 {
-                return None;
-            }
-            node ^= 1;
-        }
-    }
-
-    fn summarize(&self, node: usize) -> Bound {
-        match node.checked_sub(self.tree.len() / 2) {
-            Some(block) => self.join_entries(block * BLOCK..((block + 1) * BLOCK).min(self.bounds.len())),
-            None => self.tree[2 * node].join(self.tree[2 * node + 1]),
-        }
-    }
-
-    fn join_entries(&self, positions: Range<Position>) -> Bound {
-        let waiting = positions.filter(|&position| self.waits[position]);
-        waiting.fold(Bound::EMPTY, |bound, position| bound.join(self.bounds[position]))
+        tree.search(&self.waits, within, direction, &room, |at| is_admitted(&self[at])).or(nearest)
     }
 }
 

@@ -65,7 +65,10 @@ impl Reservation {
     fn holds_back(&self, task: Contender<'_>) -> bool {
         match self.purpose {
             Purpose::Starvation => task.tier >= self.tier,
-            Purpose::FairShare => task.tier >= self.tier && task.turn.is_some_and(|project| *project != self.project),
+            // Its own project may use it, but only in its own tier.
+            Purpose::FairShare => {
+                task.turn.is_some_and(|project| (task.tier, *project != self.project) > (self.tier, false))
+            }
             // Within its tier, a gang waits for its turn as any task does.
             Purpose::Gang => task.tier > self.tier,
         }
@@ -121,6 +124,10 @@ impl Reservations {
     /// From the lane of `position` on, the end of those that must all leave the same reservations free. One search does
     /// for them all, however many projects there are.
     pub(super) fn end_of_lanes_held_alike(&self, position: Position, queue: &Queue) -> Position {
+        let tier = queue.lane_of(position).tier;
+        if !queue.has_urgent() && self.0.iter().all(|reservation| reservation.tier < tier) {
+            return queue.all().end;
+        }
         let favoured = self.get(Purpose::FairShare).map(|reservation| &reservation.project);
         // Within a tier, urgent tasks come first and then the projects by name.
         let side = |lane: &Lane| favoured.and_then(|favoured| Some(lane.project.as_ref()?.cmp(favoured)));

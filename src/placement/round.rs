@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::queue::Direction;
+use super::tree::Direction;
 use super::{Admission, Entry, Position, Queue, Reservation, Site, SiteIndex, SweepRole, gang};
 use crate::power::{Allowance, Headroom, HostPower, LimitId, Margins};
 use crate::resources::Resources;

@@ -1,7 +1,7 @@
 //! Which hosts the waiting work needs, found by placing it on trial: first on hosts that are on, then in the room that
 //! will come free before another could boot, and only then on hosts that are off.
 
-use super::queue::Direction;
+use super::tree::Direction;
 use super::{Admission, Position, Profile, Queue, Reservation, Site, gang};
 use crate::power::Headroom;
 use crate::resources::Resources;
@@ -52,13 +52,16 @@ pub(crate) fn mark_needed(
     for candidate in awake.iter_mut() {
         trial.try_host(candidate, &[]);
     }
-    for candidate in awake.iter_mut().filter(|candidate| candidate.is_needed) {
-        trial.reuse(candidate, boot);
-    }
-    for candidate in asleep {
-        trial.try_host(candidate, reservations);
-        // A short task may as well wait for another on the same host.
-        trial.reuse(candidate, candidate.ready_in + boot);
+    // Room that comes free matters only if some host would otherwise be woken.
+    if asleep.iter().any(|candidate| candidate.is_needed || trial.could_use(candidate, reservations)) {
+        for candidate in awake.iter_mut().filter(|candidate| candidate.is_needed) {
+            trial.reuse(candidate, boot);
+        }
+        for candidate in asleep {
+            trial.try_host(candidate, reservations);
+            // A short task may as well wait for another on the same host.
+            trial.reuse(candidate, candidate.ready_in + boot);
+        }
     }
     for position in trial.placed {
         trial.queue.update(position, |entry| entry.waiting += 1);
@@ -66,6 +69,24 @@ pub(crate) fn mark_needed(
 }
 
 impl WakeTrial<'_> {
+    /// Whether the limits have room for a host that is not needed yet, and for some task on it.
+    fn could_use(&mut self, candidate: &WakeCandidate<'_>, reservations: &[&Reservation]) -> bool {
+        let WakeCandidate { ref site, upkeep, .. } = *candidate;
+        if !self.can_pay_for(candidate) {
+            return false;
+        }
+        self.headroom.charge(site.power, Span::UNLIMITED, upkeep, Watts::ZERO);
+        let admission = Admission::new(self.headroom).leaving(reservations);
+        let found = admission.find(self.queue, self.queue.all(), Direction::Forward, site);
+        self.headroom.refund(site.power, Span::UNLIMITED, upkeep, Watts::ZERO);
+        found.is_some()
+    }
+
+    fn can_pay_for(&self, candidate: &WakeCandidate<'_>) -> bool {
+        let watts = candidate.upkeep + candidate.boot_surplus.unwrap_or_default();
+        self.headroom.shortfall(candidate.site.power, Span::ZERO, watts).is_none()
+    }
+
     fn try_host(&mut self, candidate: &mut WakeCandidate<'_>, reservations: &[&Reservation]) {
         let power = candidate.site.power;
         if candidate.is_needed {
@@ -73,7 +94,7 @@ impl WakeTrial<'_> {
             return;
         }
         let surplus = candidate.boot_surplus.unwrap_or_default();
-        if self.headroom.shortfall(power, Span::ZERO, candidate.upkeep + surplus).is_none() {
+        if self.can_pay_for(candidate) {
             self.headroom.charge(power, Span::UNLIMITED, candidate.upkeep, Watts::ZERO);
             let before = self.placed.len();
             let watts = self.fill(candidate, candidate.ready_in, reservations);
@@ -130,7 +151,7 @@ impl WakeTrial<'_> {
         self.headroom.charge(candidate.site.power, Span::ZERO, freed.saturating_sub(taken), Watts::ZERO);
     }
 
-    /// Each gang gets the fewest candidates from the front that hold it.
+    /// Each gang gets the candidates that are needed anyway, and the fewest after them with which it fits.
     fn place_gangs(&mut self, candidates: &mut [WakeCandidate<'_>]) {
         let watts = Admission::new(self.headroom).allowance(Span::ZERO).total();
         let room = candidates.iter().map(|candidate| candidate.site.room).sum::<Resources>().with_watts(watts);
@@ -148,11 +169,15 @@ impl WakeTrial<'_> {
         let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
         let sites: Vec<_> = candidates.iter().map(|candidate| candidate.site).collect();
         let admission = Admission::new(self.headroom);
-        if !gang::fits(&entries, &sites, admission) {
+        let needed = candidates.iter().take_while(|candidate| candidate.is_needed).count();
+        let fits_first = |count: usize| gang::fits(&entries, &sites[..count], admission);
+        let fewest = if fits_first(needed) {
+            needed
+        } else if needed < sites.len() && fits_first(sites.len()) {
+            needed + 1 + Vec::from_iter(needed + 1..sites.len()).partition_point(|&count| !fits_first(count))
+        } else {
             return false;
-        }
-        let counts: Vec<_> = (0..sites.len()).collect();
-        let fewest = counts.partition_point(|&count| count == 0 || !gang::fits(&entries, &sites[..count], admission));
+        };
         let Some(arrangement) = gang::arrange(&entries, &sites[..fewest], admission) else { return false };
 
         let mut allowance = admission.allowance(Span::ZERO);

@@ -341,7 +341,12 @@ impl Allowance {
     }
 
     pub(crate) fn allows(&self, host: HostPower<'_>, watts: Watts) -> bool {
-        host.limits.iter().all(|&limit| watts <= self.under(limit))
+        watts <= self.on(host)
+    }
+
+    /// Under all the limits that cover a host.
+    pub(crate) fn on(&self, host: HostPower<'_>) -> Watts {
+        host.limits.iter().map(|&limit| self.under(limit)).fold(Watts::UNLIMITED, Watts::min)
     }
 
     pub(crate) fn covers(&self, claim: &Claim) -> bool {

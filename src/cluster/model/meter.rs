@@ -24,7 +24,7 @@ struct Rest {
 /// It is more than a warm-up.
 const REST_IF_EXACT: Rest = Rest { steady_readings: 12, growth: 8 };
 /// Estimates need longer to settle.
-const REST_IF_NOISY: Rest = Rest { steady_readings: 60, growth: 2 };
+const REST_IF_NOISY: Rest = Rest { steady_readings: 40, growth: 2 };
 
 /// How simulated meters fall short of the truth. The default is exact.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

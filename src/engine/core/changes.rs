@@ -44,6 +44,7 @@ impl Engine {
     pub(super) fn pass_on_host_changes(&mut self) -> bool {
         let idle_before = self.state.ledger.load_when_on().idle;
         let mut is_resized = false;
+        let mut has_new_availability = false;
         let mut unlisted = Vec::new();
         for change in self.state.hosts.take_changes() {
             self.offers.reconsider();
@@ -54,11 +55,7 @@ impl Engine {
                     self.enter_host(key);
                 }
                 HostChange::Availability => {
-                    self.reservations.invalidate(self.cx.now);
-                    // The only host that could hold a task's margin may have come or gone.
-                    if self.state.meters.gives_margins() {
-                        self.state.queue.invalidate();
-                    }
+                    has_new_availability = true;
                 }
                 // A host that reconnects reports the attempts that it has, but not the ones that it has lost.
                 HostChange::Reconnected(key) => self.reconcile_host(key),
@@ -78,6 +75,13 @@ impl Engine {
                     self.caps.remove_host(key);
                     self.quick_failures.end_streak(key);
                 }
+            }
+        }
+        if has_new_availability {
+            self.reservations.invalidate(self.cx.now);
+            // The only host that could hold a task's margin may have come or gone.
+            if self.state.meters.gives_margins() && self.state.has_unequal_hosts() {
+                self.state.queue.invalidate();
             }
         }
         self.reconciler.probe_hosts(unlisted.into_iter(), &mut self.cx);

@@ -5,7 +5,7 @@
 use crate::engine::context::Context;
 use crate::engine::offers::{Offers, gap_for};
 use crate::engine::state::State;
-use crate::placement::{Admission, Purpose, Reservation, Reservations, gang};
+use crate::placement::{Admission, Purpose, Reservation, Reservations, SiteLookup, gang};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
 
@@ -56,9 +56,9 @@ fn first_that_fits(others: &Reservations, state: &State, now: Time) -> Option<Re
     let watts = admission.allowance(Span::ZERO).total();
     // Most polls end here, without a look at the hosts.
     queue.gangs_within(Resources::UNLIMITED.with_watts(watts)).next()?;
-    let sites = state.free_sites(now);
-    let free = sites.iter().map(|site| site.room).sum::<Resources>().with_watts(watts);
-    let summary = gang::SiteSummary::new(&sites, admission);
+    let sites = SiteLookup::new(state.free_sites(now));
+    let free = sites.all().iter().map(|site| site.room).sum::<Resources>().with_watts(watts);
+    let summary = gang::SiteSummary::new(sites.all(), admission, Span::ZERO);
 
     let owners = others.iter().filter_map(|reservation| queue.position(reservation.owner));
     let owners = owners.filter(|&owner| queue[owner].task.gang.is_some());
@@ -68,7 +68,7 @@ fn first_that_fits(others: &Reservations, state: &State, now: Time) -> Option<Re
         let ahead = others.holding_back(leader, queue);
         let admission = admission.leaving(&ahead);
         let may_fit = gang::least_need(&members).fits_in(&free) && summary.may_hold(&members, admission);
-        let room = may_fit.then(|| gang::room_for(&members, &sites, admission))??;
+        let room = may_fit.then(|| gang::room_for(&members, &sites.for_gang(&members), admission))??;
         Some(Reservation::new(Purpose::Gang, leader, room, now))
     })
 }

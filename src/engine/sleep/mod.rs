@@ -13,8 +13,9 @@ use crate::placement::Reservations;
 use crate::power::SleepCharge;
 use crate::units::{Span, Time};
 
-/// Longer by a millisecond for each host.
 const REVIEW_INTERVAL: Span = Span::whole(1);
+/// A review looks at every host.
+const REVIEW_INTERVAL_PER_HOST: Span = Span::from_thousandths(10);
 /// Staggered, so that the hosts' inrush currents do not add up.
 const WAKES_PER_SECOND: usize = 5;
 
@@ -96,7 +97,7 @@ impl Sleep {
     pub(super) fn advance(&mut self, state: &mut State, cx: &mut Context) -> bool {
         let is_due = self.settings.is_some() && cx.has_reached(self.next_review);
         if is_due {
-            self.next_review = cx.now + REVIEW_INTERVAL + Span::from_thousandths(state.hosts.len() as i64);
+            self.next_review = cx.now + REVIEW_INTERVAL + REVIEW_INTERVAL_PER_HOST.times(state.hosts.len() as i64);
             self.switches.advance(state, cx);
         }
         is_due

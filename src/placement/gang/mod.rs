@@ -9,7 +9,7 @@ mod summary;
 mod tests;
 
 use self::exact::ExactResult;
-use self::problem::{Arrangement, Assignment, Problem, score_of_fullness};
+use self::problem::{Arrangement, Assignment, Problem, allowance_for, score_of_fullness};
 pub(crate) use self::summary::SiteSummary;
 use super::{Admission, Entry, Room, Site};
 use crate::resources::Resources;
@@ -53,7 +53,8 @@ pub(super) fn arrange(members: &[&Entry], sites: &[Site<'_>], admission: Admissi
 }
 
 fn may_hold(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> bool {
-    SiteSummary::new(sites, admission).may_hold(members, admission)
+    let (duration, _) = allowance_for(members, admission);
+    SiteSummary::new(sites, admission, duration).may_hold(members, admission)
 }
 
 /// What the best arrangement takes.

@@ -68,15 +68,16 @@ impl<'a> Problem<'a> {
         let mut domains = HashMap::default();
         let mut hosts = Vec::new();
         for (number, site) in sites.iter().enumerate() {
-            if !kinds.iter().any(|kind| admission.admit(kind.entry, site).is_some()) {
+            if !kinds.iter().any(|kind| site.suits(kind.entry) && admission.admit(kind.entry, site).is_some()) {
                 continue;
             }
             // One rack's name may be used in two domains.
             let domain = site.host.attribute("domain");
             let rack = number_of((domain, site.host.attribute("rack")), &mut racks);
             let groups = [hosts.len(), rack, number_of(domain, &mut domains)];
+            let room = admission.room_on(site, duration);
             hosts.push(CandidateHost {
-                site: Site { room: admission.room_on(site, duration), ..*site },
+                site: Site { room: room.with_watts(room.watts.min(allowance.on(site.power))), ..*site },
                 number,
                 groups,
             });
@@ -84,6 +85,11 @@ impl<'a> Problem<'a> {
         let has_both_roles = kinds.iter().any(|kind| kind.role != kinds[0].role);
         let problem = Self { kinds, hosts, allowance, admission, has_both_roles };
         (0..problem.kinds.len()).all(|kind| problem.has_room_for(kind)).then_some(problem)
+    }
+
+    /// In instances.
+    pub(super) fn size(&self) -> usize {
+        self.kinds.iter().map(|kind| kind.members.len()).sum()
     }
 
     /// Whether all members of a kind would fit, if there were no others.

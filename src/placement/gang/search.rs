@@ -10,6 +10,8 @@ use crate::resources::Resources;
 const FILL_STEPS: usize = 150_000;
 const IMPROVING_STEPS: usize = 150_000;
 const IMPROVED: usize = 3;
+/// A small gang needs fewer: this many for each pair of its members.
+const STEPS_PER_PAIR: usize = 64;
 
 pub(super) fn solve(problem: &Problem<'_>) -> Option<Vec<Assignment>> {
     let map = Topology::new(problem);
@@ -17,7 +19,7 @@ pub(super) fn solve(problem: &Problem<'_>) -> Option<Vec<Assignment>> {
     let mut starts = Vec::new();
     for &rack in &map.racks_by_room {
         starts.extend([true, false].into_iter().filter_map(|mixed| trial.fill(map.outward_from(rack), mixed)));
-        if trial.steps > FILL_STEPS {
+        if trial.steps > FILL_STEPS.min(STEPS_PER_PAIR * problem.size().pow(2)) {
             break;
         }
     }
@@ -144,11 +146,11 @@ impl<'p> GangTrial<'p> {
     /// Ends a trial, and gives its score if it assigned everyone.
     fn conclude(&mut self, assignments: Vec<Assignment>) -> Option<(i64, Vec<Assignment>)> {
         let score = self.score;
-        let size = self.problem.kinds.iter().map(|kind| kind.members.len()).sum::<usize>();
+
         for &assignment in assignments.iter() {
             self.remove(assignment);
         }
-        (assignments.len() == size).then_some((score, assignments))
+        (assignments.len() == self.problem.size()).then_some((score, assignments))
     }
 
     /// Fills each host in turn: with the kinds `mixed` in proportion, or else servers first.

@@ -1,6 +1,7 @@
 //! Ruling out a gang without a search over the hosts. On a busy cluster, most waiting gangs can be.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 
 use foldhash::HashSet;
 
@@ -19,24 +20,26 @@ pub(crate) struct SiteSummary<'a> {
     lowest_ceiling: Watts,
     /// For each of [`RESOURCES`], the room of each site, the most first.
     rooms: [Vec<i64>; RESOURCES.len()],
+    /// The same for the watts that the shared limits leave to the sites of each set of groups.
+    group_watts: Vec<i64>,
 }
 
 impl<'a> SiteSummary<'a> {
-    pub(crate) fn new(sites: &[Site<'a>], admission: Admission<'_>) -> Self {
-        let (mut seen, mut last) = (HashSet::default(), None);
-        let is_new_kind = |site: &&Site<'a>| {
-            let kind = (site.power, site.host.total.watts, site.host.class());
-            last.replace(kind) != Some(kind) && seen.insert(kind)
+    /// Reservations count if a gang of this `duration` would run into them.
+    pub(crate) fn new(sites: &[Site<'a>], admission: Admission<'_>, duration: Span) -> Self {
+        let allowance = admission.allowance_for(Span::ZERO, duration);
+        let room_on = |site: &Site<'_>| {
+            let room = admission.room_on(site, duration);
+            room.with_watts(room.watts.min(allowance.on(site.power)))
         };
-        let rooms: Vec<_> = sites.iter().map(|site| admission.leaving(&[]).room_on(site, Span::ZERO)).collect();
+        let rooms: Vec<_> = sites.iter().map(room_on).collect();
+        let kinds = one_of_each(sites, |site| (site.power, site.host.total.watts, site.host.class()));
+        let groups = one_of_each(&kinds, |site| site.power.groups());
         Self {
-            kinds: sites.iter().filter(is_new_kind).copied().collect(),
             lowest_ceiling: sites.iter().map(|site| site.margins.ceiling).min().unwrap_or_default(),
-            rooms: RESOURCES.map(|resource| {
-                let mut amounts: Vec<_> = rooms.iter().map(|room| room.thousandths(resource)).collect();
-                amounts.sort_unstable_by_key(|&amount| Reverse(amount));
-                amounts
-            }),
+            rooms: RESOURCES.map(|resource| most_first(rooms.iter().map(|room| room.thousandths(resource)).collect())),
+            group_watts: most_first(groups.iter().map(|site| allowance.on(site.power).thousandths()).collect()),
+            kinds,
         }
     }
 
@@ -52,7 +55,20 @@ impl<'a> SiteSummary<'a> {
         }
         charged <= allowance_for(members, admission).1.total()
             && RESOURCES.into_iter().zip(&self.rooms).all(|(resource, rooms)| has_places(&mut needs, resource, rooms))
+            && has_places(&mut needs, Resource::Watts, &self.group_watts)
     }
+}
+
+fn one_of_each<'a, K: Hash + Eq + Copy>(sites: &[Site<'a>], key: impl Fn(&Site<'a>) -> K) -> Vec<Site<'a>> {
+    let (mut seen, mut last) = (HashSet::default(), None);
+    // Neighbours are mostly alike, which spares the hashing.
+    let mut is_new = |key: K| last.replace(key) != Some(key) && seen.insert(key);
+    sites.iter().filter(|site| is_new(key(site))).copied().collect()
+}
+
+fn most_first(mut amounts: Vec<i64>) -> Vec<i64> {
+    amounts.sort_unstable_by_key(|&amount| Reverse(amount));
+    amounts
 }
 
 /// Whether, for each size, the rooms have a place for all instances that need at least that much of one resource.
