@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 use super::context::Context;
 use super::state::State;
-use crate::placement::{Admission, Entry, Site, gang};
+use crate::placement::{Admission, Entry, SiteLookup, gang};
 use crate::units::{Span, Time, Watts};
 use crate::workload::TaskKey;
 
@@ -47,7 +47,7 @@ impl GangMargins {
         }
         let leaders = state.queue.waiting_gangs(0).take(MAX_MEMBERS).map(|member| state.queue[member].leader());
         let leaders: Vec<_> = leaders.filter(|&leader| self.fitted.insert(leader)).collect();
-        let sites = LazyCell::new(|| state.sites_without_our_attempts(cx.now));
+        let sites = LazyCell::new(|| SiteLookup::new(state.sites_without_our_attempts(cx.now)));
         let percents: Vec<_> = leaders.iter().map(|&leader| largest_that_fits(leader, &sites, state, cx.now)).collect();
         drop(sites);
         let mut has_changed = false;
@@ -59,14 +59,16 @@ impl GangMargins {
 }
 
 /// A gang that fits in no way now keeps its whole margins for when it does.
-fn largest_that_fits(leader: TaskKey, sites: &[Site<'_>], state: &State, now: Time) -> u8 {
-    let mut members: Vec<Entry> = state.queue.gang_entries(leader).into_iter().cloned().collect();
+fn largest_that_fits(leader: TaskKey, sites: &SiteLookup<'_>, state: &State, now: Time) -> u8 {
+    let members = state.queue.gang_entries(leader);
+    let sites = sites.for_gang(&members);
+    let mut members: Vec<Entry> = members.into_iter().cloned().collect();
     let headroom = state.ledger.headroom_beside(now, &[]);
     let fits = |&percent: &u8| {
         for member in &mut members {
             member.margin_percent = percent;
         }
-        gang::fits(&members.iter().collect::<Vec<_>>(), sites, Admission::new(&headroom))
+        gang::fits(&members.iter().collect::<Vec<_>>(), &sites, Admission::new(&headroom))
     };
     PERCENTS.into_iter().find(fits).unwrap_or(PERCENTS[0])
 }

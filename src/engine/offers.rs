@@ -342,8 +342,7 @@ impl Offers {
     }
 }
 
-/// The least time between two REVIVEs for the sake of a large cluster.
-pub(super) fn gap_for(hosts: &Hosts) -> Span {
+fn gap_for(hosts: &Hosts) -> Span {
     REVIVE_GAP_PER_HOST.times(hosts.len().saturating_sub(SMALL_CLUSTER) as i64)
 }
 

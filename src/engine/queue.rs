@@ -230,8 +230,8 @@ impl TaskQueue {
         headroom: &mut Headroom,
         reservations: &[&Reservation],
         boot: Span,
-    ) {
-        waking::mark_needed(&mut self.queue, candidates, headroom, reservations, boot);
+    ) -> usize {
+        waking::mark_needed(&mut self.queue, candidates, headroom, reservations, boot)
     }
 
     /// Runs one round of the policy.

@@ -270,13 +270,17 @@ impl Queue {
 
     /// The waiting members of gangs, from `start` on.
     pub(crate) fn waiting_gangs(&self, start: Position) -> impl Iterator<Item = Position> {
-        let lanes = &self.gang_lanes[self.gang_lanes.partition_point(|lane| lane.end <= start)..];
-        lanes.iter().flat_map(move |lane| self.each_waiting(lane.start.max(start)..lane.end))
+        self.gang_lanes_from(start).flat_map(|lane| self.each_waiting(lane))
     }
 
-    /// The first task of each waiting gang that needs at most `room` in all.
-    pub(crate) fn gangs_within(&self, room: Resources) -> impl Iterator<Item = Position> {
-        self.gang_lanes.iter().flat_map(move |lane| {
+    fn gang_lanes_from(&self, start: Position) -> impl Iterator<Item = Range<Position>> {
+        let lanes = &self.gang_lanes[self.gang_lanes.partition_point(|lane| lane.end <= start)..];
+        lanes.iter().map(move |lane| lane.start.max(start)..lane.end)
+    }
+
+    /// The first task of each waiting gang from `start` on that needs at most `room` in all.
+    pub(crate) fn gangs_within(&self, start: Position, room: Resources) -> impl Iterator<Item = Position> {
+        self.gang_lanes_from(start).flat_map(move |lane| {
             let from = move |start| self.first_gang_within(start..lane.end, room);
             std::iter::successors(from(lane.start), move |&position| from(position + 1))
         })

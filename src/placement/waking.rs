@@ -34,19 +34,20 @@ struct WakeTrial<'t> {
 /// Marks the `candidates` that are needed, and charges them with their tasks to `headroom`, which must have no
 /// candidate's upkeep in it. Those that are preferred come first. The queue is left as it was.
 ///
-/// `boot` is how long it takes to wake one. No host is woken with the watts of the `reservations`.
+/// `boot` is how long it takes to wake one. No host is woken with the watts of the `reservations`. Gives the number
+/// of gangs that were searched for.
 pub(crate) fn mark_needed(
     queue: &mut Queue,
     candidates: &mut [WakeCandidate<'_>],
     headroom: &mut Headroom,
     reservations: &[&Reservation],
     boot: Span,
-) {
+) -> usize {
     let mut trial = WakeTrial { queue, headroom, placed: Vec::new() };
     for candidate in candidates.iter().filter(|candidate| candidate.is_needed) {
         trial.headroom.charge(candidate.site.power, Span::UNLIMITED, candidate.upkeep, Watts::ZERO);
     }
-    trial.place_gangs(candidates);
+    let gang_searches = trial.place_gangs(candidates);
     let awake = candidates.partition_point(|candidate| candidate.boot_surplus.is_none());
     let (awake, asleep) = candidates.split_at_mut(awake);
     for candidate in awake.iter_mut() {
@@ -66,6 +67,7 @@ pub(crate) fn mark_needed(
     for position in trial.placed {
         trial.queue.update(position, |entry| entry.waiting += 1);
     }
+    gang_searches
 }
 
 impl WakeTrial<'_> {
@@ -152,17 +154,19 @@ impl WakeTrial<'_> {
     }
 
     /// Each gang gets the candidates that are needed anyway, and the fewest after them with which it fits.
-    fn place_gangs(&mut self, candidates: &mut [WakeCandidate<'_>]) {
-        let watts = Admission::new(self.headroom).allowance(Span::ZERO).total();
-        let room = candidates.iter().map(|candidate| candidate.site.room).sum::<Resources>().with_watts(watts);
-        let mut failures = 0;
-        for leader in self.queue.gangs_within(room).collect::<Vec<_>>() {
-            let Some(members) = self.queue.ready_gang(leader) else { continue };
-            failures += usize::from(!self.place_gang(&members, candidates));
-            if failures == MAX_FAILED_GANGS {
-                break;
+    fn place_gangs(&mut self, candidates: &mut [WakeCandidate<'_>]) -> usize {
+        let room: Resources = candidates.iter().map(|candidate| candidate.site.room).sum();
+        let (mut searches, mut failures, mut start) = (0, 0, 0);
+        while failures < MAX_FAILED_GANGS {
+            let watts = Admission::new(self.headroom).left_of_budget();
+            let Some(leader) = self.queue.gangs_within(start, room.with_watts(watts)).next() else { break };
+            start = leader + 1;
+            if let Some(members) = self.queue.ready_gang(leader) {
+                searches += 1;
+                failures += usize::from(!self.place_gang(&members, candidates));
             }
         }
+        searches
     }
 
     fn place_gang(&mut self, members: &[Position], candidates: &mut [WakeCandidate<'_>]) -> bool {
@@ -171,14 +175,17 @@ impl WakeTrial<'_> {
         let admission = Admission::new(self.headroom);
         let needed = candidates.iter().take_while(|candidate| candidate.is_needed).count();
         let fits_first = |count: usize| gang::fits(&entries, &sites[..count], admission);
-        let fewest = if fits_first(needed) {
-            needed
-        } else if needed < sites.len() && fits_first(sites.len()) {
-            needed + 1 + Vec::from_iter(needed + 1..sites.len()).partition_point(|&count| !fits_first(count))
-        } else {
+        let with_more = || {
+            let counts = Vec::from_iter(needed + 1..sites.len());
+            let fewest = needed + 1 + counts.partition_point(|&count| !fits_first(count));
+            gang::arrange(&entries, &sites[..fewest], admission)
+        };
+        let on_needed = gang::arrange_somehow(&entries, &sites[..needed], admission);
+        let Some(arrangement) =
+            on_needed.or_else(|| (needed < sites.len() && fits_first(sites.len())).then(with_more)?)
+        else {
             return false;
         };
-        let Some(arrangement) = gang::arrange(&entries, &sites[..fewest], admission) else { return false };
 
         let mut allowance = admission.allowance(Span::ZERO);
         let mut is_paid: Vec<_> = candidates.iter().map(|candidate| candidate.is_needed).collect();

@@ -45,8 +45,12 @@ impl Store {
 
     fn try_commit(&mut self, records: &[Record]) -> Result<()> {
         let transaction = self.db.transaction()?;
-        for record in records {
-            write(&transaction, record)?;
+        for (at, record) in records.iter().enumerate() {
+            // A short task's start and end come together, and the second says it all.
+            let is_outdated = matches!((record, records.get(at + 1)), (Record::Attempt(one), Some(Record::Attempt(next))) if one.id == next.id);
+            if !is_outdated {
+                write(&transaction, record)?;
+            }
         }
         Ok(transaction.commit()?)
     }

@@ -26,48 +26,50 @@ pub struct TaskKey {
 }
 
 /// Work that a workload lists. Each of its instances runs the same program.
+// Sorting a large queue is bound by the memory that it reads, so the fields that it needs stay together, at the front.
 #[derive(Debug, Clone, PartialEq)]
+#[repr(C)]
 pub struct Task {
-    /// Unique in the workload.
-    pub name: String,
-    /// How many copies run.
-    pub instances: u32,
-    /// Of one instance. Its watts hold on a host whose class is not in `class_watts`.
-    pub need: Resources,
-    /// Whether the watts of `need` are declared or assumed.
-    pub basis: Basis,
-    /// Watts on hosts of each class.
-    pub class_watts: Arc<BTreeMap<String, Watts>>,
-    /// The classes whose watts have been measured, with "" for hosts that have none. A file gives no such thing.
-    pub measured: Arc<[Arc<str>]>,
-    /// Where it may run.
-    pub selector: Arc<Selector>,
-    /// What it runs.
-    pub program: Program,
-    /// The parameters of its instances.
-    pub sweep: Option<Arc<Sweep>>,
-    /// How long an instance is expected to take.
-    pub runtime: Option<Span>,
-    /// After this an attempt is stopped, and has failed.
-    pub timeout: Option<Span>,
-    /// How often an instance that has failed runs again.
-    pub retries: u32,
-    /// Whether an attempt that may still be running is never replaced.
-    pub at_most_once: bool,
-    /// Whether an attempt may be stopped, and run again, to keep a power limit.
-    pub preemptible: bool,
     /// A higher one goes first.
     pub priority: i32,
-    /// No instance starts before this.
-    pub not_before: Option<Moment>,
-    /// By when all its instances should have finished.
-    pub deadline: Option<Moment>,
+    /// How many copies run.
+    pub instances: u32,
     /// Whose share it uses.
     pub project: Project,
     /// The tasks that it starts with.
     pub gang: Option<Arc<Gang>>,
+    /// Where it may run.
+    pub selector: Arc<Selector>,
+    /// Watts on hosts of each class.
+    pub class_watts: Arc<BTreeMap<String, Watts>>,
+    /// Of one instance. Its watts hold on a host whose class is not in `class_watts`.
+    pub need: Resources,
+    /// How long an instance is expected to take.
+    pub runtime: Option<Span>,
+    /// After this an attempt is stopped, and has failed.
+    pub timeout: Option<Span>,
+    /// Whether an attempt may be stopped, and run again, to keep a power limit.
+    pub preemptible: bool,
+    /// Whether an attempt that may still be running is never replaced.
+    pub at_most_once: bool,
+    /// Whether the watts of `need` are declared or assumed.
+    pub basis: Basis,
     /// In its gang.
     pub role: Role,
+    /// Unique in the workload.
+    pub name: String,
+    /// The classes whose watts have been measured, with "" for hosts that have none. A file gives no such thing.
+    pub measured: Arc<[Arc<str>]>,
+    /// What it runs.
+    pub program: Program,
+    /// The parameters of its instances.
+    pub sweep: Option<Arc<Sweep>>,
+    /// How often an instance that has failed runs again.
+    pub retries: u32,
+    /// No instance starts before this.
+    pub not_before: Option<Moment>,
+    /// By when all its instances should have finished.
+    pub deadline: Option<Moment>,
     /// Positions in the workload of the tasks that must finish first.
     pub after: Vec<u32>,
     /// Other runs that must finish first, rising.

@@ -115,6 +115,7 @@ impl Engine {
 
     pub(super) fn on_new_limit(&mut self) {
         self.shedder.note_limit_change(self.cx.now);
+        self.sleep.note_limit_change(self.cx.now);
         self.caps.review_soon(&mut self.cx);
         if self.snapshots.has_ever_had_one() {
             self.on_new_power_level(true);

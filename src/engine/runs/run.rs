@@ -27,6 +27,7 @@ pub struct Run {
     /// As its file gives them.
     pub(crate) shares: BTreeMap<Project, Share>,
     pub(in crate::engine) has_deadlines: bool,
+    pub(in crate::engine) has_earliest_starts: bool,
     pub(in crate::engine) has_had_holds: bool,
     pub(in crate::engine) tasks: Vec<TaskProgress>,
     pub(in crate::engine) counts: Counts,
@@ -95,6 +96,7 @@ impl Run {
             origin: None,
             shares: workload.shares.clone(),
             has_deadlines: workload.tasks.iter().any(|task| task.deadline.is_some()),
+            has_earliest_starts: workload.tasks.iter().any(|task| task.not_before.is_some()),
             tasks: workload.tasks.iter().zip(workload::dependents(workload.tasks)).map(progress).collect(),
             counts: Counts { waiting: workload.tasks.iter().map(|task| task.instances).sum(), ..Counts::default() },
             largest,

@@ -20,6 +20,7 @@ pub(super) struct Choice {
     pub to_sleep: Vec<HostKey>,
     /// The most wanted first. The limits have yet to admit their boots.
     pub to_wake: Vec<HostKey>,
+    pub gang_searches: usize,
 }
 
 /// The order in which hosts are given work.
@@ -48,7 +49,7 @@ fn note_use(state: &mut State, switches: &Switches, now: Time) {
 impl Choice {
     pub(super) fn all_asleep(state: &State) -> Self {
         let off = state.hosts.iter().filter(|(_, known)| known.power.state == PowerState::Off);
-        Self { to_sleep: Vec::new(), to_wake: off.map(|(key, _)| key).collect() }
+        Self { to_wake: off.map(|(key, _)| key).collect(), ..Self::default() }
     }
 
     pub(super) fn new(
@@ -112,9 +113,10 @@ impl Choice {
             WakeCandidate { site, upkeep, boot_surplus, ready_in, profile, is_needed: !may_go || is_reserved }
         };
         let mut candidates: Vec<_> = keys.iter().zip(profiles).map(candidate).collect();
-        queue.mark_needed(&mut candidates, &mut headroom, &reservations.iter().collect::<Vec<_>>(), boot);
+        let gang_searches =
+            queue.mark_needed(&mut candidates, &mut headroom, &reservations.iter().collect::<Vec<_>>(), boot);
 
-        let mut choice = Self::default();
+        let mut choice = Self { gang_searches, ..Self::default() };
         let mut spare = settings.keep_idle;
         for (&key, WakeCandidate { site, upkeep, is_needed, .. }) in keys.iter().zip(candidates) {
             let known = &hosts[key];

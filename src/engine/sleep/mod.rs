@@ -9,13 +9,14 @@ use super::context::Context;
 use super::state::State;
 use super::{Notice, Offer, OfferId, SleepSettings, Switch, SwitchOutcome};
 use crate::host::{HostKey, PowerState};
-use crate::placement::Reservations;
+use crate::placement::{Reservations, gang};
 use crate::power::SleepCharge;
 use crate::units::{Span, Time};
 
+/// Longer by a millisecond for each host.
 const REVIEW_INTERVAL: Span = Span::whole(1);
-/// A review looks at every host.
-const REVIEW_INTERVAL_PER_HOST: Span = Span::from_thousandths(10);
+/// A choice plays the waiting work through on every host, so one that changes nothing is not repeated at once.
+const PAUSE_PER_HOST: Span = Span::from_thousandths(10);
 /// Staggered, so that the hosts' inrush currents do not add up.
 const WAKES_PER_SECOND: usize = 5;
 
@@ -24,6 +25,7 @@ pub(super) struct Sleep {
     settings: Option<SleepSettings>,
     switches: Switches,
     next_review: Time,
+    next_choice: Time,
     leaving: Leaving,
 }
 
@@ -38,7 +40,7 @@ enum Leaving {
 impl Sleep {
     pub(super) fn new(settings: Option<SleepSettings>, is_shared: bool) -> Self {
         let switches = Switches::new(is_shared);
-        Self { settings, switches, next_review: Time::default(), leaving: Leaving::No }
+        Self { settings, switches, next_review: Time::default(), next_choice: Time::default(), leaving: Leaving::No }
     }
 
     /// What the ledger is to count for a host.
@@ -89,6 +91,11 @@ impl Sleep {
         }
     }
 
+    /// A lower limit may need hosts to go off at once.
+    pub(super) fn note_limit_change(&mut self, now: Time) {
+        self.next_choice = now;
+    }
+
     pub(super) fn is_waking_all(&self) -> bool {
         self.leaving == Leaving::Waking
     }
@@ -97,7 +104,7 @@ impl Sleep {
     pub(super) fn advance(&mut self, state: &mut State, cx: &mut Context) -> bool {
         let is_due = self.settings.is_some() && cx.has_reached(self.next_review);
         if is_due {
-            self.next_review = cx.now + REVIEW_INTERVAL + REVIEW_INTERVAL_PER_HOST.times(state.hosts.len() as i64);
+            self.next_review = cx.now + REVIEW_INTERVAL + Span::from_thousandths(state.hosts.len() as i64);
             self.switches.advance(state, cx);
         }
         is_due
@@ -112,11 +119,20 @@ impl Sleep {
         cx: &mut Context,
     ) {
         let Some(settings) = &self.settings else { return };
-        let Choice { to_sleep, to_wake } = match self.leaving {
+        let Choice { to_sleep, to_wake, gang_searches } = match self.leaving {
             Leaving::Waking => Choice::all_asleep(state),
-            Leaving::No if may_choose => Choice::new(settings, &self.switches, state, reservations, cx),
+            Leaving::No if may_choose && cx.has_reached(self.next_choice) => {
+                Choice::new(settings, &self.switches, state, reservations, cx)
+            }
             _ => return,
         };
+        if to_sleep.is_empty() && to_wake.is_empty() {
+            let hosts = state.hosts.len();
+            let pause = PAUSE_PER_HOST.times(hosts as i64) + gang::pause_after(gang_searches, hosts);
+            // Hosts must be off by the time that a limit falls.
+            let latest = state.ledger.next_step().map(|step| step - TIME_TO_GO_OFF);
+            self.next_choice = latest.into_iter().fold(self.next_review + pause, Time::min);
+        }
         for key in to_sleep {
             self.switches.close(key, state, cx);
         }

@@ -13,19 +13,33 @@ use self::problem::{Arrangement, Assignment, Problem, allowance_for, score_of_fu
 pub(crate) use self::summary::SiteSummary;
 use super::{Admission, Entry, Room, Site};
 use crate::resources::Resources;
+use crate::units::Span;
 
 /// Sites that are tried alone, before the search over all.
 const MAX_TRIED_ALONE: usize = 4;
 /// Sites that are tried first, where any arrangement will do.
 const FIRST_FEW: usize = 16;
+const PAUSE_PER_HOST: Span = Span::from_thousandths(2);
+
+/// How long to wait after so many searches before the next, so that they take a small part of the time on any cluster.
+pub(crate) fn pause_after(searches: usize, hosts: usize) -> Span {
+    PAUSE_PER_HOST.times((searches * hosts.saturating_sub(1)) as i64)
+}
 
 /// Whether [`arrange`] would find a way. It is quicker where there is one.
 pub(crate) fn fits(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> bool {
-    let problem_of = |sites| Problem::new(members, sites, admission);
-    let fits_few = |few| problem_of(few).is_some_and(|problem| search::any(&problem).is_some());
-    sites.len() > FIRST_FEW && (fits_few(&sites[..1]) || fits_few(&sites[..FIRST_FEW]))
-        || may_hold(members, sites, admission)
-            && problem_of(sites).is_some_and(|problem| search::any(&problem).or_else(|| best(&problem)).is_some())
+    arrange_somehow(members, sites, admission).is_some()
+}
+
+/// As [`arrange`], whatever the network costs.
+pub(super) fn arrange_somehow(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> Option<Arrangement> {
+    let on_first = |count: usize| {
+        let problem = Problem::new(members, &sites[..count], admission)?;
+        let found = search::any(&problem).or_else(|| (count == sites.len()).then(|| best(&problem))?)?;
+        Some(problem.arrangement(found))
+    };
+    let on_few = (sites.len() > FIRST_FEW).then(|| on_first(1).or_else(|| on_first(FIRST_FEW))).flatten();
+    on_few.or_else(|| may_hold(members, sites, admission).then(|| on_first(sites.len()))?)
 }
 
 /// Finds a site for every instance of `members`, or for none. A small gang gets the best arrangement that there is.

@@ -60,7 +60,9 @@ impl Runs {
 
     /// Starts the timers of `not_before`, and of the deadlines that lie after `since`.
     fn set_times(&mut self, id: RunId, now: Time, since: Time) {
-        let Some(run) = self.runs.get_mut(&id) else { return };
+        let Some(run) = self.runs.get_mut(&id).filter(|run| run.has_deadlines || run.has_earliest_starts) else {
+            return;
+        };
         for (index, progress) in (0..).zip(&mut run.tasks).filter(|(_, progress)| progress.counts.open() > 0) {
             let key = TaskKey { run: id, index };
             let time = |moment: Moment| moment.time(run.started, self.offset);
