@@ -46,7 +46,7 @@ fn pipeline(rng: &mut Rng, most_error: f64) -> Value {
 
 fn ratios(most_error: f64) -> Vec<f64> {
     let hosts = |seed| json!([{"name": "n", "count": 1 + seed % 3, "cpu": 8, "ram": 8}]);
-    (0..6).map(|seed| ratio(pipeline(&mut Rng::with_seed(seed), most_error), hosts(seed))).collect()
+    (0..24).map(|seed| ratio(pipeline(&mut Rng::with_seed(seed), most_error), hosts(seed))).collect()
 }
 
 fn mean(numbers: &[f64]) -> f64 {
