@@ -136,16 +136,14 @@ impl Caps {
         }
         self.has_news = false;
         let is_exceeded = |standing: Standing| standing.limit.is_some_and(|limit| standing.demand > limit);
-        let is_needless =
-            self.holds_limits && !self.caps.values().any(is_unsettled) && !ledger.standings().any(is_exceeded);
+        if self.holds_limits && !self.caps.values().any(is_unsettled) && !ledger.standings().any(is_exceeded) {
+            return;
+        }
         let is_unanswered = |cap: &Cap| cap.requested.is_some_and(|at| now - at >= TIMEOUT);
         for key in self.caps.iter().filter(|(_, cap)| is_unanswered(cap)).map(|(key, _)| key).collect::<Vec<_>>() {
             self.on_answer(key, &hosts[key].host, Err(shared("there was no answer")), cx);
         }
         self.next_review = now + REVIEW_INTERVAL;
-        if is_needless {
-            return;
-        }
         cx.wake_at(self.next_review);
         // Elektron's strategies take one step at a time, and give each a moment to be answered.
         let is_step_open = self.caps.values().any(|cap| cap.requested.is_some_and(|at| now - at < PATIENCE));

@@ -8,7 +8,7 @@ use super::queue::TaskQueue;
 use super::runs::Runs;
 use super::{Attempt, Instance, InstanceState};
 use crate::host::{Host, HostId, HostKey, LimitSource};
-use crate::placement::{self, Admission, Entry, FairShareUsage, Placement, Profile, Reservations, Site, gang};
+use crate::placement::{self, Admission, Entry, FairShareUsage, Placement, Reservations, ResourceProfile, Site, gang};
 use crate::power::{ExpectedCharge, Headroom, Ledger, LimitKey, PowerLevel, Signals, host_limit_name};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
@@ -156,7 +156,11 @@ impl State {
     }
 
     /// What our attempts on a host hold, each for its `time_left`. One that has none is not expected to end.
-    pub(super) fn profile_of(&self, host: HostKey, mut time_left: impl FnMut(&LiveAttempt) -> Option<Span>) -> Profile {
+    pub(super) fn profile_of(
+        &self,
+        host: HostKey,
+        mut time_left: impl FnMut(&LiveAttempt) -> Option<Span>,
+    ) -> ResourceProfile {
         let live = self.hosts[host].attempts().filter_map(|id| self.attempts.get(id));
         live.filter_map(|live| Some((time_left(live)?, live.attempt.need.with_watts(self.watts_of(live))))).collect()
     }

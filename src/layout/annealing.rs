@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 
 use fastrand::Rng;
 
-use crate::placement::{Entry, Outlook, Profile};
+use crate::placement::{Entry, Outlook, ResourceProfile};
 use crate::resources::Resources;
 use crate::units::{Span, Watts};
 
@@ -137,7 +137,7 @@ impl<'a> LayoutSearch<'a> {
         let mut unstarted: Vec<_> = tasks.iter().map(|task| task.instances).collect();
         let mut unfinished = unstarted.clone();
         let mut ready: Vec<_> = order.iter().copied().filter(|&task| unmet[task] == 0).collect();
-        let mut running = Profile::default();
+        let mut running = ResourceProfile::default();
         let mut now = Span::ZERO;
         loop {
             ready.retain(|&task| {

@@ -1,10 +1,10 @@
 //! One way to run a batch.
 
 use crate::placement::policies::{Goal, PolicyName, Tuning};
-use crate::placement::{Outlook, Policy, Round};
+use crate::placement::{Layout, Outlook, Policy, Round};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Candidate {
+pub(super) struct LayoutCandidate {
     pub policy: PolicyName,
     pub goal: Goal,
     /// The tasks' places in the file, in the order that replaces the policy's own.
@@ -12,7 +12,7 @@ pub(super) struct Candidate {
     pub has_reservations: bool,
 }
 
-impl Candidate {
+impl LayoutCandidate {
     /// A built-in policy as it is.
     pub(super) fn of(policy: PolicyName, goal: Goal) -> Self {
         Self { policy, goal, order: None, has_reservations: true }
@@ -26,6 +26,10 @@ impl Candidate {
             ranks[task] = place as f64;
         }
         Box::new(Reordered { policy, ranks })
+    }
+
+    pub(super) fn to_layout(&self) -> Layout {
+        Layout { policy: self.build(), has_reservations: self.has_reservations }
     }
 
     /// The order that it starts with.

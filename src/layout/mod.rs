@@ -11,7 +11,7 @@ mod rehearsal;
 use fastrand::Rng;
 use strum::VariantArray;
 
-use self::candidate::Candidate;
+use self::candidate::LayoutCandidate;
 use self::rehearsal::Rehearsals;
 use crate::engine::Settings;
 use crate::placement::policies::{Goal, Optimize, PolicyName, Tuning};
@@ -27,8 +27,11 @@ const MIN_MAKESPAN: Span = Span::whole(60);
 const MAX_TASKS_TO_MOVE: usize = 32;
 /// For each pair of tasks, the moves in a row that may gain nothing.
 const FAILED_MOVES_PER_PAIR: usize = 2;
-/// Another policy that gains this part is followed even if it does worse when tasks overrun.
+/// The gain at which a candidate is followed even if it does worse when tasks overrun: for another policy, for the order
+/// of a pipeline, and for a moved task, which no gain excuses.
 const CLEAR_GAIN: f64 = 0.01;
+const CLEAR_GAIN_OF_PIPELINE: f64 = 0.0;
+const CLEAR_GAIN_OF_MOVE: f64 = 1.0;
 /// The goals that a layout can serve. Under the others, tasks wait for their planned starts.
 const GOALS: [Goal; 3] = [Goal::Makespan, Goal::Energy, Goal::Turnaround];
 
@@ -60,18 +63,19 @@ impl Policy for Rehearsing {
         if !is_suited(outlook) {
             return None;
         }
-        let own = Candidate::of(PolicyName::Optimize, goal);
-        let mut rehearsals = Rehearsals::begin(batch, &self.settings, own.clone())?;
-        if rehearsals.makespan() < MIN_MAKESPAN {
-            return Some(rehearsals.into_layout());
-        }
-        if goal != Goal::Turnaround && is_pipeline(outlook.entries) {
+        let own = LayoutCandidate::of(PolicyName::Optimize, goal);
+        let begun = Rehearsals::begin(batch, &self.settings, own.clone());
+        let Some(mut rehearsals) = begun.filter(|rehearsals| rehearsals.makespan() >= MIN_MAKESPAN) else {
+            // With no layout at all, it would be rehearsed again at each sort.
+            return Some(own.to_layout());
+        };
+        if goal != Goal::Turnaround
+            && is_pipeline(outlook.entries)
+            && let Some(order) = annealing::improve(outlook, own.order_of(outlook))
+        {
             // In a closed batch no task can starve, unless other frameworks take the room.
-            let closed = Candidate { has_reservations: self.settings.shared, ..own };
-            rehearsals.consider(closed.clone(), CLEAR_GAIN);
-            if let Some(order) = annealing::improve(outlook, closed.order_of(outlook)) {
-                rehearsals.consider(Candidate { order: Some(order), ..closed }, 0.0);
-            }
+            let annealed = LayoutCandidate { order: Some(order), has_reservations: self.settings.shared, ..own };
+            rehearsals.consider(annealed, CLEAR_GAIN_OF_PIPELINE);
         }
         for rival in built_in() {
             rehearsals.consider(rival, CLEAR_GAIN);
@@ -99,10 +103,10 @@ fn is_pipeline(entries: &[Entry]) -> bool {
     entries.iter().all(is_plain) && entries.iter().any(|entry| !entry.task.after.is_empty())
 }
 
-fn built_in() -> impl Iterator<Item = Candidate> {
+fn built_in() -> impl Iterator<Item = LayoutCandidate> {
     let others = PolicyName::VARIANTS.iter().filter(|&&name| name != PolicyName::Optimize);
-    let goals = GOALS.into_iter().map(|goal| Candidate::of(PolicyName::Optimize, goal));
-    goals.chain(others.map(|&name| Candidate::of(name, Goal::default())))
+    let goals = GOALS.into_iter().map(|goal| LayoutCandidate::of(PolicyName::Optimize, goal));
+    goals.chain(others.map(|&name| LayoutCandidate::of(name, Goal::default())))
 }
 
 /// Moves one task at a time in the best order so far, at times with another policy's choice of hosts.
@@ -122,6 +126,10 @@ fn move_tasks(rehearsals: &mut Rehearsals, outlook: &Outlook<'_>) {
         if let Some(rival) = rng.choice(&rivals).filter(|_| rng.u8(..4) == 0) {
             (next.policy, next.goal) = (rival.policy, rival.goal);
         }
-        failed = if rehearsals.consider(Candidate { order: Some(order), ..next }, 1.0) { 0 } else { failed + 1 };
+        failed = if rehearsals.consider(LayoutCandidate { order: Some(order), ..next }, CLEAR_GAIN_OF_MOVE) {
+            0
+        } else {
+            failed + 1
+        };
     }
 }

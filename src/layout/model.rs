@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::subscriber::NoSubscriber;
 
-use super::candidate::Candidate;
+use super::candidate::LayoutCandidate;
 use crate::engine::{Attempt, Settings};
 use crate::placement::policies::Goal;
 use crate::placement::{Batch, Entry, Outlook, Policy, Round};
@@ -95,7 +95,7 @@ impl BatchModel {
     }
 
     /// Whether a candidate does about as well as `other` in each case of overruns.
-    pub(super) fn holds_up(&mut self, candidate: &Candidate, other: &Candidate) -> bool {
+    pub(super) fn holds_up(&mut self, candidate: &LayoutCandidate, other: &LayoutCandidate) -> bool {
         (0..OVERRUN_CASES).all(|case| {
             let [own, other] =
                 [candidate, other].map(|one| self.play(one, Some(case)).map_or(f64::INFINITY, |score| score.cost));
@@ -104,7 +104,7 @@ impl BatchModel {
     }
 
     /// As expected, or in one `case` of overruns. `None` if it does not come to an end within its steps.
-    pub(super) fn play(&mut self, candidate: &Candidate, case: Option<usize>) -> Option<Score> {
+    pub(super) fn play(&mut self, candidate: &LayoutCandidate, case: Option<usize>) -> Option<Score> {
         let workload = case.map_or(&self.expected, |case| &self.overruns[case]);
         let search_steps = Arc::new(AtomicUsize::new(0));
         let policy = Box::new(Bounded { policy: candidate.build(), search_steps: search_steps.clone() });

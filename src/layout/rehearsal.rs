@@ -1,6 +1,6 @@
 //! Rehearsing candidates, and keeping the best.
 
-use super::candidate::Candidate;
+use super::candidate::LayoutCandidate;
 use super::model::{BatchModel, Score};
 use crate::engine::Settings;
 use crate::placement::policies::Goal;
@@ -18,19 +18,19 @@ pub(super) struct Rehearsals {
     model: BatchModel,
     /// Of the policy itself.
     own: Score,
-    best: (Candidate, Score),
-    tried: Vec<Candidate>,
+    best: (LayoutCandidate, Score),
+    tried: Vec<LayoutCandidate>,
 }
 
 impl Rehearsals {
     /// `None` if the policy's `own` way takes too many steps to play.
-    pub(super) fn begin(batch: &Batch<'_>, settings: &Settings, own: Candidate) -> Option<Self> {
+    pub(super) fn begin(batch: &Batch<'_>, settings: &Settings, own: LayoutCandidate) -> Option<Self> {
         let mut model = BatchModel::new(batch, settings, own.goal);
         let score = model.play(&own, None)?;
         Some(Self { model, own: score, tried: vec![own.clone()], best: (own, score) })
     }
 
-    pub(super) fn best(&self) -> &Candidate {
+    pub(super) fn best(&self) -> &LayoutCandidate {
         &self.best.0
     }
 
@@ -43,7 +43,7 @@ impl Rehearsals {
     }
 
     /// Its score, if it is new and does better than the best.
-    fn improvement(&mut self, candidate: &Candidate) -> Option<Score> {
+    fn improvement(&mut self, candidate: &LayoutCandidate) -> Option<Score> {
         if self.tried.contains(candidate) {
             return None;
         }
@@ -57,7 +57,7 @@ impl Rehearsals {
 
     /// Says whether it is the new best. Some candidates do well only because their tasks happen to end together. So unless
     /// it gains a `clear` part of the cost, it must be no worse with overruns either.
-    pub(super) fn consider(&mut self, candidate: Candidate, clear: f64) -> bool {
+    pub(super) fn consider(&mut self, candidate: LayoutCandidate, clear: f64) -> bool {
         let Some(score) = self.improvement(&candidate) else { return false };
         let (best, best_score) = &self.best;
         let holds_up = (score.missed, score.cost) < (best_score.missed, (1.0 - clear) * best_score.cost)
@@ -71,6 +71,6 @@ impl Rehearsals {
     pub(super) fn into_layout(self) -> Layout {
         let (best, score) = self.best;
         tracing::debug!(?best, score.cost, own = self.own.cost, tried = self.tried.len(), "laid out a batch");
-        Layout { policy: best.build(), has_reservations: best.has_reservations }
+        best.to_layout()
     }
 }

@@ -197,7 +197,7 @@ impl<'a> Turns<'_, 'a> {
     }
 
     /// Those that some task in `positions` fits, gangs aside, under the reservations that hold it back.
-    fn useful_sites(&mut self, mut positions: Range<Position>) -> Vec<SiteIndex> {
+    fn useful_sites(&self, mut positions: Range<Position>) -> Vec<SiteIndex> {
         let (mut useful, mut untried) = (Vec::new(), Vec::from_iter(self.round.sites()));
         while let Some(first) = self.round.queue().first_waiting(positions.clone()) {
             let queue = self.round.queue();

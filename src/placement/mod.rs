@@ -38,7 +38,7 @@ pub(crate) use deadlines::mark_urgent;
 pub(crate) use decide::decide;
 pub(crate) use entry::{SweepRole, Tier, each_dependency};
 pub(crate) use policy::capacity;
-pub(crate) use profile::Profile;
+pub(crate) use profile::ResourceProfile;
 pub(crate) use queue::Queue;
 pub(crate) use reservation::{Purpose, Reservation, Reservations, Room};
 pub(crate) use shares::{FairShareUsage, Parts, ProjectUsage};

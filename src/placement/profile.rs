@@ -9,15 +9,15 @@ use crate::units::Span;
 
 /// `T` is what is held. Times count from the present, and the soonest comes first.
 #[derive(Debug, Clone)]
-pub(crate) struct Profile<T = Resources>(VecDeque<(Span, T)>);
+pub(crate) struct ResourceProfile<T = Resources>(VecDeque<(Span, T)>);
 
-impl<T> Default for Profile<T> {
+impl<T> Default for ResourceProfile<T> {
     fn default() -> Self {
         Self(VecDeque::new())
     }
 }
 
-impl<T> FromIterator<(Span, T)> for Profile<T> {
+impl<T> FromIterator<(Span, T)> for ResourceProfile<T> {
     fn from_iter<I: IntoIterator<Item = (Span, T)>>(releases: I) -> Self {
         let mut releases = Vec::from_iter(releases);
         releases.sort_by_key(|&(after, _)| after);
@@ -25,7 +25,7 @@ impl<T> FromIterator<(Span, T)> for Profile<T> {
     }
 }
 
-impl<T> Profile<T> {
+impl<T> ResourceProfile<T> {
     pub(crate) fn book(&mut self, until: Span, held: T) {
         self.0.insert(self.0.partition_point(|&(after, _)| after <= until), (until, held));
     }
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn room_comes_in_order_of_time_however_it_was_booked() {
-        let mut profile: Profile<u32> =
+        let mut profile: ResourceProfile<u32> =
             [(30, 4), (10, 1)].map(|(at, cores)| (Span::whole(at), cores)).into_iter().collect();
         profile.book(Span::whole(20), 2);
         let wait_for = |cores| profile.last_awaited(1, |&room| room >= cores, |room, freed| *room += freed);

@@ -2,7 +2,7 @@
 //! will come free before another could boot, and only then on hosts that are off.
 
 use super::tree::Direction;
-use super::{Admission, Position, Profile, Queue, Reservation, Site, gang};
+use super::{Admission, Position, Queue, Reservation, ResourceProfile, Site, gang};
 use crate::power::Headroom;
 use crate::resources::Resources;
 use crate::units::{Span, Watts};
@@ -21,7 +21,7 @@ pub(crate) struct WakeCandidate<'a> {
     /// Until it can take a task.
     pub ready_in: Span,
     /// Of the tasks there whose end can be foreseen.
-    pub profile: Profile,
+    pub profile: ResourceProfile,
     pub is_needed: bool,
 }
 

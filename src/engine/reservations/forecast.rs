@@ -2,7 +2,7 @@
 
 use crate::engine::attempts::LiveAttempt;
 use crate::engine::state::State;
-use crate::placement::{Admission, Entry, Profile, Room, Site, gang};
+use crate::placement::{Admission, Entry, ResourceProfile, Room, Site, gang};
 use crate::power::{Claim, Headroom, HostPower};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
@@ -10,7 +10,7 @@ use crate::units::{Span, Time, Watts};
 /// A host with what is free now, and what our attempts there will give back.
 struct HostForecast<'s> {
     site: Site<'s>,
-    profile: Profile,
+    profile: ResourceProfile,
     /// With those that are not expected to end.
     attempts: usize,
 }
@@ -20,7 +20,7 @@ pub(super) struct AvailabilityForecast<'s> {
     state: &'s State,
     hosts: Vec<HostForecast<'s>>,
     /// Under the shared limits, on any host.
-    watts: Profile<(HostPower<'s>, Watts)>,
+    watts: ResourceProfile<(HostPower<'s>, Watts)>,
     headroom_now: Headroom,
     /// After all the releases.
     headroom_then: Headroom,

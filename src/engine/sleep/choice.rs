@@ -9,7 +9,7 @@ use crate::engine::hosts::{HostState, KnownHost};
 use crate::engine::state::{State, site};
 use crate::host::{HostKey, PowerState};
 use crate::placement::waking::WakeCandidate;
-use crate::placement::{Profile, Reservations};
+use crate::placement::{Reservations, ResourceProfile};
 use crate::units::{Span, Time, Watts};
 
 /// By default a host is idle for this many times its break-even time. At 1 it would save most, and tasks would wait more.
@@ -82,7 +82,7 @@ impl Choice {
         let profiles: Vec<_> = keys.iter().map(profile_of).collect();
         // A task that overruns frees no room, so another host may be needed after all.
         let soonest_end =
-            profiles.iter().filter_map(Profile::next_release).min().map(|left| now + left + Span::whole(2));
+            profiles.iter().filter_map(ResourceProfile::next_release).min().map(|left| now + left + Span::whole(2));
         cx.wake_at(soonest_end.filter(|_| state.queue.has_waiting()));
 
         let State { hosts, ledger, queue, .. } = state;
