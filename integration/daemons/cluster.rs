@@ -100,6 +100,13 @@ impl Cluster {
         cluster
     }
 
+    /// A master votes only once its copy of the registry has caught up. If the leader goes before that, the rest are no
+    /// quorum, and none of them ever leads.
+    pub fn await_all_masters_voting(&self) {
+        let votes = |master| request(&format!("http://{master}/metrics/snapshot"), None)["registrar/log/recovered"] == 1.0;
+        eventually("all masters vote", || self.masters.iter().all(votes));
+    }
+
     pub fn launch(&mut self, name: &str) {
         let log =
             File::options().create(true).append(true).open(self.folder.path().join(format!("{name}.log"))).unwrap();
@@ -161,6 +168,11 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         for name in self.daemons.keys().cloned().collect::<Vec<_>>().iter() {
             self.kill(name);
+        }
+        for name in self.commands.keys().filter(|_| std::thread::panicking()) {
+            let log = fs::read_to_string(self.folder.path().join(format!("{name}.log"))).unwrap_or_default();
+            let lines: Vec<_> = log.lines().filter(|line| !line.contains("HTTP ")).collect();
+            eprintln!("{name} last said:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"));
         }
         // Executors and tasks outlive their agent. Ours are those with a sandbox in our folder.
         let mark = format!("MESOS_DIRECTORY={}/", self.folder.path().display());

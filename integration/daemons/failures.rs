@@ -63,6 +63,7 @@ fn a_new_leader_is_found_through_zookeeper_and_through_a_list() {
     let mut cluster = Cluster::start(Plan { masters: 3, ..USUAL });
     for master in [cluster.url.clone(), cluster.masters.join(",")] {
         let (folder, run) = three_of_six(&master);
+        cluster.await_all_masters_voting();
         let leader = cluster.leader();
         cluster.kill(&leader);
         run.await_saying("subscribed again");
