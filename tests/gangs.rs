@@ -52,6 +52,16 @@ fn two_gangs_that_each_need_most_hosts_run_in_turn() {
 }
 
 #[test]
+fn gangs_that_wait_for_a_full_rack_keep_no_other_rack_idle() {
+    let rack = |rack| json!({"name": rack, "count": 2, "cpu": 1, "attributes": {"rack": rack}});
+    let gang =
+        |name: String, rack| json!({"name": name, "cmd": name, "gang": name, "inst": 2, "constraints": {"rack": rack}});
+    let tasks = (0..80).map(|n| gang(format!("a{n}"), "a")).chain((0..2).map(|n| gang(format!("b{n}"), "b")));
+    let mut scene = Scene::new(tasks.collect(), json!([rack("a"), rack("b")]), Settings::default());
+    assert_eq!([scene.until(15).starts("b0"), scene.starts("b1")], [[0; 2], [10; 2]]);
+}
+
+#[test]
 fn a_stream_of_small_tasks_does_not_starve_a_gang() {
     let small = (0..4).map(|n| json!({"inst": 500, "runtime": 11 + 2 * n, "cmd": n}));
     let gate = [

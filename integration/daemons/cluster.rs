@@ -103,7 +103,8 @@ impl Cluster {
     /// A master votes only once its copy of the registry has caught up. If the leader goes before that, the rest are no
     /// quorum, and none of them ever leads.
     pub fn await_all_masters_voting(&self) {
-        let votes = |master| request(&format!("http://{master}/metrics/snapshot"), None)["registrar/log/recovered"] == 1.0;
+        let votes =
+            |master| request(&format!("http://{master}/metrics/snapshot"), None)["registrar/log/recovered"] == 1.0;
         eventually("all masters vote", || self.masters.iter().all(votes));
     }
 

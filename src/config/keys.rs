@@ -1,10 +1,12 @@
 //! Every setting, listed once.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Strings;
 use super::projects::{FetchOptions, ProjectOptions};
@@ -179,44 +181,86 @@ pub(crate) use with_settings;
 
 macro_rules! define_options {
     ($($section:ident { $(#[doc = $help:literal] $key:ident: $kind:ty = $value_name:literal,)* })*) => {
+        define_options! {
+            $($(#[doc = $help] pub $key: $kind,)*)*
+            /// Figures for hosts, by name.
+            pub hosts: BTreeMap<String, Figures>,
+            /// Figures for hosts, by class.
+            pub classes: BTreeMap<String, Figures>,
+            /// From times of the day or the week to the budget that starts then.
+            pub budget_schedule: BTreeMap<String, WattsOrNone>,
+            /// From times of the day or the week to the price of a kWh that starts then.
+            pub tariff: BTreeMap<String, f64>,
+            /// Limits for groups of hosts, by attribute and then by value.
+            pub limits: GroupLimits,
+            /// Shares and servers, by project.
+            pub(super) projects: BTreeMap<Project, ProjectOptions>,
+            /// How work is fetched from those servers.
+            pub(super) fetch: FetchOptions,
+        }
+    };
+    ($(#[doc = $help:literal] $visibility:vis $key:ident: $kind:ty,)*) => {
         /// Settings, each of which may be absent. Each is a key of the config file, and most are a flag and a variable.
-        #[derive(Clone, Default, Serialize, Deserialize)]
-        #[serde(default, deny_unknown_fields)]
+        #[derive(Clone, Default, Serialize)]
         #[non_exhaustive]
         pub struct Options {
-            $($(#[doc = $help] pub $key: Option<$kind>,)*)*
-            /// Figures for hosts, by name.
-            pub hosts: Option<BTreeMap<String, Figures>>,
-            /// Figures for hosts, by class.
-            pub classes: Option<BTreeMap<String, Figures>>,
-            /// From times of the day or the week to the budget that starts then.
-            pub budget_schedule: Option<BTreeMap<String, WattsOrNone>>,
-            /// From times of the day or the week to the price of a kWh that starts then.
-            pub tariff: Option<BTreeMap<String, f64>>,
-            /// Limits for groups of hosts, by attribute and then by value.
-            pub limits: Option<GroupLimits>,
-            pub(super) projects: Option<BTreeMap<Project, ProjectOptions>>,
-            pub(super) fetch: Option<FetchOptions>,
+            $(#[doc = $help] $visibility $key: Option<$kind>,)*
+        }
+
+        #[derive(Deserialize)]
+        #[serde(field_identifier)]
+        #[expect(non_camel_case_types, reason = "they are spelt as in the file")]
+        enum OptionKey {
+            $($key,)*
         }
 
         impl Options {
             /// These options, with those that are absent taken from `fallback`.
-            pub(super) fn or(self, fallback: Self) -> Self {
-                Self {
-                    $($($key: self.$key.or(fallback.$key),)*)*
-                    hosts: self.hosts.or(fallback.hosts),
-                    classes: self.classes.or(fallback.classes),
-                    budget_schedule: self.budget_schedule.or(fallback.budget_schedule),
-                    tariff: self.tariff.or(fallback.tariff),
-                    limits: self.limits.or(fallback.limits),
-                    projects: self.projects.or(fallback.projects),
-                    fetch: self.fetch.or(fallback.fetch),
+            pub(super) fn or(mut self, mut fallback: Self) -> Self {
+                $(fill(&mut self.$key, &mut fallback.$key);)*
+                self
+            }
+
+            fn read<'de, A: MapAccess<'de>>(&mut self, key: OptionKey, map: &mut A) -> Result<(), A::Error> {
+                match key {
+                    $(OptionKey::$key => map.next_value().map(|value| self.$key = value),)*
                 }
             }
         }
     };
 }
 with_settings!(define_options);
+
+fn fill<T>(option: &mut Option<T>, fallback: &mut Option<T>) {
+    if option.is_none() {
+        std::mem::swap(option, fallback);
+    }
+}
+
+/// What serde derives grows with the square of the keys, and takes ten seconds to compile.
+impl<'de> Deserialize<'de> for Options {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(OptionsVisitor)
+    }
+}
+
+struct OptionsVisitor;
+
+impl<'de> Visitor<'de> for OptionsVisitor {
+    type Value = Options;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table of settings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Options, A::Error> {
+        let mut options = Options::default();
+        while let Some(key) = map.next_key()? {
+            options.read(key, &mut map)?;
+        }
+        Ok(options)
+    }
+}
 
 /// Of `--prices` or `--carbon`. An empty one is none.
 pub(super) fn is_file(source: &str) -> bool {

@@ -32,6 +32,10 @@ impl Context {
     }
 
     pub(super) fn record(&mut self, record: Record) {
+        // A short task's start and end come together, and the second says it all.
+        if let Record::Attempt(attempt) = &record {
+            self.output.records.pop_if(|last| matches!(last, Record::Attempt(earlier) if earlier.id == attempt.id));
+        }
         self.output.records.push(record);
     }
 

@@ -81,7 +81,7 @@ impl<'a> Diagnosis<'a> {
         }
 
         let needed = entry.time_under_limits();
-        let charge = |site: &Site<'_>| draw_on(task, site).watts + admission.margin(entry, site);
+        let charge = |site: &Site<'_>| admission.charge(entry, site);
         let cheapest =
             sites.iter().filter(|site| site.suits(entry) && has_room(task, site)).min_by_key(|site| charge(site));
         if let Some(site) = cheapest

@@ -120,7 +120,7 @@ impl<'s> Explainer<'s> {
             reason
         } else {
             let room = *self.total_room.get_or_init(|| all.iter().map(|site| site.room).sum());
-            let free = room.with_watts(room.watts.min(admission.allowance(Span::ZERO).total()));
+            let free = room.with_watts(room.watts.min(admission.left_of_budget()));
             Reason::GangHasNoRoom { gang: gang.clone(), need: gang::least_need(&members), free }
         };
         self.gangs.insert(entry.leader(), reason.clone());

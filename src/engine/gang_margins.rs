@@ -15,8 +15,8 @@ use crate::workload::TaskKey;
 
 /// The parts of its margins that a gang is tried with.
 const PERCENTS: [u8; 6] = [100, 75, 50, 25, 10, 0];
-/// Only the gangs among this many waiting members are looked at. The rest have their turn as those start.
-const MAX_MEMBERS: usize = 256;
+/// Only so many gangs are looked at. The rest have their turn as those start.
+const MAX_GANGS: usize = 64;
 /// The least time between two searches for one gang.
 const REVIEW_INTERVAL: Span = Span::whole(10);
 
@@ -24,6 +24,8 @@ const REVIEW_INTERVAL: Span = Span::whole(10);
 pub(super) struct GangMargins {
     /// By each gang's first task.
     fitted: HashSet<TaskKey>,
+    /// That of the waiting gangs, when the first of them were last seen to be fitted.
+    version: Option<u64>,
     is_stale: bool,
     next_review: Time,
     /// The load that meters showed beyond all listed tasks, at the last review.
@@ -38,14 +40,18 @@ impl GangMargins {
 
     /// Says whether any gang's margins have changed.
     pub(super) fn review(&mut self, state: &mut State, cx: &mut Context) -> bool {
-        if !state.meters.gives_margins() || state.queue.waiting_gangs(0).next().is_none() {
+        if !state.meters.gives_margins() || state.queue.first_gang_member(0).is_none() {
             return false;
         }
         let unlisted = state.ledger.load().unlisted;
         if (self.is_stale || unlisted != self.unlisted) && cx.has_reached(self.next_review) {
             *self = Self { next_review: cx.now + REVIEW_INTERVAL, unlisted, ..Self::default() };
         }
-        let leaders = state.queue.waiting_gangs(0).take(MAX_MEMBERS).map(|member| state.queue[member].leader());
+        let gangs = state.queue.gangs();
+        if self.version.replace(gangs.version()) == Some(gangs.version()) {
+            return false;
+        }
+        let leaders = gangs.fronts(MAX_GANGS).map(|leader| state.queue[leader].key);
         let leaders: Vec<_> = leaders.filter(|&leader| self.fitted.insert(leader)).collect();
         let sites = LazyCell::new(|| SiteLookup::new(state.sites_without_our_attempts(cx.now)));
         let percents: Vec<_> = leaders.iter().map(|&leader| largest_that_fits(leader, &sites, state, cx.now)).collect();

@@ -188,7 +188,7 @@ impl Offers {
         let is_usable = |(host, offers): (&HostId, &Vec<Offer>)| {
             work.state.hosts.key_of(host).is_some_and(|key| work.could_use(key, sum_of(offers)))
         };
-        work.state.queue.waiting_gangs(0).next().is_some() || self.held.iter().any(is_usable)
+        work.state.queue.first_gang_member(0).is_some() || self.held.iter().any(is_usable)
     }
 
     /// Takes out all offers for a round. Their hosts must be known, and they must then be [answered](Self::answer).

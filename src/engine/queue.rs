@@ -132,7 +132,7 @@ impl TaskQueue {
     pub(super) fn set_gang_margin(&mut self, leader: TaskKey, percent: u8) -> bool {
         let members: Vec<_> = self.position(leader).into_iter().flat_map(|at| self.gang_of(at)).collect();
         let has_changed = members.iter().any(|&member| self.queue[member].margin_percent != percent);
-        for member in members {
+        for member in members.into_iter().filter(|_| has_changed) {
             self.queue.update(member, |entry| entry.margin_percent = percent);
         }
         has_changed
@@ -186,7 +186,6 @@ impl TaskQueue {
 
     pub(super) fn sort(&mut self, runs: &Runs, hosts: &[&Host], ledger: &Ledger, meters: &Meters, cx: &mut Context) {
         let power = ledger.task_budget();
-        self.queue.set_hosts(hosts, meters.gives_margins());
         if std::mem::take(&mut self.has_new_priorities) {
             for entry in self.queue.entries_mut() {
                 if let Some(task) = runs.task(entry.key).filter(|task| task.priority != entry.task.priority) {
@@ -200,7 +199,7 @@ impl TaskQueue {
             let capacity = placement::capacity(hosts.iter().copied(), power);
             self.next_urgency_change = mark_urgent(self.queue.entries_mut(), deadline, capacity, cx.now);
         }
-        self.queue.reorder(|entries| {
+        self.queue.reorder(hosts, meters.gives_margins(), |entries| {
             let outlook = Outlook { entries, hosts, power };
             let only_run = runs.iter().next().filter(|run| run.tasks.len() == entries.len());
             let batch = only_run.map(|run| Batch {

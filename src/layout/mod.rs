@@ -12,7 +12,7 @@ use fastrand::Rng;
 use strum::VariantArray;
 
 use self::candidate::LayoutCandidate;
-use self::rehearsal::Rehearsals;
+use self::rehearsal::{OverrunTest, Rehearsals};
 use crate::engine::Settings;
 use crate::placement::policies::{Goal, Optimize, PolicyName, Tuning};
 use crate::placement::{Batch, Entry, Layout, Outlook, Policy, Round};
@@ -27,11 +27,6 @@ const MIN_MAKESPAN: Span = Span::whole(60);
 const MAX_TASKS_TO_MOVE: usize = 32;
 /// For each pair of tasks, the moves in a row that may gain nothing.
 const FAILED_MOVES_PER_PAIR: usize = 2;
-/// The gain at which a candidate is followed even if it does worse when tasks overrun: for another policy, for the order
-/// of a pipeline, and for a moved task, which no gain excuses.
-const CLEAR_GAIN: f64 = 0.01;
-const CLEAR_GAIN_OF_PIPELINE: f64 = 0.0;
-const CLEAR_GAIN_OF_MOVE: f64 = 1.0;
 /// The goals that a layout can serve. Under the others, tasks wait for their planned starts.
 const GOALS: [Goal; 3] = [Goal::Makespan, Goal::Energy, Goal::Turnaround];
 
@@ -75,10 +70,10 @@ impl Policy for Rehearsing {
         {
             // In a closed batch no task can starve, unless other frameworks take the room.
             let annealed = LayoutCandidate { order: Some(order), has_reservations: self.settings.shared, ..own };
-            rehearsals.consider(annealed, CLEAR_GAIN_OF_PIPELINE);
+            rehearsals.consider(annealed, OverrunTest::Never);
         }
         for rival in built_in() {
-            rehearsals.consider(rival, CLEAR_GAIN);
+            rehearsals.consider(rival, OverrunTest::UnlessClearlyBetter);
         }
         move_tasks(&mut rehearsals, outlook);
         Some(rehearsals.into_layout())
@@ -126,7 +121,7 @@ fn move_tasks(rehearsals: &mut Rehearsals, outlook: &Outlook<'_>) {
         if let Some(rival) = rng.choice(&rivals).filter(|_| rng.u8(..4) == 0) {
             (next.policy, next.goal) = (rival.policy, rival.goal);
         }
-        failed = if rehearsals.consider(LayoutCandidate { order: Some(order), ..next }, CLEAR_GAIN_OF_MOVE) {
+        failed = if rehearsals.consider(LayoutCandidate { order: Some(order), ..next }, OverrunTest::Always) {
             0
         } else {
             failed + 1

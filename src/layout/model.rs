@@ -21,10 +21,8 @@ const MAX_STEPS_OF_ONE: usize = 60_000;
 const SEARCH_STEPS_PER_STEP: usize = 500;
 const MAX_SEARCH_STEPS: usize = 100_000_000;
 /// An order is also tried in so many cases in which some tasks overrun, by this factor.
-const OVERRUN_CASES: usize = 3;
+pub(super) const OVERRUN_CASES: usize = 3;
 const OVERRUN: f64 = 1.25;
-/// In each, it may be worse than another by this part.
-const OVERRUN_SLACK: f64 = 0.005;
 /// No batch that is rehearsed lasts this long.
 const NEVER_STARVING: Span = Span::whole(1_000_000_000);
 
@@ -94,15 +92,6 @@ impl BatchModel {
         Self { expected, overruns, trial, has_meters: batch.has_meters, goal, steps: 0 }
     }
 
-    /// Whether a candidate does about as well as `other` in each case of overruns.
-    pub(super) fn holds_up(&mut self, candidate: &LayoutCandidate, other: &LayoutCandidate) -> bool {
-        (0..OVERRUN_CASES).all(|case| {
-            let [own, other] =
-                [candidate, other].map(|one| self.play(one, Some(case)).map_or(f64::INFINITY, |score| score.cost));
-            own <= (1.0 + OVERRUN_SLACK) * other
-        })
-    }
-
     /// As expected, or in one `case` of overruns. `None` if it does not come to an end within its steps.
     pub(super) fn play(&mut self, candidate: &LayoutCandidate, case: Option<usize>) -> Option<Score> {
         let workload = case.map_or(&self.expected, |case| &self.overruns[case]);
@@ -112,12 +101,11 @@ impl BatchModel {
         if !candidate.has_reservations {
             trial.settings.starvation = NEVER_STARVING;
         }
-        let mut steps_left = MAX_STEPS_OF_ONE;
         // Its launches are not real, and must not be logged as if they were.
         let simulation = tracing::subscriber::with_default(NoSubscriber::new(), || {
-            Simulation::run_within(workload, trial, policy, &mut drop, self.has_meters, &mut steps_left)
+            Simulation::run_within(workload, trial, policy, &mut drop, self.has_meters, MAX_STEPS_OF_ONE)
         });
-        self.steps += MAX_STEPS_OF_ONE - steps_left + search_steps.load(Relaxed) / SEARCH_STEPS_PER_STEP;
+        self.steps += simulation.steps + search_steps.load(Relaxed) / SEARCH_STEPS_PER_STEP;
         let history = simulation.history();
         let (totals, counts) = (history.totals().ok()?, history.counts());
         let late: u32 = history.late_tasks().ok()?.iter().map(|late| late.count).sum();

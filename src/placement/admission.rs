@@ -30,12 +30,11 @@ impl<'a> Admission<'a> {
 
     /// What an instance of `entry` would take on `site`, if it may start there.
     pub(crate) fn admit(self, entry: &Entry, site: &Site<'_>) -> Option<Resources> {
-        // Most that are refused have no room, and the margin takes longer to work out.
-        let need = Some(entry.task.need_on(site.host)).filter(|need| need.fits_in(&site.room))?;
+        // Most that are refused have no room, and the margin takes longest to work out.
+        let need = Some(entry.task.need_on(site.host)).filter(|need| need.fits_in(&site.room) && site.suits(entry))?;
         let margin = self.margin(entry, site);
         let is_allowed = site.with_margin(need, margin).fits_in(&self.room_on(site, entry.time_needed()))
-            && need.watts + margin <= self.watts_on(site.power, entry)
-            && site.suits(entry);
+            && need.watts + margin <= self.watts_on(site.power, entry);
         is_allowed.then_some(need)
     }
 
@@ -45,7 +44,7 @@ impl<'a> Admission<'a> {
     }
 
     /// What an instance counts against the shared limits when it starts.
-    pub(super) fn charge(self, entry: &Entry, site: &Site<'_>) -> Watts {
+    pub(crate) fn charge(self, entry: &Entry, site: &Site<'_>) -> Watts {
         entry.task.need_on(site.host).watts + self.margin(entry, site)
     }
 
@@ -60,12 +59,18 @@ impl<'a> Admission<'a> {
     }
 
     /// A site's room, less margins and what is reserved there. A reservation may be for more than is free yet.
-    pub(super) fn room_on(self, site: &Site<'_>, duration: Span) -> Resources {
+    fn room_on(self, site: &Site<'_>, duration: Span) -> Resources {
         let reserved = self.in_the_way(duration).filter_map(|reservation| reservation.room.hosts.get(&site.host.id));
         let held = if self.margins == Margins::Counted { site.margins.held } else { site.margins.lasting };
         reserved.fold(site.room.with_watts(site.room.watts.saturating_sub(held)), |room, reserved| {
             room.saturating_sub(*reserved)
         })
+    }
+
+    /// The same, with no more watts than the shared limits leave there.
+    pub(crate) fn room_within(self, site: &Site<'_>, duration: Span, allowance: &Allowance) -> Resources {
+        let room = self.room_on(site, duration);
+        room.with_watts(room.watts.min(allowance.on(site.power)))
     }
 
     /// A task that can be shed gives way to a lower limit, but not to a reservation.
@@ -78,7 +83,7 @@ impl<'a> Admission<'a> {
     }
 
     /// The most that any task could have of the budget.
-    pub(super) fn left_of_budget(self) -> Watts {
+    pub(crate) fn left_of_budget(self) -> Watts {
         self.watts_for(HostPower::UNGROUPED, Span::ZERO)
     }
 
@@ -125,14 +130,24 @@ impl<'a> Admission<'a> {
     }
 
     /// The most that a task's watts and whole margin may be, where the host leaves `own` and the other limits `shared`.
-    /// A limit under which nothing runs is no bar to any margin, since that shrinks to fit.
     fn most_with_margin(self, site: &Site<'_>, own: Watts, shared: Watts, duration: Span) -> Watts {
-        if !self.headroom.keeps_margins_on(site.power) {
-            return Watts::UNLIMITED;
+        let ceiling = self.margin_ceiling(site, duration);
+        bar_to_margins(own, ceiling.min(site.margins.ceiling)).min(bar_to_margins(shared, ceiling))
+    }
+
+    /// What a task's watts and margin shrink to under a site's shared limits. It is zero where no margins are kept.
+    pub(super) fn margin_ceiling(self, site: &Site<'_>, duration: Span) -> Watts {
+        if self.headroom.keeps_margins_on(site.power) {
+            self.headroom.ceiling(site.power, duration)
+        } else {
+            Watts::ZERO
         }
-        let ceiling = self.headroom.ceiling(site.power, duration);
-        let bar = |left: Watts, ceiling: Watts| if left < ceiling { left } else { Watts::UNLIMITED };
-        bar(own, ceiling.min(site.margins.ceiling)).min(bar(shared, ceiling))
+    }
+
+    /// False only if the budget leaves nothing for any task in a range, on sites with no lower [`Self::margin_ceiling`].
+    pub(super) fn may_afford_any_in(self, queue: &Queue, within: Range<Position>, ceiling: Watts) -> bool {
+        let left = self.left_of_budget();
+        queue.first_within(within, left, bar_to_margins(left, ceiling)).is_some()
     }
 
     /// Whether any waiting task, gangs aside, may start on `site` under the reservations that hold it back.
@@ -148,6 +163,11 @@ impl<'a> Admission<'a> {
         };
         is_any_found(queue, reservations, find)
     }
+}
+
+/// A limit under which nothing runs is no bar to any margin, since that shrinks to fit.
+fn bar_to_margins(left: Watts, ceiling: Watts) -> Watts {
+    if left < ceiling { left } else { Watts::UNLIMITED }
 }
 
 /// Whether `find` finds any entry, when each is tried with the reservations that hold it back.

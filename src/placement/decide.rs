@@ -8,17 +8,15 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 
 use super::entry::Lane;
+use super::gang::{self, GangCandidates};
 use super::{
     FairShareUsage, Placement, Policy, Position, ProjectUsage, Purpose, Queue, Reservation, Reservations, Round, Site,
     SiteIndex, Tier, Usage,
 };
 use crate::power::Headroom;
-use crate::resources::Resources;
 
 /// A turn starts one instance, or `1 / TURN_PART` of what the round has started, so a large round has few turns.
 const TURN_PART: usize = 16;
-/// The most failed searches in a round, for gangs that would fit the total free room.
-const MAX_FAILED_SEARCHES: u32 = 16;
 
 /// Decides one round, and takes what it places out of `queue`. A gang's placements are all there, or none is.
 pub(crate) fn decide<'a>(
@@ -30,7 +28,7 @@ pub(crate) fn decide<'a>(
     usage: &FairShareUsage,
 ) -> Vec<Placement> {
     let round = Round::new(queue, sites, headroom);
-    let mut turns = Turns { round, policy, reservations, usage, served: None, failed_searches: 0 };
+    let mut turns = Turns { round, policy, reservations, usage, served: None, gangs: None };
     let mut start = 0;
     while let Some(lanes) = turns.next_tier(start) {
         start = lanes[lanes.len() - 1].positions.end;
@@ -47,7 +45,8 @@ struct Turns<'r, 'a> {
     usage: &'r FairShareUsage,
     /// The reservation of a starving task that has started an instance. It keeps nothing for the others.
     served: Option<&'a Reservation>,
-    failed_searches: u32,
+    /// Once a gang has had its turn.
+    gangs: Option<GangCandidates>,
 }
 
 /// A project in one tier, or the urgent tasks of all projects.
@@ -73,7 +72,7 @@ impl<'a> Turns<'_, 'a> {
         let queue = self.round.queue();
         let nearest = queue.first_waiting(start..queue.all().end).filter(|_| !self.round.awaits_margins())?;
         let nearest_tier_ends = queue.tier_of(nearest).last()?.positions.end;
-        let first_gang = queue.waiting_gangs(start).next();
+        let first_gang = queue.first_gang_member(start);
         let before_gangs = start..first_gang.unwrap_or(queue.all().end);
         let reservations = self.unserved(self.reservations.holding_back_tier(queue[nearest].tier(), queue));
 
@@ -173,27 +172,26 @@ impl<'a> Turns<'_, 'a> {
     /// Starts the first gang in `stretch` that fits, and narrows `stretch` to the entries after it.
     fn start_a_gang(&mut self, stretch: &mut Range<Position>) -> bool {
         let room = self.round.total_room();
-        while let Some(position) = self.next_gang(stretch, room) {
+        let mut gangs = self.gangs.take().unwrap_or_else(|| self.round.gang_candidates());
+        gangs.go_to(stretch.clone());
+        let mut next = gangs.next(self.round.queue().gangs(), room);
+        let mut has_started = false;
+        while !has_started && !self.round.awaits_margins() {
+            // The owner of a reservation is worth a search however many have failed.
+            let queue = self.round.queue();
+            let owners = self.reservations.iter().filter_map(|reservation| queue.position(reservation.owner));
+            let may_fit = |&at: &Position| gang::least_need(&queue.gang_entries(queue[at].key)).fits_in(&room);
+            let owners = owners.filter(|at| stretch.contains(at)).filter(may_fit);
+            let Some(position) = owners.chain(next).min() else { break };
             stretch.start = position + 1;
-            if self.round.place_gang(position, self.holding_back(position)) {
-                return true;
+            has_started = self.round.place_gang(position, self.holding_back(position));
+            if !has_started && next == Some(position) {
+                gangs.note_failure(self.round.queue().gangs().pool_of(position));
+                next = gangs.next(self.round.queue().gangs(), room);
             }
-            if self.round.awaits_margins() {
-                return false;
-            }
-            self.failed_searches += 1;
         }
-        false
-    }
-
-    /// After many failed searches, only the owners of reservations are worth another.
-    fn next_gang(&self, stretch: &Range<Position>, room: Resources) -> Option<Position> {
-        let queue = self.round.queue();
-        if self.failed_searches < MAX_FAILED_SEARCHES {
-            return queue.first_gang_within(stretch.clone(), room);
-        }
-        let owners = self.reservations.iter().filter_map(|reservation| queue.position(reservation.owner));
-        owners.filter(|at| stretch.contains(at)).filter_map(|at| queue.first_gang_within(at..at + 1, room)).min()
+        self.gangs = Some(gangs);
+        has_started
     }
 
     /// Those that some task in `positions` fits, gangs aside, under the reservations that hold it back.

@@ -7,6 +7,7 @@ use std::ops::{Index, Range};
 use super::Entry;
 use super::bound::Bound;
 use super::entry::{Lane, gangs_in};
+use super::gang::{self, GangIndex};
 use super::selector_index::SelectorIndex;
 use super::tree::{BoundTree, Direction, Position};
 use crate::host::Host;
@@ -50,8 +51,7 @@ pub(crate) struct Queue {
     class_trees: Vec<BoundTree>,
     classes: Vec<Option<String>>,
     selectors: SelectorIndex,
-    /// The highest limit of any host, which bears on margins. It is `None` where there are no margins to index.
-    highest_host_limit: Option<Watts>,
+    gangs: GangIndex,
 }
 
 impl Queue {
@@ -97,10 +97,7 @@ impl Queue {
         &mut self.entries
     }
 
-    /// Tells the next `reorder` what hosts it is to index for.
-    pub(crate) fn set_hosts(&mut self, hosts: &[&Host], has_margins: bool) {
-        self.highest_host_limit = hosts.iter().map(|host| host.total.watts).max().filter(|_| has_margins);
-        self.class_trees.clear();
+    fn set_classes(&mut self, hosts: &[&Host]) {
         self.classes.clear();
         for class in hosts.iter().map(|host| host.class()) {
             if self.classes.len() < MAX_CLASSES && self.place_of_class(class).is_none() {
@@ -113,8 +110,8 @@ impl Queue {
         self.classes.iter().position(|known| known.as_deref() == class)
     }
 
-    /// Sorts and indexes the queue. `rank` gives a rank for each entry.
-    pub(crate) fn reorder(&mut self, rank: impl FnOnce(&[Entry]) -> Vec<f64>) {
+    /// Sorts the queue, and indexes it for `hosts`. `rank` gives a rank for each entry.
+    pub(crate) fn reorder(&mut self, hosts: &[&Host], has_margins: bool, rank: impl FnOnce(&[Entry]) -> Vec<f64>) {
         self.entries_mut();
         let ranks = rank(&self.entries);
         assert_eq!(ranks.len(), self.entries.len(), "a policy must rank every entry");
@@ -152,32 +149,40 @@ impl Queue {
             self.positions[number as usize] = position;
         }
 
-        self.index();
+        self.set_classes(hosts);
+        self.index(hosts, has_margins);
     }
 
-    fn index(&mut self) {
+    fn index(&mut self, hosts: &[&Host], has_margins: bool) {
+        // It bears on margins.
+        let highest_host_limit = hosts.iter().map(|host| host.total.watts).max().filter(|_| has_margins);
         let mut bounds = vec![Bound::EMPTY; self.entries.len()];
         self.waits = vec![false; self.entries.len()];
         let mut by_class = Vec::new();
         // One pass does all, since reading the tasks is what takes the time.
         let singles = self.positions.iter().copied().zip(&self.entries).filter(|(_, entry)| entry.task.gang.is_none());
         self.selectors = SelectorIndex::new(singles, |position, entry, bits| {
-            bounds[position] = Bound::of(entry, self.highest_host_limit, bits);
+            bounds[position] = Bound::of(entry, highest_host_limit, bits);
             self.waits[position] = entry.waiting > 0;
             by_class.extend((entry.unstarted > 0 && !entry.task.class_watts.is_empty()).then_some(position));
         });
-        for members in if self.gang_lanes.is_empty() { Vec::new() } else { gangs_in(&self.entries) } {
-            let bound = Bound::of_gang(members.iter().map(|&member| self.entries[member].least_need_of_all()).sum());
-            for &member in &members {
-                let position = self.positions[member] as usize;
-                bounds[position] = if member == members[0] { bound } else { Bound::OF_LATER_MEMBER };
-                self.waits[position] = self.entries[member].waiting > 0;
+        let mut gangs = Vec::new();
+        for numbers in if self.gang_lanes.is_empty() { Vec::new() } else { gangs_in(&self.entries) } {
+            let members: Vec<_> = numbers.iter().map(|&number| &self.entries[number]).collect();
+            for (&number, member) in numbers.iter().zip(&members) {
+                let position = self.positions[number] as usize;
+                bounds[position] = Bound::OF_LATER_MEMBER;
+                self.waits[position] = member.waiting > 0;
             }
+            let leader = self.positions[numbers[0]] as usize;
+            bounds[leader] = Bound::of_gang(gang::least_need(&members));
+            gangs.push((leader, members));
         }
+        self.gangs.rebuild(gangs, hosts);
         let tree_of = |class: &Option<String>| {
             let mut bounds = bounds.clone();
             for &position in &by_class {
-                bounds[position].narrow_to_class(&self[position], class.as_deref(), self.highest_host_limit);
+                bounds[position].narrow_to_class(&self[position], class.as_deref(), highest_host_limit);
             }
             BoundTree::new(bounds, &self.waits)
         };
@@ -268,27 +273,14 @@ impl Queue {
         &rest[..rest.partition_point(|lane| lane.tier == tier)]
     }
 
-    /// The waiting members of gangs, from `start` on.
-    pub(crate) fn waiting_gangs(&self, start: Position) -> impl Iterator<Item = Position> {
-        self.gang_lanes_from(start).flat_map(|lane| self.each_waiting(lane))
-    }
-
-    fn gang_lanes_from(&self, start: Position) -> impl Iterator<Item = Range<Position>> {
+    /// The first waiting member of a gang, from `start` on.
+    pub(crate) fn first_gang_member(&self, start: Position) -> Option<Position> {
         let lanes = &self.gang_lanes[self.gang_lanes.partition_point(|lane| lane.end <= start)..];
-        lanes.iter().map(move |lane| lane.start.max(start)..lane.end)
+        lanes.iter().find_map(|lane| self.first_waiting(lane.start.max(start)..lane.end))
     }
 
-    /// The first task of each waiting gang from `start` on that needs at most `room` in all.
-    pub(crate) fn gangs_within(&self, start: Position, room: Resources) -> impl Iterator<Item = Position> {
-        self.gang_lanes_from(start).flat_map(move |lane| {
-            let from = move |start| self.first_gang_within(start..lane.end, room);
-            std::iter::successors(from(lane.start), move |&position| from(position + 1))
-        })
-    }
-
-    /// The first of those in a range that holds only gangs.
-    pub(super) fn first_gang_within(&self, within: Range<Position>, room: Resources) -> Option<Position> {
-        self.tree.search(&self.waits, within, Direction::Forward, &Bound::of_gang(room), |_| true)
+    pub(crate) fn gangs(&self) -> &GangIndex {
+        &self.gangs
     }
 
     /// The positions of the tasks of an entry's gang, in file order.
@@ -312,9 +304,13 @@ impl Queue {
     pub(crate) fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
         let entry = &mut self.entries[self.order[position] as usize];
         change(entry);
+        let is_waiting = entry.waiting > 0;
+        if let Some(leader) = entry.task.gang.is_some().then(|| entry.leader()).and_then(|key| self.position(key)) {
+            self.gangs.update(leader, self[leader].waiting > 0);
+        }
         // An entry that has been added since the last `reorder` is not in the index.
-        let Some(waits) = self.waits.get_mut(position).filter(|waits| **waits != (entry.waiting > 0)) else { return };
-        *waits = entry.waiting > 0;
+        let Some(waits) = self.waits.get_mut(position).filter(|waits| **waits != is_waiting) else { return };
+        *waits = is_waiting;
         for tree in self.class_trees.iter_mut().chain([&mut self.tree]) {
             tree.update(&self.waits, position);
         }

@@ -1,8 +1,9 @@
 //! One round of placement. Every limit is enforced here, so no policy can break one.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
+use super::gang::GangCandidates;
 use super::tree::Direction;
 use super::{Admission, Entry, Position, Queue, Reservation, Site, SiteIndex, SweepRole, gang};
 use crate::power::{Allowance, Headroom, HostPower, LimitId, Margins};
@@ -38,6 +39,8 @@ pub struct Round<'q, 'a> {
     lowest_ceiling: Watts,
     /// What the policy's searches have taken.
     search_steps: Cell<usize>,
+    /// For each pool of gangs, once one has its turn.
+    sites_by_pool: OnceCell<Vec<Vec<SiteIndex>>>,
 }
 
 #[derive(Default)]
@@ -267,10 +270,7 @@ impl<'a> Round<'_, 'a> {
 /// Methods for the code that assigns turns, not for policies.
 impl<'q, 'a> Round<'q, 'a> {
     pub(super) fn new(queue: &'q mut Queue, sites: &[Site<'a>], headroom: Headroom) -> Self {
-        let ceiling = |site: &Site<'_>| match headroom.keeps_margins_on(site.power) {
-            true => headroom.ceiling(site.power, Span::UNLIMITED),
-            false => Watts::ZERO,
-        };
+        let ceiling = |site| Admission::new(&headroom).margin_ceiling(site, Span::UNLIMITED);
         let lowest_ceiling = sites.iter().map(ceiling).min().unwrap_or_default();
         let sites =
             sites.iter().map(|&site| OpenSite { site, untried: 0..0, closed: false, awaits_margins: false }).collect();
@@ -283,6 +283,7 @@ impl<'q, 'a> Round<'q, 'a> {
             awaits_margins: false,
             lowest_ceiling,
             search_steps: Cell::default(),
+            sites_by_pool: OnceCell::new(),
         }
     }
 
@@ -333,9 +334,7 @@ impl<'q, 'a> Round<'q, 'a> {
 
     /// False only if the budget leaves nothing for any task in `positions`. It takes one search, however many sites there are.
     pub(super) fn may_afford_any(&self, positions: Range<Position>, reservations: &[&Reservation]) -> bool {
-        let left = self.admission().leaving(reservations).left_of_budget();
-        let with_margin = if left < self.lowest_ceiling { left } else { Watts::UNLIMITED };
-        self.queue.first_within(positions, left, with_margin).is_some()
+        self.admission().leaving(reservations).may_afford_any_in(self.queue, positions, self.lowest_ceiling)
     }
 
     /// Whether any task in `positions` fits a site, in whatever turn.
@@ -348,7 +347,18 @@ impl<'q, 'a> Round<'q, 'a> {
     /// What is on offer in all, with no more watts than the budget will leave once the margins have ended.
     pub(super) fn total_room(&self) -> Resources {
         let room: Resources = self.sites.iter().filter(|open| !open.closed).map(|open| open.site.room).sum();
-        room.with_watts(room.watts.min(self.admission().leaving(&[]).allowance(Span::ZERO).total()))
+        room.with_watts(room.watts.min(self.admission().leaving(&[]).left_of_budget()))
+    }
+
+    fn sites_by_pool(&self) -> &[Vec<SiteIndex>] {
+        self.sites_by_pool
+            .get_or_init(|| self.queue.gangs().sites_by_pool(self.sites.iter().map(|open| open.site.host)))
+    }
+
+    /// Of the pools that have any site here.
+    pub(super) fn gang_candidates(&self) -> GangCandidates {
+        let room = |sites: &Vec<SiteIndex>| sites.iter().map(|&site| self.site(site).room).reduce(|a, b| a + b);
+        GangCandidates::new(self.sites_by_pool().iter().map(room).collect())
     }
 
     /// Starts the whole gang of the entry at `position`, and says whether it could. Each member is admitted as any
@@ -357,8 +367,9 @@ impl<'q, 'a> Round<'q, 'a> {
         self.turn.reservations = reservations;
         let Some(members) = self.queue.ready_gang(position) else { return false };
         let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
+        let in_pool = self.sites_by_pool()[self.queue.gangs().pool_of(members[0])].iter().copied();
         let open: Vec<_> =
-            self.sites().filter(|&site| !self.sites[site].closed && !self.sites[site].awaits_margins).collect();
+            in_pool.filter(|&site| !self.sites[site].closed && !self.sites[site].awaits_margins).collect();
         let sites: Vec<_> = open.iter().map(|&site| self.sites[site].site).collect();
         // The best arrangement may lie where margins are in the way, while another could start now.
         let counted = Admission { margins: Margins::Counted, ..self.admission() };

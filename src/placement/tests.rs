@@ -24,8 +24,7 @@ fn queue(workload: &Workload, hosts: &[Host], policy: &dyn Policy) -> Queue {
     let mut queue = Queue::default();
     queue.add_run(1, entries);
     let hosts: Vec<_> = hosts.iter().collect();
-    queue.set_hosts(&hosts, false);
-    queue.reorder(|entries| policy.rank(&Outlook { entries, hosts: &hosts, power: Watts::UNLIMITED }));
+    queue.reorder(&hosts, false, |entries| policy.rank(&Outlook { entries, hosts: &hosts, power: Watts::UNLIMITED }));
     queue
 }
 

@@ -1,6 +1,7 @@
 //! Which hosts the waiting work needs, found by placing it on trial: first on hosts that are on, then in the room that
 //! will come free before another could boot, and only then on hosts that are off.
 
+use super::gang::GangCandidates;
 use super::tree::Direction;
 use super::{Admission, Position, Queue, Reservation, ResourceProfile, Site, gang};
 use crate::power::Headroom;
@@ -9,7 +10,6 @@ use crate::units::{Span, Watts};
 
 /// For each host, so many ends of tasks are played through.
 const MAX_ENDS: usize = 256;
-const MAX_FAILED_GANGS: usize = 16;
 
 /// A host that is on, or could be.
 pub(crate) struct WakeCandidate<'a> {
@@ -34,8 +34,8 @@ struct WakeTrial<'t> {
 /// Marks the `candidates` that are needed, and charges them with their tasks to `headroom`, which must have no
 /// candidate's upkeep in it. Those that are preferred come first. The queue is left as it was.
 ///
-/// `boot` is how long it takes to wake one. No host is woken with the watts of the `reservations`. Gives the number
-/// of gangs that were searched for.
+/// `boot` is how long it takes to wake one. No host is woken with the watts of the `reservations`. Gives the hosts
+/// that were searched for gangs, each as often as it was.
 pub(crate) fn mark_needed(
     queue: &mut Queue,
     candidates: &mut [WakeCandidate<'_>],
@@ -47,7 +47,7 @@ pub(crate) fn mark_needed(
     for candidate in candidates.iter().filter(|candidate| candidate.is_needed) {
         trial.headroom.charge(candidate.site.power, Span::UNLIMITED, candidate.upkeep, Watts::ZERO);
     }
-    let gang_searches = trial.place_gangs(candidates);
+    let searched = trial.place_gangs(candidates);
     let awake = candidates.partition_point(|candidate| candidate.boot_surplus.is_none());
     let (awake, asleep) = candidates.split_at_mut(awake);
     for candidate in awake.iter_mut() {
@@ -67,7 +67,7 @@ pub(crate) fn mark_needed(
     for position in trial.placed {
         trial.queue.update(position, |entry| entry.waiting += 1);
     }
-    gang_searches
+    searched
 }
 
 impl WakeTrial<'_> {
@@ -155,21 +155,25 @@ impl WakeTrial<'_> {
 
     /// Each gang gets the candidates that are needed anyway, and the fewest after them with which it fits.
     fn place_gangs(&mut self, candidates: &mut [WakeCandidate<'_>]) -> usize {
-        let room: Resources = candidates.iter().map(|candidate| candidate.site.room).sum();
-        let (mut searches, mut failures, mut start) = (0, 0, 0);
-        while failures < MAX_FAILED_GANGS {
-            let watts = Admission::new(self.headroom).left_of_budget();
-            let Some(leader) = self.queue.gangs_within(start, room.with_watts(watts)).next() else { break };
-            start = leader + 1;
-            if let Some(members) = self.queue.ready_gang(leader) {
-                searches += 1;
-                failures += usize::from(!self.place_gang(&members, candidates));
+        let pools = self.queue.gangs().sites_by_pool(candidates.iter().map(|candidate| candidate.site.host));
+        let room = |places: &Vec<usize>| places.iter().map(|&at| candidates[at].site.room).reduce(|a, b| a + b);
+        let mut gangs = GangCandidates::new(pools.iter().map(room).collect());
+        let mut searched = 0;
+        loop {
+            let affordable = Resources::UNLIMITED.with_watts(Admission::new(self.headroom).left_of_budget());
+            let Some(leader) = gangs.next(self.queue.gangs(), affordable) else { return searched };
+            let Some(members) = self.queue.ready_gang(leader) else { continue };
+            let pool = self.queue.gangs().pool_of(leader);
+            let mut in_pool = pools[pool].iter().copied().peekable();
+            let own = candidates.iter_mut().enumerate().filter(|(at, _)| in_pool.next_if_eq(at).is_some());
+            searched += pools[pool].len();
+            if !self.place_gang(&members, own.map(|(_, candidate)| candidate).collect()) {
+                gangs.note_failure(pool);
             }
         }
-        searches
     }
 
-    fn place_gang(&mut self, members: &[Position], candidates: &mut [WakeCandidate<'_>]) -> bool {
+    fn place_gang(&mut self, members: &[Position], mut candidates: Vec<&mut WakeCandidate<'_>>) -> bool {
         let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
         let sites: Vec<_> = candidates.iter().map(|candidate| candidate.site).collect();
         let admission = Admission::new(self.headroom);
@@ -195,7 +199,7 @@ impl WakeTrial<'_> {
             allowance.take(sites[site].power, upkeep + entries[member].task.need_on(sites[site].host).watts)
         });
         for (member, site) in arrangement.assignments.into_iter().filter(|_| is_affordable) {
-            let candidate = &mut candidates[site];
+            let candidate = &mut *candidates[site];
             if !std::mem::replace(&mut candidate.is_needed, true) {
                 self.headroom.charge(candidate.site.power, Span::UNLIMITED, candidate.upkeep, Watts::ZERO);
             }

@@ -53,7 +53,7 @@ pub(crate) fn openapi() -> Value {
 
     // A workload is not read into a type with serde, so it has a JSON Schema of its own.
     let workload = crate::workload::schema().to_string().replace("#/$defs/", "#/components/schemas/Workload/$defs/");
-    let mut document = serde_json::json!(api);
+    let mut document: Value = serde_json::from_str(&api.to_json().unwrap_or_default()).unwrap_or_default();
     document["components"]["schemas"]["Workload"] = serde_json::from_str(&workload).unwrap_or_default();
     document
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::{ApiError, ApiResult};
 use crate::cluster::Cluster;
@@ -125,16 +125,21 @@ impl ApiState {
         &self,
         read: impl FnOnce(&Store) -> ApiResult<T> + Send + 'static,
     ) -> ApiResult<T> {
+        let (sender, answer) = oneshot::channel();
+        self.with_connection(Box::new(move |store| drop(sender.send(read(store))))).await?;
+        answer.await.map_err(ApiError::unavailable)?
+    }
+
+    /// It is not generic, so that it is compiled only once.
+    async fn with_connection(&self, read: Box<dyn FnOnce(&Store) + Send>) -> ApiResult<()> {
         let idle = self.idle_connections.lock().pop();
         let folder = self.folder.clone();
-        let reading = tokio::task::spawn_blocking(move || {
-            idle.map_or_else(|| Store::read(&folder), Ok).map(|store| (read(&store), store))
-        });
-        let (answer, store) = reading.await.map_err(ApiError::unavailable)??;
+        let reading = tokio::task::spawn_blocking(move || idle.map_or_else(|| Store::read(&folder), Ok).inspect(read));
+        let store = reading.await.map_err(ApiError::unavailable)??;
         let mut idle = self.idle_connections.lock();
         idle.push(store);
         idle.truncate(IDLE_CONNECTIONS);
-        answer
+        Ok(())
     }
 
     /// Puts a question to the live scheduler.

@@ -69,6 +69,8 @@ pub struct Simulation<'a> {
     outcomes: Outcomes,
     recording: Recording<'a>,
     ended: Time,
+    /// Its polls and events.
+    pub(crate) steps: usize,
 }
 
 impl<'a> Simulation<'a> {
@@ -77,19 +79,19 @@ impl<'a> Simulation<'a> {
     /// If tasks wait and nothing starts, it stops, and its history gives an error.
     pub fn run(workload: &'a Workload, trial: Trial, policy: Box<dyn Policy>, mut tell: impl FnMut(Message)) -> Self {
         let has_meters = trial.needs_meters(workload);
-        Self::run_within(workload, trial, policy, &mut tell, has_meters, &mut { usize::MAX })
+        Self::run_within(workload, trial, policy, &mut tell, has_meters, usize::MAX)
     }
 
-    /// The same, but it stops once its polls and events have used up `steps_left`.
+    /// The same, but it stops after `max_steps` polls and events.
     pub(crate) fn run_within(
         workload: &'a Workload,
         trial: Trial,
         policy: Box<dyn Policy>,
         tell: &mut dyn FnMut(Message),
         has_meters: bool,
-        steps_left: &mut usize,
+        max_steps: usize,
     ) -> Self {
-        let mut watchdog = Watchdog::new(&trial.settings, &trial.hosts);
+        let mut watchdog = Watchdog::new(&trial.settings, &trial.hosts, max_steps);
         let Trial { hosts, settings, learned, meters, starts_at, signals } = trial;
         let arrivals = Rc::new(Arrivals::of(workload));
         let behavior = behavior(workload, &hosts, arrivals.clone());
@@ -107,7 +109,7 @@ impl<'a> Simulation<'a> {
 
         master.subscribe();
         let mut ended = None;
-        while ended.is_some() || *steps_left > 0 && watchdog.sees_progress(engine.status(), now) {
+        while ended.is_some() || watchdog.sees_progress(engine.status(), now) {
             while arrivals.time_of(next_run).is_some_and(|at| at <= now) {
                 engine.handle(Event::Submit(Box::new(arrivals.run(next_run, workload, &learned))), now);
                 next_run += 1;
@@ -115,7 +117,7 @@ impl<'a> Simulation<'a> {
             master.advance(now);
             master.take_process_events();
             let events = master.take_events();
-            *steps_left = steps_left.saturating_sub(1 + events.len());
+            watchdog.steps += 1 + events.len();
             for event in events {
                 engine.handle(event, now);
             }
@@ -168,7 +170,7 @@ impl<'a> Simulation<'a> {
         let truth =
             limits.zip(master.take_truth()).map(|(limits, draws)| limits.judge(&draws, recording.levels(), ended));
         recording.finish(truth, stall);
-        Self { outcomes, recording, ended }
+        Self { outcomes, recording, ended, steps: watchdog.steps }
     }
 
     /// What happened in it.

@@ -23,10 +23,13 @@ pub(super) struct Watchdog {
     /// The time and the number of attempts ever started at the last step, and for how many steps both have stayed.
     last_step: (Time, u64),
     steps_at_once: u32,
+    /// Polls and events so far, and the most that there may be.
+    pub steps: usize,
+    max_steps: usize,
 }
 
 impl Watchdog {
-    pub(super) fn new(settings: &Settings, hosts: &[Host]) -> Self {
+    pub(super) fn new(settings: &Settings, hosts: &[Host], max_steps: usize) -> Self {
         let max_idle = if settings.schedule.is_some() { MAX_IDLE_UNDER_SCHEDULE } else { MAX_IDLE };
         Self {
             max_idle: max_idle + settings.unfit_grace + hosts.iter().map(Host::boot_time).max().unwrap_or_default(),
@@ -35,6 +38,8 @@ impl Watchdog {
             rests: false,
             last_step: (Time::default(), 0),
             steps_at_once: 0,
+            steps: 0,
+            max_steps,
         }
     }
 
@@ -48,7 +53,9 @@ impl Watchdog {
             self.last_busy = now;
         }
         self.rests = status.next_planned_start().is_some() || status.runs().all(|(_, counts)| counts.waiting == 0);
-        self.steps_at_once < MAX_STEPS_AT_ONCE && now - self.last_busy.max(self.maintenance_ends) <= self.max_idle
+        self.steps < self.max_steps
+            && self.steps_at_once < MAX_STEPS_AT_ONCE
+            && now - self.last_busy.max(self.maintenance_ends) <= self.max_idle
     }
 
     pub(super) fn stall(&self, status: Status<'_>) -> Stall {

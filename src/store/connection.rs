@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use foldhash::HashMap;
-use rusqlite::{Connection, Params};
+use rusqlite::{Connection, Params, Rows};
 use tempfile::TempDir;
 
 use super::error::{Result, StoreError};
@@ -45,12 +45,8 @@ impl Store {
 
     fn try_commit(&mut self, records: &[Record]) -> Result<()> {
         let transaction = self.db.transaction()?;
-        for (at, record) in records.iter().enumerate() {
-            // A short task's start and end come together, and the second says it all.
-            let is_outdated = matches!((record, records.get(at + 1)), (Record::Attempt(one), Some(Record::Attempt(next))) if one.id == next.id);
-            if !is_outdated {
-                write(&transaction, record)?;
-            }
+        for record in records {
+            write(&transaction, record)?;
         }
         Ok(transaction.commit()?)
     }
@@ -70,12 +66,7 @@ impl Store {
         mut visit: impl FnMut(&NamedRow<'_>) -> rusqlite::Result<()>,
     ) -> Result<()> {
         let mut statement = self.db.prepare_cached(select)?;
-        let columns: HashMap<_, _> = statement.column_names().map(String::from).zip(0..).collect();
-        let mut rows = statement.query(params)?;
-        while let Some(row) = rows.next()? {
-            visit(&NamedRow { row, columns: &columns })?;
-        }
-        Ok(())
+        Ok(visit_rows(statement.query(params)?, &mut visit)?)
     }
 
     pub(super) fn all<T>(
@@ -108,4 +99,16 @@ impl Store {
     ) -> Result<T> {
         Ok(self.optional(select, params, read)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
     }
+}
+
+fn visit_rows(
+    mut rows: Rows<'_>,
+    visit: &mut dyn FnMut(&NamedRow<'_>) -> rusqlite::Result<()>,
+) -> rusqlite::Result<()> {
+    let names = rows.as_ref().into_iter().flat_map(|statement| statement.column_names());
+    let columns: HashMap<_, _> = names.map(String::from).zip(0..).collect();
+    while let Some(row) = rows.next()? {
+        visit(&NamedRow { row, columns: &columns })?;
+    }
+    Ok(())
 }

@@ -2,23 +2,40 @@
 //!
 //! Offers are held only for that one gang, and only briefly. A gang that does not fit waits until it starves.
 
+use std::cell::OnceCell;
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use foldhash::fast::FixedState;
+
 use crate::engine::context::Context;
 use crate::engine::offers::Offers;
 use crate::engine::state::State;
-use crate::placement::{Admission, Purpose, Reservation, Reservations, SiteLookup, gang};
+use crate::placement::gang::{self, GangCandidates, SiteSummary};
+use crate::placement::{Admission, Purpose, Reservation, Reservations, Site};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
 
 const MAX_HOLD: Span = Span::whole(1);
 /// The pause after a reservation that did not start its gang.
 const COOLDOWN: Span = Span::whole(2);
-/// Gangs that are searched for at one time.
-const MAX_CANDIDATES: usize = 16;
+/// A pool is searched again after this even if it seems unchanged, since what a later limit leaves may have grown.
+const MAX_REST: Span = Span::whole(60);
 
 #[derive(Debug, Default)]
 pub(super) struct GangPlanner {
     hold_until: Time,
     next_try: Time,
+    /// By pool: its digest when a search last found room for none of its gangs, and the time of that.
+    failures: Vec<Option<(u64, Time)>>,
+}
+
+/// The hosts that some gangs are tied to, as they are now.
+struct OpenPool<'s> {
+    places: Vec<usize>,
+    room: Resources,
+    /// Of its gangs, and of the room on each host.
+    digest: u64,
+    sites: OnceCell<(Vec<Site<'s>>, SiteSummary<'s>)>,
 }
 
 impl GangPlanner {
@@ -30,11 +47,8 @@ impl GangPlanner {
         offers: &mut Offers,
         cx: &mut Context,
     ) -> Option<Reservation> {
-        state.queue.waiting_gangs(0).next().filter(|_| cx.has_reached(self.next_try))?;
-        let mut searches = 0;
-        let found = first_that_fits(others, state, &mut searches, cx.now);
-        self.next_try = cx.now + gang::pause_after(searches, state.hosts.len());
-        let reservation = found?;
+        state.queue.first_gang_member(0).filter(|_| cx.has_reached(self.next_try))?;
+        let reservation = self.first_that_fits(others, state, cx)?;
         self.hold_until = cx.now + MAX_HOLD;
         (offers.cover(&reservation.room, state) || offers.ask_for_all(&state.hosts, cx)).then_some(reservation)
     }
@@ -47,32 +61,81 @@ impl GangPlanner {
         self.next_try = cx.now + if still_waits { COOLDOWN } else { Span::ZERO };
         cx.wake_at(self.next_try);
     }
-}
 
-/// The owners of other reservations are tried first, in their order, and then the gangs in the queue's. `searches` counts
-/// the passes over the hosts.
-fn first_that_fits(others: &Reservations, state: &State, searches: &mut usize, now: Time) -> Option<Reservation> {
-    let queue = &state.queue;
-    let headroom = state.headroom(now);
-    let admission = Admission::new(&headroom);
-    let watts = admission.allowance(Span::ZERO).total();
-    // Most polls end here, without a look at the hosts.
-    queue.gangs_within(0, Resources::UNLIMITED.with_watts(watts)).next()?;
-    *searches += 1;
-    let sites = SiteLookup::new(state.free_sites(now));
-    let free = sites.all().iter().map(|site| site.room).sum::<Resources>().with_watts(watts);
-    let summary = gang::SiteSummary::new(sites.all(), admission, Span::ZERO);
+    /// The limits, the hosts or the other reservations have changed.
+    pub(super) fn forget_failures(&mut self) {
+        self.failures.clear();
+    }
 
-    let owners = others.iter().filter_map(|reservation| queue.position(reservation.owner));
-    let owners = owners.filter(|&owner| queue[owner].task.gang.is_some());
-    owners.chain(queue.gangs_within(0, free).take(MAX_CANDIDATES)).find_map(|position| {
-        let leader = &queue[position];
-        let members = queue.ready_gang(position).map(|_| queue.gang_entries(leader.key))?;
-        let ahead = others.holding_back(leader, queue);
-        let admission = admission.leaving(&ahead);
-        let may_fit = gang::least_need(&members).fits_in(&free) && summary.may_hold(&members, admission);
-        *searches += usize::from(may_fit);
-        let room = may_fit.then(|| gang::room_for(&members, &sites.for_gang(&members), admission))??;
-        Some(Reservation::new(Purpose::Gang, leader, room, now))
-    })
+    /// The owners of other reservations are tried first, in their order, and then the gangs in the queue's.
+    fn first_that_fits(&mut self, others: &Reservations, state: &State, cx: &mut Context) -> Option<Reservation> {
+        let (queue, index, now) = (&state.queue, state.queue.gangs(), cx.now);
+        let headroom = state.headroom(now);
+        let admission = Admission::new(&headroom);
+        // Most polls end here, without a look at the hosts.
+        if !index.may_have_any(Resources::UNLIMITED.with_watts(admission.left_of_budget())) {
+            return None;
+        }
+        let all = state.free_sites(now);
+        let pools = self.changed_pools(&all, admission, state, cx);
+        let mut candidates = GangCandidates::new(pools.iter().map(|pool| Some(pool.as_ref()?.room)).collect());
+        let owners = others.iter().filter_map(|reservation| queue.position(reservation.owner));
+        let mut owners = owners.filter(|&owner| queue[owner].task.gang.is_some());
+
+        // One machine alone needs no pause.
+        let mut searched = all.len().saturating_sub(1);
+        let mut try_gang = |position| {
+            let (leader, pool) = (&queue[position], pools.get(index.pool_of(position))?.as_ref()?);
+            let members = queue.ready_gang(position).map(|_| queue.gang_entries(leader.key))?;
+            let (sites, summary) = pool.sites.get_or_init(|| {
+                let sites: Vec<_> = pool.places.iter().map(|&at| all[at]).collect();
+                let summary = SiteSummary::new(&sites, admission, Span::ZERO);
+                (sites, summary)
+            });
+            let ahead = others.holding_back(leader, queue);
+            let admission = admission.leaving(&ahead);
+            if !gang::least_need(&members).fits_in(&pool.room) || !summary.may_hold(&members, admission) {
+                return None;
+            }
+            searched += sites.len() - 1;
+            Some(Reservation::new(Purpose::Gang, leader, gang::room_for(&members, sites, admission)?, now))
+        };
+        let mut found = owners.find_map(&mut try_gang);
+        while found.is_none()
+            && let Some(position) = candidates.next(index, Resources::UNLIMITED)
+        {
+            found = try_gang(position);
+            candidates.note_failure(index.pool_of(position));
+        }
+        self.next_try = now + gang::pause_after(searched);
+        for (failure, pool) in self.failures.iter_mut().zip(pools).filter(|_| found.is_none()) {
+            *failure = pool.map(|pool| (pool.digest, now)).or(*failure);
+        }
+        found
+    }
+
+    /// By pool, with `None` for one that has no sites, or is as it was when a search last failed.
+    fn changed_pools<'s>(
+        &mut self,
+        all: &[Site<'s>],
+        admission: Admission<'_>,
+        state: &State,
+        cx: &mut Context,
+    ) -> Vec<Option<OpenPool<'s>>> {
+        let index = state.queue.gangs();
+        let allowance = admission.allowance(Span::ZERO);
+        let pools = index.sites_by_pool(all.iter().map(|site| site.host));
+        self.failures.resize(pools.len(), None);
+        let open = |(id, places): (usize, Vec<usize>)| {
+            let mut hasher = FixedState::default().build_hasher();
+            let rooms = places.iter().map(|&at| admission.room_within(&all[at], Span::ZERO, &allowance));
+            let room = rooms.inspect(|room| room.hash(&mut hasher)).reduce(|a, b| a + b)?;
+            let room = room.with_watts(room.watts.min(allowance.total()));
+            (room.watts, index.version_of(id)).hash(&mut hasher);
+            let digest = hasher.finish();
+            let rests = self.failures[id].is_some_and(|(then, at)| then == digest && !cx.has_reached(at + MAX_REST));
+            (!rests).then(|| OpenPool { places, room, digest, sites: OnceCell::new() })
+        };
+        pools.into_iter().enumerate().map(open).collect()
+    }
 }

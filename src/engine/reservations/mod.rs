@@ -64,6 +64,9 @@ impl ReservationPlanner {
         if before.as_ref().map(kept) != after.as_ref().map(kept) {
             tracing::debug!(?purpose, reservation = ?after, "a reservation changed");
             self.has_changed = true;
+            if purpose != Purpose::Gang {
+                self.gang.forget_failures();
+            }
         }
         if let Some(reservation) = after {
             self.reservations.insert(reservation);
@@ -122,6 +125,7 @@ impl ReservationPlanner {
 
     /// The hosts or the limits have changed, so the reserved room may never come.
     pub(super) fn invalidate(&mut self, now: Time) {
+        self.gang.forget_failures();
         if self.reservations.get(Purpose::Starvation).is_some() {
             self.starvation.review_at(now);
         }

@@ -11,7 +11,7 @@ use crate::engine::Learned;
 use crate::host::HostId;
 use crate::resources::Resources;
 use crate::units::Time;
-use crate::workload::{self, Declared, Fingerprint, Project, RunId, Share, Task};
+use crate::workload::{self, Declared, Fingerprint, Project, RunId, Share, Task, TaskKey};
 
 /// One workload's execution.
 #[derive(Debug, Clone)]
@@ -29,6 +29,7 @@ pub struct Run {
     pub(in crate::engine) has_deadlines: bool,
     pub(in crate::engine) has_earliest_starts: bool,
     pub(in crate::engine) has_had_holds: bool,
+    has_tried_any: bool,
     pub(in crate::engine) tasks: Vec<TaskProgress>,
     pub(in crate::engine) counts: Counts,
     /// Room for any one of its tasks, if none is constrained or in a gang. If a host has this much, the tasks need not
@@ -104,6 +105,7 @@ impl Run {
             never_finished: Vec::new(),
             priority: 0,
             has_had_holds: false,
+            has_tried_any: false,
             fingerprints: OnceLock::new(),
         }
     }
@@ -119,6 +121,15 @@ impl Run {
     /// What each task's runtimes and watts are learned under.
     pub(crate) fn fingerprints(&self) -> &[Fingerprint] {
         self.fingerprints.get_or_init(|| Fingerprint::of_each(self.tasks.iter().map(|progress| &*progress.task)))
+    }
+
+    /// Those that have been tried, and have no outcome yet, each with its task and index.
+    pub(super) fn open_instances(&self) -> impl Iterator<Item = (TaskKey, u32, &Instance)> {
+        let tasks = (0..).zip(if self.has_tried_any { &self.tasks[..] } else { &[] });
+        tasks.flat_map(|(index, progress)| {
+            let task = TaskKey { run: self.id, index };
+            progress.open.iter().map(move |(&index, instance)| (task, index, instance))
+        })
     }
 
     /// Of one task with its gang or, given none, of all. They rise.
@@ -198,6 +209,7 @@ impl Run {
 
     /// Moves an instance that is open, or was just taken from the untried ones.
     pub(super) fn set(&mut self, task: u32, index: u32, instance: Instance) {
+        self.has_tried_any = true;
         let progress = &mut self.tasks[task as usize];
         let state = instance.state;
         let before = if state.is_open() { progress.open.insert(index, instance) } else { progress.open.remove(&index) };

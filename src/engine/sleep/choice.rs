@@ -20,7 +20,7 @@ pub(super) struct Choice {
     pub to_sleep: Vec<HostKey>,
     /// The most wanted first. The limits have yet to admit their boots.
     pub to_wake: Vec<HostKey>,
-    pub gang_searches: usize,
+    pub searched_for_gangs: usize,
 }
 
 /// The order in which hosts are given work.
@@ -113,10 +113,10 @@ impl Choice {
             WakeCandidate { site, upkeep, boot_surplus, ready_in, profile, is_needed: !may_go || is_reserved }
         };
         let mut candidates: Vec<_> = keys.iter().zip(profiles).map(candidate).collect();
-        let gang_searches =
+        let searched_for_gangs =
             queue.mark_needed(&mut candidates, &mut headroom, &reservations.iter().collect::<Vec<_>>(), boot);
 
-        let mut choice = Self { gang_searches, ..Self::default() };
+        let mut choice = Self { searched_for_gangs, ..Self::default() };
         let mut spare = settings.keep_idle;
         for (&key, WakeCandidate { site, upkeep, is_needed, .. }) in keys.iter().zip(candidates) {
             let known = &hosts[key];

@@ -119,7 +119,7 @@ impl Sleep {
         cx: &mut Context,
     ) {
         let Some(settings) = &self.settings else { return };
-        let Choice { to_sleep, to_wake, gang_searches } = match self.leaving {
+        let Choice { to_sleep, to_wake, searched_for_gangs } = match self.leaving {
             Leaving::Waking => Choice::all_asleep(state),
             Leaving::No if may_choose && cx.has_reached(self.next_choice) => {
                 Choice::new(settings, &self.switches, state, reservations, cx)
@@ -128,7 +128,7 @@ impl Sleep {
         };
         if to_sleep.is_empty() && to_wake.is_empty() {
             let hosts = state.hosts.len();
-            let pause = PAUSE_PER_HOST.times(hosts as i64) + gang::pause_after(gang_searches, hosts);
+            let pause = PAUSE_PER_HOST.times(hosts as i64) + gang::pause_after(searched_for_gangs);
             // Hosts must be off by the time that a limit falls.
             let latest = state.ledger.next_step().map(|step| step - TIME_TO_GO_OFF);
             self.next_choice = latest.into_iter().fold(self.next_review + pause, Time::min);

@@ -1,15 +1,19 @@
 //! Placing a gang at the least network cost, which is YAO's: each pair of a parameter server and a worker costs 0 on
 //! one host, 1 within a rack, 4 within a domain and 40 beyond. In a gang of one role, every pair counts.
 
+mod candidates;
 mod exact;
+mod index;
 mod problem;
 mod search;
 mod summary;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::candidates::GangCandidates;
 use self::exact::ExactResult;
-use self::problem::{Arrangement, Assignment, Problem, allowance_for, score_of_fullness};
+pub(crate) use self::index::GangIndex;
+use self::problem::{Arrangement, Assignment, Problem, longest, score_of_fullness};
 pub(crate) use self::summary::SiteSummary;
 use super::{Admission, Entry, Room, Site};
 use crate::resources::Resources;
@@ -21,22 +25,31 @@ const MAX_TRIED_ALONE: usize = 4;
 const FIRST_FEW: usize = 16;
 const PAUSE_PER_HOST: Span = Span::from_thousandths(2);
 
-/// How long to wait after so many searches before the next, so that they take a small part of the time on any cluster.
-pub(crate) fn pause_after(searches: usize, hosts: usize) -> Span {
-    PAUSE_PER_HOST.times((searches * hosts.saturating_sub(1)) as i64)
+/// How long to wait after searches that have gone over so many hosts in all, so that they take a small part of the time on
+/// any cluster.
+pub(crate) fn pause_after(searched: usize) -> Span {
+    PAUSE_PER_HOST.times(searched as i64)
 }
 
 /// Whether [`arrange`] would find a way. It is quicker where there is one.
 pub(crate) fn fits(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> bool {
-    arrange_somehow(members, sites, admission).is_some()
+    solve_somehow(members, sites, admission).is_some()
 }
 
 /// As [`arrange`], whatever the network costs.
 pub(super) fn arrange_somehow(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> Option<Arrangement> {
+    solve_somehow(members, sites, admission).map(|(problem, assignments)| problem.arrangement(assignments))
+}
+
+fn solve_somehow<'a>(
+    members: &[&'a Entry],
+    sites: &[Site<'a>],
+    admission: Admission<'a>,
+) -> Option<(Problem<'a>, Vec<Assignment>)> {
     let on_first = |count: usize| {
         let problem = Problem::new(members, &sites[..count], admission)?;
         let found = search::any(&problem).or_else(|| (count == sites.len()).then(|| best(&problem))?)?;
-        Some(problem.arrangement(found))
+        Some((problem, found))
     };
     let on_few = (sites.len() > FIRST_FEW).then(|| on_first(1).or_else(|| on_first(FIRST_FEW))).flatten();
     on_few.or_else(|| may_hold(members, sites, admission).then(|| on_first(sites.len()))?)
@@ -67,8 +80,7 @@ pub(super) fn arrange(members: &[&Entry], sites: &[Site<'_>], admission: Admissi
 }
 
 fn may_hold(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> bool {
-    let (duration, _) = allowance_for(members, admission);
-    SiteSummary::new(sites, admission, duration).may_hold(members, admission)
+    SiteSummary::new(sites, admission, longest(members, Entry::time_needed)).may_hold(members, admission)
 }
 
 /// What the best arrangement takes.

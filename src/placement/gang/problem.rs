@@ -62,25 +62,21 @@ pub(super) struct Problem<'a> {
 impl<'a> Problem<'a> {
     /// `None` if it is plain that the gang does not fit.
     pub(super) fn new(members: &[&'a Entry], sites: &[Site<'a>], admission: Admission<'a>) -> Option<Self> {
-        let (duration, allowance) = allowance_for(members, admission);
+        let (duration, allowance) = (longest(members, Entry::time_needed), allowance_for(members, admission));
         let kinds = kinds(members);
         let mut racks = HashMap::default();
         let mut domains = HashMap::default();
         let mut hosts = Vec::new();
         for (number, site) in sites.iter().enumerate() {
-            if !kinds.iter().any(|kind| site.suits(kind.entry) && admission.admit(kind.entry, site).is_some()) {
+            if !kinds.iter().any(|kind| admission.admit(kind.entry, site).is_some()) {
                 continue;
             }
             // One rack's name may be used in two domains.
             let domain = site.host.attribute("domain");
             let rack = number_of((domain, site.host.attribute("rack")), &mut racks);
             let groups = [hosts.len(), rack, number_of(domain, &mut domains)];
-            let room = admission.room_on(site, duration);
-            hosts.push(CandidateHost {
-                site: Site { room: room.with_watts(room.watts.min(allowance.on(site.power))), ..*site },
-                number,
-                groups,
-            });
+            let room = admission.room_within(site, duration, &allowance);
+            hosts.push(CandidateHost { site: Site { room, ..*site }, number, groups });
         }
         let has_both_roles = kinds.iter().any(|kind| kind.role != kinds[0].role);
         let problem = Self { kinds, hosts, allowance, admission, has_both_roles };
@@ -169,11 +165,13 @@ impl<'a> Problem<'a> {
     }
 }
 
-/// For how long a gang may run, and what the shared limits leave for that long.
-pub(super) fn allowance_for(members: &[&Entry], admission: Admission<'_>) -> (Span, Allowance) {
-    let longest = |time: fn(&Entry) -> Span| members.iter().map(|member| time(member)).max().unwrap_or_default();
-    let duration = longest(Entry::time_needed);
-    (duration, admission.allowance_for(longest(Entry::time_under_limits), duration))
+pub(super) fn longest(members: &[&Entry], time: fn(&Entry) -> Span) -> Span {
+    members.iter().map(|member| time(member)).max().unwrap_or_default()
+}
+
+/// What the shared limits leave for as long as a gang may run.
+pub(super) fn allowance_for(members: &[&Entry], admission: Admission<'_>) -> Allowance {
+    admission.allowance_for(longest(members, Entry::time_under_limits), longest(members, Entry::time_needed))
 }
 
 /// Fuller hosts score lower: by their GPUs for a member that asks for any, and otherwise by their cores.

@@ -28,11 +28,7 @@ impl<'a> SiteSummary<'a> {
     /// Reservations count if a gang of this `duration` would run into them.
     pub(crate) fn new(sites: &[Site<'a>], admission: Admission<'_>, duration: Span) -> Self {
         let allowance = admission.allowance_for(Span::ZERO, duration);
-        let room_on = |site: &Site<'_>| {
-            let room = admission.room_on(site, duration);
-            room.with_watts(room.watts.min(allowance.on(site.power)))
-        };
-        let rooms: Vec<_> = sites.iter().map(room_on).collect();
+        let rooms: Vec<_> = sites.iter().map(|site| admission.room_within(site, duration, &allowance)).collect();
         let kinds = one_of_each(sites, |site| (site.power, site.host.total.watts, site.host.class()));
         let groups = one_of_each(&kinds, |site| site.power.groups());
         Self {
@@ -53,7 +49,7 @@ impl<'a> SiteSummary<'a> {
             let need = member.task.least_need();
             needs.push((need.with_watts(charge.min(self.lowest_ceiling).max(need.watts)), member.task.instances));
         }
-        charged <= allowance_for(members, admission).1.total()
+        charged <= allowance_for(members, admission).total()
             && RESOURCES.into_iter().zip(&self.rooms).all(|(resource, rooms)| has_places(&mut needs, resource, rooms))
             && has_places(&mut needs, Resource::Watts, &self.group_watts)
     }

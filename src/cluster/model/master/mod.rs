@@ -1,26 +1,24 @@
-//! The master's tasks, and the updates that it passes on.
+//! The master with its agents and tasks, as time passes.
 
+mod calls;
 mod faults;
+mod processes;
 mod switches;
+mod updates;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use arrayvec::ArrayVec;
-use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::agent::{Agent, Contact};
 use super::allocator::Allocator;
 use super::meter::MeterModel;
-use super::power::{PowerModel, Stretch, TrueDraw};
-use crate::engine::{
-    AttemptId, AttemptMap, Call, ClusterSnapshot, Ending, Event, Launch, OfferId, ReportedState, Switch, Update,
-};
+use super::power::{PowerModel, TrueDraw};
+use crate::engine::{AttemptId, AttemptMap, Ending, Event, Launch, ReportedState, Switch};
 use crate::host::{Host, HostId};
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
-
-const RESEND_INTERVAL: Span = Span::whole(10);
 
 /// What a launched attempt does, if nothing interferes.
 #[derive(Debug, Clone)]
@@ -128,22 +126,6 @@ impl Master {
         self.power.as_mut().map(|power| std::mem::take(&mut power.truth))
     }
 
-    /// Changes the draw of a host, and moves the ends of the attempts that this slows or speeds.
-    fn change_power(&mut self, change: impl FnOnce(&mut PowerModel) -> Stretch) {
-        let Some((stretch, attempts)) = self.power.as_mut().map(change) else { return };
-        for id in attempts {
-            if let Some((end, ending)) = self
-                .tasks
-                .get(&id)
-                .filter(|task| task.paused_with.is_none())
-                .and_then(|task| task.ends)
-                .filter(|(end, _)| *end > self.now)
-            {
-                self.end_at(id, self.now + (end - self.now).scaled(stretch), ending);
-            }
-        }
-    }
-
     /// A new agent registers.
     pub fn add_agent(&mut self, host: Host) {
         self.numbers.insert(host.id.clone(), self.agents.len());
@@ -227,131 +209,6 @@ impl Master {
         std::mem::take(&mut self.process_events)
     }
 
-    /// A call of the current subscription.
-    pub fn call(&mut self, call: Call) {
-        match call {
-            Call::Cap { host, percent } => {
-                let agent = self.numbers[&host];
-                let now = self.now;
-                self.change_power(|power| power.cap(agent, now, percent));
-                self.events.push(Event::Capped(host, Ok(percent)));
-            }
-            Call::Switch(switch) => self.switch(switch),
-            _ if !self.subscribed => {}
-            Call::Accept { offers, launches, refuse } => self.accept(&offers, &launches, refuse),
-            Call::Decline { offers, refuse } => {
-                for offer in &offers {
-                    self.allocator.decline(offer, refuse, self.now);
-                }
-            }
-            Call::Pause(attempt) => self.set_paused(attempt, true),
-            Call::Resume(attempt) => self.set_paused(attempt, false),
-            Call::Suppress => self.allocator.suppress(),
-            Call::Revive => self.allocator.revive(self.now),
-            Call::Acknowledge(receipt) => self.acknowledge(&receipt),
-            Call::Kill { attempt, host } => self.kill(attempt, host),
-            Call::Reconcile(asked) if asked.is_empty() => {
-                for id in self.tasks.ids_where(|task| self.is_known(task)) {
-                    self.reconcile(id, None);
-                }
-            }
-            Call::Reconcile(asked) => {
-                for (id, host) in asked {
-                    self.reconcile(id, Some(host));
-                }
-            }
-            Call::ListHosts => {
-                self.has_listed_hosts = true;
-                let listed = self
-                    .agents
-                    .iter()
-                    .filter(|agent| !matches!(agent.contact, Contact::Unreachable | Contact::Removed));
-                let hosts = listed.map(|agent| Host {
-                    online: agent.contact != Contact::Recovering && !agent.is_deactivated,
-                    ..agent.host.clone()
-                });
-                self.events
-                    .push(Event::Snapshot(ClusterSnapshot { hosts: hosts.collect(), ..ClusterSnapshot::default() }));
-            }
-            Call::Resubscribe => self.subscribe(),
-            Call::Watch(_) => {}
-        }
-    }
-
-    fn accept(&mut self, offers: &[OfferId], launches: &[Launch], refuse: Span) {
-        let Some((agent, mut left)) = self.allocator.accept(offers) else {
-            for launch in launches {
-                self.send_from_master(launch.attempt.id, ReportedState::Ended(Ending::Dropped));
-            }
-            return;
-        };
-        for launch in launches {
-            let id = launch.attempt.id;
-            if !launch.claim.fits_in(&left) || self.known(id).is_some() {
-                self.send_from_master(id, ReportedState::Ended(Ending::Invalid));
-                continue;
-            }
-            left -= launch.claim;
-            let held = launch.claim;
-            let kill_grace = launch.task.program.kill_grace;
-            let updates = ArrayVec::new();
-            let forwarded = ReportedState::Pending;
-            self.tasks.insert(
-                id,
-                MesosTask {
-                    agent,
-                    held,
-                    kill_grace,
-                    ends: None,
-                    paused_with: None,
-                    updates,
-                    forwarded,
-                    orphaned: false,
-                },
-            );
-            if self.agents[agent].contact == Contact::Up {
-                self.start(agent, launch);
-            }
-        }
-        self.allocator.refuse(agent, left, refuse, self.now);
-    }
-
-    fn start(&mut self, agent: usize, launch: &Launch) {
-        let id = launch.attempt.id;
-        let now = self.now;
-        let Behavior { runtime, ending, watts, later } = (self.behavior)(launch);
-        if ending == Ending::LaunchFailed {
-            return self.send_from_agent(id, ReportedState::Ended(ending), self.now);
-        }
-        self.process_events.push(ProcessEvent::Started(id));
-        self.change_power(|power| power.start(agent, now, id, watts, &later));
-        self.end_at(
-            id,
-            now + self.power.as_ref().map_or(runtime, |power| runtime.scaled(1.0 / power.speed(agent))),
-            ending,
-        );
-        self.send_from_agent(id, ReportedState::Running, self.now);
-    }
-
-    fn end_at(&mut self, id: AttemptId, at: Time, ending: Ending) {
-        if let Some(task) = self.tasks.get_mut(&id) {
-            task.ends = Some((at, ending));
-            self.ends.entry(at).or_default().push(id);
-        }
-    }
-
-    /// No real master can do this. It stands in for the one machine that can.
-    fn set_paused(&mut self, id: AttemptId, is_paused: bool) {
-        let now = self.now;
-        let Some(task) = self.tasks.get_mut(&id) else { return };
-        let Some((end, ending)) = task.ends else { return };
-        let agent = task.agent;
-        let left = task.paused_with.take().unwrap_or(end - now);
-        task.paused_with = is_paused.then_some(left);
-        self.end_at(id, now + if is_paused { Span::UNLIMITED } else { left }, ending);
-        self.change_power(|power| power.set_paused(agent, now, id, is_paused));
-    }
-
     fn known(&self, id: AttemptId) -> Option<&MesosTask> {
         self.tasks.get(&id).filter(|task| self.is_known(task))
     }
@@ -359,106 +216,4 @@ impl Master {
     fn is_known(&self, task: &MesosTask) -> bool {
         !task.orphaned && matches!(self.agents[task.agent].contact, Contact::Up | Contact::Silent)
     }
-
-    fn kill(&mut self, id: AttemptId, host: Option<HostId>) {
-        match self.known(id) {
-            Some(task) if self.agents[task.agent].contact == Contact::Up => self.terminate(id),
-            Some(_) => {}
-            None => self.reconcile(id, host),
-        }
-    }
-
-    /// A task here takes all of its grace period to die.
-    fn terminate(&mut self, id: AttemptId) {
-        let Some(task) = self.tasks.get(&id) else { return };
-        let dies = self.now + task.kill_grace;
-        if task.ends.is_some_and(|(end, _)| dies < end) {
-            self.end_at(id, dies, Ending::Killed);
-        }
-    }
-
-    fn reconcile(&mut self, id: AttemptId, host: Option<HostId>) {
-        let contact = host.as_ref().and_then(|host| Some(self.agents[*self.numbers.get(host)?].contact));
-        let state = match (self.known(id).map(|task| task.forwarded), contact) {
-            (Some(ReportedState::Ended(ending)), _) if ending != Ending::Finished => ReportedState::Pending,
-            (Some(forwarded), _) => forwarded,
-            (None, Some(Contact::Up | Contact::Silent)) => ReportedState::Absent,
-            (None, Some(Contact::Recovering)) => return,
-            (None, Some(Contact::Unreachable)) => ReportedState::Unreachable,
-            (None, Some(Contact::Removed) | None) => ReportedState::HostUnknown,
-        };
-        self.events
-            .push(Event::Update(Update { host: host.or_else(|| self.host_of(id)), ..Update::new(id, state, "") }));
-    }
-
-    fn host_of(&self, id: AttemptId) -> Option<HostId> {
-        self.tasks.get(&id).map(|task| self.agents[task.agent].host.id.clone())
-    }
-
-    /// An update of the master's own, which is sent once.
-    fn send_from_master(&mut self, id: AttemptId, state: ReportedState) {
-        if self.subscribed {
-            self.events.push(Event::Update(Update { host: self.host_of(id), ..Update::new(id, state, "") }));
-        }
-    }
-
-    /// An update of an agent's, which is sent until it is acknowledged.
-    fn send_from_agent(&mut self, id: AttemptId, state: ReportedState, at: Time) {
-        let Some(task) = self.tasks.get_mut(&id) else { return };
-        if task.orphaned {
-            return drop(self.tasks.remove(&id));
-        }
-        task.updates.push((state, at));
-        let is_first = task.updates.len() == 1;
-        if self.agents[task.agent].contact == Contact::Up && task.ends.is_none() {
-            self.allocator.free(task.agent, std::mem::take(&mut task.held));
-        }
-        if is_first {
-            self.forward(id);
-        }
-    }
-
-    fn forward(&mut self, id: AttemptId) {
-        let Some(task) = self.tasks.get_mut(&id) else { return };
-        let (Some(&(state, at)), agent) = (task.updates.first(), &self.agents[task.agent]) else { return };
-        self.unacknowledged.insert(id);
-        if agent.contact == Contact::Up && self.subscribed {
-            task.forwarded = state;
-            let host = Some(agent.host.id.clone());
-            let receipt = Some(receipt(id, state));
-            self.events.push(Event::Update(Update { host, at: Some(at), receipt, ..Update::new(id, state, "") }));
-        }
-    }
-
-    fn resend(&mut self) {
-        self.next_resend = self.now + RESEND_INTERVAL;
-        for id in std::mem::take(&mut self.unacknowledged) {
-            self.forward(id);
-        }
-    }
-
-    fn acknowledge(&mut self, given: &Bytes) {
-        let Some(id) = given.first_chunk().map(|id| AttemptId::from_le_bytes(*id)) else { return };
-        let Some(task) = self.tasks.get_mut(&id).filter(|task| self.agents[task.agent].contact == Contact::Up) else {
-            return;
-        };
-        let Some(&(state, _)) = task.updates.first().filter(|(state, _)| given[8..] == [stage(*state)]) else {
-            return;
-        };
-        task.updates.remove(0);
-        self.unacknowledged.remove(&id);
-        if matches!(state, ReportedState::Ended(_)) {
-            self.tasks.remove(&id);
-        } else {
-            self.forward(id);
-        }
-    }
-}
-
-fn stage(state: ReportedState) -> u8 {
-    matches!(state, ReportedState::Ended(_)).into()
-}
-
-fn receipt(id: AttemptId, state: ReportedState) -> Bytes {
-    id.to_le_bytes().into_iter().chain([stage(state)]).collect()
 }

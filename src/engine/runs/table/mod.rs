@@ -44,11 +44,9 @@ pub(in crate::engine) struct Runs {
 impl Runs {
     pub(crate) fn insert(&mut self, run: Run, now: Time) {
         let id = run.id;
-        for (task, progress) in (0..).zip(&run.tasks) {
-            for (&index, instance) in &progress.open {
-                if let InstanceState::Waiting { until } = instance.state {
-                    self.backoffs.set((TaskKey { run: run.id, index: task }, index), until);
-                }
+        for (task, index, instance) in run.open_instances() {
+            if let InstanceState::Waiting { until } = instance.state {
+                self.backoffs.set((task, index), until);
             }
         }
         if run.counts.open() == 0 {
@@ -295,17 +293,11 @@ impl Runs {
     /// For a run that is resumed: what a verdict would have gone by is not stored, so those failures stand.
     pub(crate) fn drop_verdicts(&mut self, run: RunId, cx: &mut Context) {
         let mut judged = Vec::new();
-        for (task, progress) in self.get(run).into_iter().flat_map(|run| (0..).zip(&run.tasks)) {
-            for (&index, instance) in &progress.open {
-                if let InstanceState::AwaitingVerdict(attempt) = instance.state {
-                    let failures = instance.failures + 1;
-                    let state = AttemptOutcome::Failed.next_state(attempt, failures, progress.task.retries, cx.now);
-                    judged.push((
-                        TaskKey { run, index: task },
-                        index,
-                        Instance { state, failures, ..instance.clone() },
-                    ));
-                }
+        for (task, index, instance) in self.get(run).into_iter().flat_map(Run::open_instances) {
+            if let (InstanceState::AwaitingVerdict(attempt), Some(declared)) = (instance.state, self.task(task)) {
+                let failures = instance.failures + 1;
+                let state = AttemptOutcome::Failed.next_state(attempt, failures, declared.retries, cx.now);
+                judged.push((task, index, Instance { state, failures, ..instance.clone() }));
             }
         }
         for (key, index, instance) in judged {
