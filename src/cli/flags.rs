@@ -16,8 +16,10 @@ use crate::power::{Strategy, Trust};
 use crate::units::{Span, Watts};
 
 /// These may hold a password, so the help does not show their variables' values.
-const MAY_HOLD_SECRETS: [&str; 9] = [
+const MAY_HOLD_SECRETS: [&str; 11] = [
     "master",
+    "server",
+    "power_switch",
     "meter",
     "cap_command",
     "sleep_command",

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use super::exit::Exit;
 use super::stderr::say;
-use crate::config::both;
+use crate::config::tls;
 use crate::error::{Error, Result, usage};
 
 use super::signals::Interrupts;
 use crate::meter::{Daemon, POWERCAP_DIR};
 use crate::runtime::bind;
-use crate::web::{Listening, Tls, Token};
+use crate::web::{Listening, Token};
 
 const PORT: u16 = 9750;
 
@@ -43,7 +43,7 @@ pub(super) async fn meter(
     MeterFlags { listen, token_file, state, powercap_dir, tls_cert, tls_key }: MeterFlags,
 ) -> Result<Exit> {
     let token = token_file.as_deref().map(Token::read).transpose()?;
-    let tls = both(tls_cert, tls_key, "--tls-cert and --tls-key")?;
+    let tls = tls(tls_cert, tls_key)?;
     let default = format!("{}:{PORT}", if token.is_some() { "0.0.0.0" } else { "127.0.0.1" });
     let (listener, address) = bind(listen.as_deref().unwrap_or(&default))?;
     if token.is_none() && !address.ip().is_loopback() {
@@ -62,7 +62,6 @@ pub(super) async fn meter(
     let caps = token.is_some();
     let powercap_dir = std::path::absolute(powercap_dir).map_err(Error::usage)?;
     let daemon = Daemon::start(&powercap_dir, &state, token).map_err(Error::unusable)?;
-    let tls = tls.map(|(chain, key)| Tls { chain, key });
     let listening = Listening::on_port(listener, tls.as_ref(), daemon.router()).map_err(Error::usage)?;
     say(format_args!("Serving readings on {address}, and {}", if caps { "taking caps" } else { "capping nothing" }));
     while tokio::time::timeout(Duration::from_secs(1), signals.next()).await.is_err() {

@@ -137,13 +137,13 @@ pub(super) fn profile(ProfileFlags { file, output, forget, common }: ProfileFlag
         }
     };
     let workload = Workload::parse(&source.with_lists()?)?;
+    let kinds = workload.fingerprints();
     if forget {
-        Store::open(&invocation.config.state)?.forget_learned(&workload.fingerprints())?;
+        Store::open(&invocation.config.state)?.forget_learned(&kinds)?;
         say("Forgotten: its tasks count by their declared figures again");
         return Ok(Exit::Success);
     }
-    let learned = store.learned(&workload.fingerprints())?;
-    let kinds = workload.fingerprints();
+    let learned = store.learned(&kinds)?;
     let uses = uses(&store, &kinds)?;
     let measured = workload.tasks.iter().zip(&kinds).filter_map(|(task, kind)| Some((task, uses.get(kind)?)));
     let misdeclared: Vec<_> = measured.flat_map(|(task, used)| used.misdeclared(task)).collect();

@@ -17,7 +17,7 @@ pub(super) fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Ite
     let terminal = rustix::termios::tcgetwinsize(io::stdout()).ok();
     let chosen = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let width = chosen.or(terminal.map(|size| size.ws_col.into())).filter(|&width| width >= 40);
-    let rows: Vec<_> = std::iter::once(head.map(String::from)).chain(rows).collect();
+    let rows: Vec<_> = std::iter::once(head.map(String::from)).chain(rows).map(Vec::from).collect();
     lay_out(&rows, width.unwrap_or(DEFAULT_WIDTH))
 }
 
@@ -29,18 +29,19 @@ fn wrapped(text: &str, width: usize) -> Vec<String> {
 }
 
 /// The first row is the head.
-fn lay_out<const N: usize>(rows: &[[String; N]], width: usize) -> String {
+fn lay_out(rows: &[Vec<String>], width: usize) -> String {
+    let columns = rows[0].len();
     let widest = |column: usize, at: &[char]| {
         rows.iter().flat_map(|row| row[column].split(at)).map(display_width).max().unwrap_or(0)
     };
     let total = |widths: &[usize]| widths.iter().sum::<usize>() + GAP * (widths.len() - 1);
-    let mut widths: Vec<_> = (0..N).map(|column| widest(column, &['\n'])).collect();
-    let is_text = widths[N - 1] > MIN_TEXT_WIDTH;
-    let goes_below = is_text && total(&widths[..N - 1]) + GAP + MIN_TEXT_WIDTH > width;
+    let mut widths: Vec<_> = (0..columns).map(|column| widest(column, &['\n'])).collect();
+    let is_text = widths[columns - 1] > MIN_TEXT_WIDTH;
+    let goes_below = is_text && total(&widths[..columns - 1]) + GAP + MIN_TEXT_WIDTH > width;
     if goes_below {
         widths.pop();
     }
-    for floors in [(0..N).map(|column| widest(column, &['\n', ' '])).collect(), vec![MIN_WIDTH; N]] {
+    for floors in [(0..columns).map(|column| widest(column, &['\n', ' '])).collect(), vec![MIN_WIDTH; columns]] {
         while total(&widths) > width
             && let Some(column) = (0..widths.len()).filter(|&at| widths[at] > floors[at]).max_by_key(|&at| widths[at])
         {
@@ -60,8 +61,8 @@ fn lay_out<const N: usize>(rows: &[[String; N]], width: usize) -> String {
             }
             lines.push(line.trim_end().to_owned());
         }
-        if goes_below && number > 0 && !row[N - 1].is_empty() {
-            lines.extend(wrapped(&row[N - 1], width - INDENT.len()).iter().map(|line| format!("{INDENT}{line}")));
+        if goes_below && number > 0 && !row[columns - 1].is_empty() {
+            lines.extend(wrapped(&row[columns - 1], width - INDENT.len()).iter().map(|line| format!("{INDENT}{line}")));
         }
     }
     lines.join("\n")
@@ -73,7 +74,7 @@ mod tests {
 
     fn laid_out(name: &str, width: usize) -> String {
         let why = "power budget: needs 70 W, and 40 W of 100 W is left";
-        lay_out(&[["TASK", "WAIT", "WHY"], [name, "2", why]].map(|row| row.map(String::from)), width)
+        lay_out(&[["TASK", "WAIT", "WHY"], [name, "2", why]].map(|row| row.map(String::from).into()), width)
     }
 
     #[test]

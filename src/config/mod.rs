@@ -16,4 +16,4 @@ pub use values::Strings;
 
 pub(crate) use keys::with_settings;
 pub(crate) use layers::Layers;
-pub(crate) use values::both;
+pub(crate) use values::tls;

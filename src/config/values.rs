@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, usage};
 use crate::input::Source;
+use crate::web::Tls;
 
 /// A list, which a file may also give as one string.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,8 +36,13 @@ pub(crate) fn pem(path: &Option<PathBuf>) -> Result<Option<Vec<u8>>> {
     Ok(path.as_deref().map(|path| Source::read(path).map(|file| file.text.into_bytes())).transpose()?)
 }
 
+/// From `--tls-cert` and `--tls-key`.
+pub(crate) fn tls(chain: Option<PathBuf>, key: Option<PathBuf>) -> Result<Option<Tls>> {
+    Ok(both(chain, key, "--tls-cert and --tls-key")?.map(|(chain, key)| Tls { chain, key }))
+}
+
 /// Two settings that go together. `flags` names them.
-pub(crate) fn both<A, B>(first: Option<A>, second: Option<B>, flags: &str) -> Result<Option<(A, B)>> {
+pub(super) fn both<A, B>(first: Option<A>, second: Option<B>, flags: &str) -> Result<Option<(A, B)>> {
     if first.is_some() != second.is_some() {
         return Err(usage!("{flags} go together"));
     }

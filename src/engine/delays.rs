@@ -87,11 +87,9 @@ impl Delays {
             pools.job(&entry.task, margin.unwrap_or_default(), &hosts)
         };
         let running = state.attempts.iter().filter_map(|live| {
-            let mut job = job_of(state.queue.get(live.attempt.task)?);
-            job.runtime = Some(state.expected_time_left(&live.attempt, now));
-            Some(job)
+            Some((state.expected_time_left(&live.attempt, now), job_of(state.queue.get(live.attempt.task)?)))
         });
-        let running: Vec<_> = running.collect();
+        let running = running.collect();
         let lead = LAUNCH_TIME + state.longest_boot();
         let (jobs, numbers) = self.jobs(state.queue.entries(), &state.runs, job_of, lead);
 

@@ -1,6 +1,7 @@
 //! A resource profile: what running work holds, by the time at which each part is expected to come free.
 //!
-//! Reservations read one to see when there will be room. Wake-ups and layouts play one through, and book new work in it.
+//! Reservations read one to see when there will be room, and shifting to fill its slots. Wake-ups and layouts play one
+//! through, and book new work in it.
 
 use std::collections::VecDeque;
 

@@ -22,9 +22,7 @@ struct StandIn {
 impl StandIn {
     /// Stores what `steering` does to a run or, given none, to the latest.
     fn apply(config: &Config, run: Option<RunId>, steering: Option<Steering>) -> Result<Self> {
-        // Read first, so that a missing state folder is not created.
-        Store::read(&config.state)?;
-        let mut store = Store::open(&config.state)?;
+        let mut store = Store::open_existing(&config.state)?;
         store.release_reserve();
         let clock = store.start_clock()?;
         let run = store.run(run)?.ok_or_else(|| StoreError::Missing(config.state.clone()))?;

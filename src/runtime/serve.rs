@@ -9,7 +9,7 @@ use super::feeds::Feeds;
 use super::sleepers;
 
 use crate::cluster::Identity;
-use crate::config::{Config, Layers, both};
+use crate::config::{Config, Layers, tls};
 use crate::driver::SchedulerHandle;
 use crate::engine::{Engine, Event, Message, Saved, Settings, Status};
 use crate::error::{Error, Result, usage};
@@ -18,7 +18,7 @@ use crate::scheduler::Scheduler;
 use crate::service::{ADDRESS_FILE, ApiState, FetchClient, ServiceState, service_router};
 use crate::store::{self, RunInfo, Store};
 use crate::units::Span;
-use crate::web::{Listening, Tls};
+use crate::web::Listening;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7750";
 
@@ -39,8 +39,7 @@ impl Service {
     /// choose one.
     pub async fn start(config: &Config, policy: Option<Box<dyn Policy>>) -> Result<Self> {
         let options = config.layers.merged();
-        let tls = both(options.tls_cert.clone(), options.tls_key.clone(), "--tls-cert and --tls-key")?;
-        let tls = tls.map(|(chain, key)| Tls { chain, key });
+        let tls = tls(options.tls_cert.clone(), options.tls_key.clone())?;
         let servers = options.project_servers()?;
         let fetch = options.fetch_settings()?;
 

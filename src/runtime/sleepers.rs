@@ -76,9 +76,7 @@ async fn wake(control: &HostControl, stored: &StoredHost, clock: Clock) -> anyho
 
 /// Switches them all on, whatever the power limits, and gives their names. It does not wait for their boots.
 pub(crate) async fn wake_detached(config: &Config) -> Result<Vec<Arc<str>>> {
-    // Read first, so that a missing state folder is not created.
-    Store::read(&config.state)?;
-    let mut store = Store::open(&config.state).map_err(|error| match error {
+    let mut store = Store::open_existing(&config.state).map_err(|error| match error {
         StoreError::InUse(_) => {
             usage!("a scheduler is running here. It wakes hosts for work, and all of them when it is stopped")
         }

@@ -43,6 +43,11 @@ impl Store {
         })
     }
 
+    /// The same, but a folder that has no database is an error.
+    pub(crate) fn open_existing(folder: &Path) -> Result<Self> {
+        Self::read(folder).map(drop).and_then(|()| Self::open(folder))
+    }
+
     /// Opens a state folder for reading, beside its writer if it has one.
     pub fn read(folder: &Path) -> Result<Self> {
         match open_for_reading(folder, MIGRATIONS) {

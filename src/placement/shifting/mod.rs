@@ -10,6 +10,7 @@ mod slots;
 pub(crate) use self::jobs::{FlexibleJob, Pools};
 pub(crate) use self::slots::SHORTEST_SLOT;
 use self::slots::{Bookings, Slots};
+use super::ResourceProfile;
 use crate::units::{JOULES_PER_KWH, Span, Time};
 
 /// A task is taken to need this many times its runtime to meet a deadline, in case that is misjudged.
@@ -36,8 +37,8 @@ pub(crate) struct Conditions<'a> {
     /// The part of the pools' watts that the limits allow at a time.
     pub power_at: &'a dyn Fn(Time) -> f64,
     pub pools: &'a Pools,
-    /// What runs, each with its time left as its runtime.
-    pub running: &'a [FlexibleJob],
+    /// What runs, as one instance each.
+    pub running: &'a ResourceProfile<FlexibleJob>,
 }
 
 /// Some instances of a job that start together.
@@ -91,9 +92,9 @@ pub(crate) fn plan(jobs: &[FlexibleJob], conditions: &Conditions<'_>) -> Vec<Job
     let empty = Bookings::new(&slots, conditions.power_at);
     let bookings = vec![empty.clone(); conditions.pools.len()];
     let mut planner = StartPlanner { conditions, jobs, slots, bookings, settled: empty };
-    for job in conditions.running {
-        planner.book(job, job.count, 0, runtime(job), 1.0);
-        planner.settled.add(&planner.slots, job.shares, 0, runtime(job));
+    for (left, job) in conditions.running.releases() {
+        planner.book(job, 1, 0, seconds(*left), 1.0);
+        planner.settled.add(&planner.slots, job.shares, 0, seconds(*left));
     }
 
     let mut plans = vec![JobPlan::default(); jobs.len()];
@@ -111,7 +112,11 @@ pub(crate) fn plan(jobs: &[FlexibleJob], conditions: &Conditions<'_>) -> Vec<Job
 }
 
 fn runtime(job: &FlexibleJob) -> f64 {
-    job.runtime.map_or(GUESSED_RUNTIME, Span::as_f64).max(0.001)
+    job.runtime.map_or(GUESSED_RUNTIME, seconds)
+}
+
+fn seconds(span: Span) -> f64 {
+    span.as_f64().max(0.001)
 }
 
 impl StartPlanner<'_> {
@@ -129,8 +134,9 @@ impl StartPlanner<'_> {
     fn book_late(&mut self, plans: &mut [JobPlan]) -> Vec<Portion> {
         let now = self.conditions.now;
         let mut deadlines: Vec<_> = self.jobs.iter().map(|job| job.deadline).collect();
-        let all = self.jobs.iter().chain(self.conditions.running);
-        let longest = all.clone().map(runtime).fold(0.0, f64::max);
+        let running = self.conditions.running;
+        let longest = self.jobs.iter().map(runtime).chain(running.times().map(seconds)).fold(0.0, f64::max);
+        let all = self.jobs.iter().chain(running.releases().map(|(_, job)| job));
         let crowded = all.map(|job| job.largest_share() * f64::from(job.count)).sum::<f64>() > 1.0;
         let mut portions = Vec::new();
         for (at, job) in self.jobs.iter().enumerate().rev() {
