@@ -35,6 +35,7 @@ pub mod engine;
 pub mod error;
 pub mod history;
 pub mod host;
+mod hostname;
 pub mod input;
 pub mod layout;
 pub mod placement;

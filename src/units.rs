@@ -368,6 +368,13 @@ impl ClockOffset {
     }
 }
 
+impl Watts {
+    /// Without decimals, as befits a reading.
+    pub(crate) fn in_whole_watts(self) -> String {
+        format!("{:.0} W", self.as_f64())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -24,15 +24,14 @@ pub(super) async fn hosts(invocation: &Invocation) -> Result<Exit> {
         all.next_from = page.next_from;
     }
     let row = |host: &HostView| {
-        let whole = |watts: Watts| format!("{:.0} W", watts.as_f64());
         let cap = (host.cap_percent < UNCAPPED).then(|| format!(", capped to {}%", host.cap_percent));
         let trouble = host.meter_trouble.as_ref().map(|trouble| format!(", no reading: {}", abridged(trouble, 200)));
         [
             abridged_name(&host.host, 40),
             format!("{} of {}", host.used.cpu.as_f64(), host.total.cpu.as_f64()),
             format!("{:.1} of {:.1}", host.used.ram.as_f64() / 1024.0, host.total.ram.as_f64() / 1024.0),
-            whole(host.counted_watts),
-            host.measured_watts.map_or_else(|| "-".into(), whole),
+            host.counted_watts.in_whole_watts(),
+            host.measured_watts.map_or_else(|| "-".into(), Watts::in_whole_watts),
             [host.describe_state()].into_iter().chain(cap).chain(trouble).collect(),
         ]
     };

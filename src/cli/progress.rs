@@ -59,7 +59,7 @@ impl Progress {
             return;
         }
         let held_back = held_back_by.map(|cause| format!("; held back: {}", printable(cause))).unwrap_or_default();
-        let measured = power.measured.map(|watts| format!(", {:.0} W measured", watts.as_f64())).unwrap_or_default();
+        let measured = power.measured.map(|watts| format!(", {} measured", watts.in_whole_watts())).unwrap_or_default();
         let elapsed = now - self.started;
         let exceeded =
             power.limits.iter().find(|limit| limit.exceeded).map(|limit| format!("; over a limit: {}", limit.name));

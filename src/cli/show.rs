@@ -48,7 +48,7 @@ pub(super) fn draw(watts: Watts, budget: Option<Watts>) -> String {
 /// With what the meters say, if there are any.
 pub(super) fn power(power: &PowerStatus) -> String {
     let notes = [
-        power.measured.map(|watts| format!("; {:.0} W measured", watts.as_f64())),
+        power.measured.map(|watts| format!("; {} measured", watts.in_whole_watts())),
         (power.hosts_without_reading > 0)
             .then(|| format!("; hosts with no reading, counted by declared figures: {}", power.hosts_without_reading)),
         (power.capped_hosts > 0).then(|| format!("; capped hosts: {}", power.capped_hosts)),

@@ -42,7 +42,7 @@ pub(super) fn write_totals(
     let metered = 100.0 * totals.metered_energy_j / breakdown.projects.values().sum::<f64>().max(1e-9);
     let (basis, by_meter) = match totals.measured_peak_watts {
         Some(peak) => (
-            format!("; the meters' highest was {:.0} W", peak.as_f64()),
+            format!("; the meters' highest was {}", peak.in_whole_watts()),
             format!("; meters counted {metered:.0}% of the tasks' part"),
         ),
         None => (totals.bases.describe(), String::new()),

@@ -206,6 +206,15 @@ impl<'a> History<'a> {
         (attempt.launched - self.started, attempt.launched + attempt.duration(self.until) - self.started)
     }
 
+    /// The meters' samples, each with when it begins and ends, from the run's start.
+    pub(crate) fn sample_spans(&self) -> impl Iterator<Item = (&Sample, (Span, Span))> {
+        let ends = self.samples.iter().skip(1).map(|next| next.at).chain([self.until]);
+        self.samples
+            .iter()
+            .zip(ends)
+            .map(|(sample, end)| (sample, (sample.at - self.started, end.max(sample.at) - self.started)))
+    }
+
     pub(crate) fn since_start(&self, moment: Moment) -> Span {
         moment.time(self.started, self.offset) - self.started
     }

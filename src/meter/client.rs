@@ -3,12 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use reqwest::{Client, RequestBuilder, StatusCode};
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
 use crate::web::{Login, read_body, without_url};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY_BYTES: usize = 16 << 20;
+
+/// Where a server's link leads. Only its path is used, so that no link can send the password to another server.
+pub(super) fn follow(server: &Url, link: &str) -> Url {
+    let mut url = server.clone();
+    url.set_path(link);
+    url
+}
 
 /// A meter does not accept our login.
 #[derive(Debug, thiserror::Error)]

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::values::ZoneKind;
 use super::{Counter, Meter, MeterClient, MeterValues};
+use crate::hostname::is_same_machine;
 use crate::input::{InputError, Source};
 use crate::text::quoted;
 
@@ -68,13 +69,10 @@ impl PcpConfig {
 
     /// The host as the file names it, perhaps with a port or without its domain, and its counters.
     pub(super) fn of(&self, host: &str) -> Option<(&String, &Vec<PcpMetric>)> {
-        let name = |listed: &str| listed.split(':').next().unwrap_or_default().to_lowercase();
-        let is_short_for = |short: &str, long: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
-        let host = host.to_lowercase();
-        let alike = || {
-            self.0.iter().find(|(listed, _)| is_short_for(&name(listed), &host) || is_short_for(&host, &name(listed)))
+        let find = |is_it: fn(&str, &str) -> bool| {
+            self.0.iter().find(|(listed, _)| is_it(listed.split(':').next().unwrap_or_default(), host))
         };
-        self.0.iter().find(|(listed, _)| name(listed) == host).or_else(alike)
+        find(str::eq_ignore_ascii_case).or_else(|| find(is_same_machine))
     }
 }
 

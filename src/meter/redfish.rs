@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use reqwest::Url;
 use serde_json::Value;
 
+use super::client::follow;
 use super::client::{NotFound, Refusal};
 use super::{Meter, MeterClient, MeterValues};
 use crate::text::abridged;
@@ -36,11 +37,8 @@ impl Redfish {
         Self { http: http.with_timeout(TIMEOUT), url, found: None }
     }
 
-    /// Only a link's path is used, so that no link can send the password to another server.
     async fn get(&self, path: &str) -> Result<Value> {
-        let mut url = self.url.clone();
-        url.set_path(path);
-        self.http.json(self.http.client.get(url)).await
+        self.http.json(self.http.client.get(follow(&self.url, path))).await
     }
 
     /// Null where a link leads nowhere, as those to an empty bay do.

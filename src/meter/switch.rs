@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::MeterClient;
 use super::client::Refusal;
+use super::client::follow;
 use super::settings::{fill, url_for, word_of};
 use crate::host::Host;
 use crate::shell_command;
@@ -99,15 +100,8 @@ impl ManagedSystem {
         Ok(system)
     }
 
-    /// Only a link's path is used, so that no link can send the password to another server.
-    fn at(&self, path: &str) -> Url {
-        let mut url = self.url.clone();
-        url.set_path(path);
-        url
-    }
-
     async fn get(&self, path: &str) -> Result<Value> {
-        self.http.json(self.http.client.get(self.at(path))).await
+        self.http.json(self.http.client.get(follow(&self.url, path))).await
     }
 
     /// A controller may refuse a reset to the state that the system has, so none is sent then.
@@ -122,7 +116,10 @@ impl ManagedSystem {
             allowed.is_none_or(|allowed| allowed.contains(&json!(reset_type))),
             "its controller does not offer {reset_type}"
         );
-        self.http.send(self.http.client.post(self.at(target)).json(&json!({"ResetType": reset_type}))).await.map(drop)
+        self.http
+            .send(self.http.client.post(follow(&self.url, target)).json(&json!({"ResetType": reset_type})))
+            .await
+            .map(drop)
     }
 
     async fn shut_down(&self) -> Result<bool> {

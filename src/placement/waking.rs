@@ -10,6 +10,8 @@ use crate::units::{Span, Watts};
 
 /// For each host, so many ends of tasks are played through.
 const MAX_ENDS: usize = 256;
+/// To set up a search for a gang takes as long as to go over this many hosts.
+const SETUP_IN_HOSTS: usize = 24;
 
 /// A host that is on, or could be.
 pub(crate) struct WakeCandidate<'a> {
@@ -166,7 +168,7 @@ impl WakeTrial<'_> {
             let pool = self.queue.gangs().pool_of(leader);
             let mut in_pool = pools[pool].iter().copied().peekable();
             let own = candidates.iter_mut().enumerate().filter(|(at, _)| in_pool.next_if_eq(at).is_some());
-            searched += pools[pool].len();
+            searched += SETUP_IN_HOSTS + pools[pool].len();
             if !self.place_gang(&members, own.map(|(_, candidate)| candidate).collect()) {
                 gangs.note_failure(pool);
             }

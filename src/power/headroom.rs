@@ -260,10 +260,12 @@ impl Headroom {
             return Watts::ZERO;
         }
         let Demand { watts, bounds, margin_part, gang_size, host_limit, duration } = demand();
-        let lowest = self.steps_on(host, duration).map(|step| step.limit).fold(host_limit, Watts::min);
+        let (mut lowest, mut ceiling) = (host_limit, Watts::UNLIMITED);
+        self.steps_on(host, duration)
+            .for_each(|step| (lowest, ceiling) = (lowest.min(step.limit), ceiling.min(step.ceiling)));
         let own_part = lowest.scaled(1.0 / f64::from(gang_size));
         let margin = bounds.to_start_under(own_part).saturating_sub(watts).scaled(margin_part);
-        margin.min(self.ceiling(host, duration).saturating_sub(watts))
+        margin.min(ceiling.saturating_sub(watts))
     }
 
     /// What the limits would leave on a host for work of this `duration`, if none of our attempts ran.

@@ -110,12 +110,7 @@ pub(super) fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option
                 watts: attempt.need.watts,
                 energy_j: attempt.joules(history.until),
                 metered_s: Some(attempt.metered.covered),
-                project: history
-                    .workload
-                    .tasks
-                    .get(attempt.task.index as usize)
-                    .map(|task| as_plain_text(&task.project))
-                    .unwrap_or_default(),
+                project: history.declaration_of(attempt).map(|task| as_plain_text(&task.project)).unwrap_or_default(),
                 task: as_plain_text(history.task_of(attempt)),
                 instance: Some(attempt.instance),
                 attempt: Some(attempt.number),
@@ -165,14 +160,13 @@ pub(super) fn write_csv(out: &mut dyn Write, history: &History<'_>, only: Option
         });
         read.map_err(io::Error::other)?;
     }
-    let ends = history.samples.iter().skip(1).map(|next| next.at).chain([history.until]);
-    for (sample, end) in history.samples.iter().zip(ends).filter(|_| wants(Table::Measured)) {
+    for (sample, (start_s, end)) in history.sample_spans().filter(|_| wants(Table::Measured)) {
         write(CsvRow {
             record: "measured",
-            start_s: sample.at - history.started,
-            end_s: Some(end.max(sample.at) - history.started),
+            start_s,
+            end_s: Some(end),
             watts: sample.measured,
-            energy_j: joules(sample.measured, end - sample.at),
+            energy_j: joules(sample.measured, end - start_s),
             declared_watts: Some(sample.declared),
             capped_hosts: Some(sample.capped_hosts),
             ..CsvRow::default()

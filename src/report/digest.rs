@@ -52,9 +52,7 @@ impl Digest {
         let totals = history.totals()?;
         let series = || Series::new(SLICES, totals.makespan);
         let mut power = PowerSeries::new(totals.makespan);
-        let ends = history.samples.iter().skip(1).map(|next| next.at).chain([history.until]);
-        for (sample, end) in history.samples.iter().zip(ends) {
-            let span = (sample.at - history.started, end - history.started);
+        for (sample, span) in history.sample_spans() {
             power.measured.add(span, sample.measured.as_f64());
             power.declared.add(span, sample.declared.as_f64());
             power.capped_hosts.raise(span, sample.capped_hosts.into());

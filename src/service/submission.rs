@@ -12,6 +12,7 @@ use super::{ApiError, ApiResult, ApiState, ServiceState, Submitted};
 use crate::cluster::local::UnixAccount;
 use crate::engine::{Event, Run, Status};
 use crate::history::retry;
+use crate::hostname;
 use crate::input::Source;
 use crate::scheduler::Scheduler;
 use crate::store::{FinishedInstances, NewRun, RunInfo, Served, Store};
@@ -51,15 +52,11 @@ impl ServiceState {
                 "other Unix users can enter the service's state folder: an admin must `chmod 700` it",
             ));
         }
-        let mut own_names = Vec::new();
-        if !self.cluster_name.is_empty() {
-            let name = sysinfo::System::host_name().unwrap_or_default();
-            own_names =
-                [&name, name.split('.').next().unwrap_or_default(), "localhost", "127.0.0.1"].map(String::from).into();
-            own_names.dedup();
-        } else if let Some(name) = &unix_user {
+        let is_on_mesos = !self.cluster_name.is_empty();
+        if let Some(name) = unix_user.as_ref().filter(|_| !is_on_mesos) {
             UnixAccount::find(name).map_err(ApiError::forbidden)?;
         }
+        let own_names = if is_on_mesos { hostname::own_names() } else { Vec::new() };
         Ok(Confinement { unix_user, own_names })
     }
 

@@ -1,7 +1,5 @@
 //! Closing an agent to every framework before its host goes off, and opening it again. It is never drained.
 
-use std::net::IpAddr;
-
 use anyhow::{Context, Result, bail};
 use reqwest::StatusCode;
 
@@ -12,6 +10,7 @@ use super::{MesosSettings, leader, wire};
 use crate::cluster::ClusterError;
 use crate::engine::SwitchOutcome;
 use crate::host::Host;
+use crate::hostname::{self, is_same_machine};
 
 /// The first release that can deactivate an agent.
 const CAN_DEACTIVATE: (u32, u32) = (1, 9);
@@ -112,8 +111,7 @@ impl Activation {
         let urls = leader::masters(&self.settings.address, usize::MAX).await?;
         let by_url = urls.iter().chain([&master.root]).filter_map(|url| url.host_str()).map(String::from);
         let leader = ask(master, Kind::GetMaster).await?.leader.and_then(|leader| leader.info?.hostname);
-        let own = sysinfo::System::host_name().into_iter().chain(["localhost", "127.0.0.1"].map(String::from));
-        let own = own.map(|name| (name, "the machine that wattpack runs on"));
+        let own = hostname::own_names().into_iter().map(|name| (name, "the machine that wattpack runs on"));
         Ok(by_url.chain(leader).map(|name| (name, "a master")).chain(own).collect())
     }
 }
@@ -134,23 +132,4 @@ async fn change(master: &Peer, call: &wire::Query, harmless: &[StatusCode]) -> R
         bail!(master.error_text(response).await);
     }
     Ok(())
-}
-
-/// A name may be given with its domain or without.
-fn is_same_machine(one: &str, other: &str) -> bool {
-    let is_short_for = |short: &str, full: &str| {
-        full.parse::<IpAddr>().is_err() && full.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
-    };
-    one.eq_ignore_ascii_case(other) || is_short_for(one, other) || is_short_for(other, one)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_machine_is_known_with_or_without_its_domain() {
-        let pairs = [("m1", "M1.example.org"), ("m1.a", "m1"), ("m1.a", "m1.b"), ("10", "10.0.0.1"), ("m1", "m10")];
-        assert_eq!(pairs.map(|(one, other)| is_same_machine(one, other)), [true, true, false, false, false]);
-    }
 }

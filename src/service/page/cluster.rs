@@ -52,16 +52,12 @@ impl Overview {
     }
 }
 
-fn whole(watts: Watts) -> String {
-    format!("{:.0} W", watts.as_f64())
-}
-
 pub(super) fn figures(Overview { power, is_ready, runs, host_count, consumption, .. }: &Overview) -> Markup {
     let sum = |of: fn(&Counts) -> u32| runs.iter().map(|counts| u64::from(of(counts))).sum::<u64>().to_string();
     let budget = power.load.budget.map_or_else(|| "with no budget".into(), |budget| format!("of a budget of {budget}"));
-    let measured = power.measured.map(|watts| format!("; {} measured", whole(watts))).unwrap_or_default();
+    let measured = power.measured.map(|watts| format!("; {} measured", watts.in_whole_watts())).unwrap_or_default();
     let figures = [
-        ("Power counted", whole(power.load.total()), budget + &measured),
+        ("Power counted", power.load.total().in_whole_watts(), budget + &measured),
         (
             "Running",
             sum(|counts| counts.running),
@@ -124,8 +120,8 @@ pub(super) fn limits(power: &PowerStatus) -> Markup {
                     td.part {
                         @let most = limit.limit_watts.unwrap_or(Watts::UNLIMITED);
                         (bar(limit.draw_watts.as_f64() / most.as_f64().max(1e-3), if limit.exceeded { "bad" } else { "ours" }))
-                        (whole(limit.draw_watts))
-                        @if limit.limit_watts.is_some() { " of " (whole(most)) }
+                        (limit.draw_watts.in_whole_watts())
+                        @if limit.limit_watts.is_some() { " of " (most.in_whole_watts()) }
                     }
                     td { @if let Some(left) = limit.ends_in_s { "for " (left) " more" } }
                 } }
@@ -171,8 +167,8 @@ pub(super) fn hosts(Overview { hosts, host_count, .. }: &Overview, view: Selecti
                     }
                     (of("Cores reserved", host.used.cpu.as_f64(), host.total.cpu.as_f64()))
                     (of("GiB reserved", host.used.ram.as_f64() / 1024.0, host.total.ram.as_f64() / 1024.0))
-                    td.number data-label="Counted" { (whole(host.counted_watts)) }
-                    td.number data-label="Measured" { @if let Some(watts) = host.measured_watts { (whole(watts)) } }
+                    td.number data-label="Counted" { (host.counted_watts.in_whole_watts()) }
+                    td.number data-label="Measured" { @if let Some(watts) = host.measured_watts { (watts.in_whole_watts()) } }
                     td.actions { @if is_admin {
                         @let (name, verb) = if host.drained { ("Undrain", "undrain") } else { ("Drain", "drain") };
                         (button(name, &format!("hosts/{verb}"), &[("host", &host.host)], Prompt::None))
