@@ -101,6 +101,19 @@ fn a_gang_wakes_the_hosts_that_it_needs() {
 }
 
 #[test]
+fn no_host_is_woken_for_a_gang_with_watts_that_are_reserved() {
+    let tasks = json!([
+        {"name": "long", "cpu": 2, "watts": 100, "runtime": 2000},
+        {"name": "large", "cpu": 2, "watts": 300, "runtime": 100, "not_before": 100},
+        {"name": "pair", "gang": "g", "cpu": 1, "inst": 2, "watts": 20, "runtime": 5000, "not_before": 1000},
+    ]);
+    let mut scene = Scene::new(tasks, hosts(3), sleeping(budget(430)));
+    assert_eq!(wakes(scene.until(1900)), 0);
+    assert_eq!(scene.until(8000).outcomes(), [4, 0, 0]);
+    assert!(scene.starts("large")[0] < 2010, "{:?}", scene.starts("large"));
+}
+
+#[test]
 fn a_host_whose_agent_stays_though_its_controller_says_off_takes_work_again() {
     let mut scene = Scene::new(json!([{"not_before": 100, "runtime": 1}]), hosts(1), sleeping(Settings::default()));
     scene.master.break_switch(0, true);

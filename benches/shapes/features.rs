@@ -12,7 +12,7 @@ const HOSTS_PER_RACK: usize = 5;
 pub const SHAPES: &str = "host near avoid rack classes gpus gangs deadlines projects priorities graph later sweeps wrong phases \
     schedule limits wrong+caps noise gauge sleep cost turnaround energy max-min most-cores switching report \
     gangs+rack gangs+deadlines gangs+schedule gangs+limits projects+priorities projects+deadlines projects+graph \
-    limits+wrong sleep+cost sleep+gangs week+caps week+noise";
+    limits+wrong sleep+cost sleep+gangs sleep+gangs+rack gangs+near gangs+wrong week+caps week+noise";
 
 /// These mean nothing without the hosts and limits of the folder.
 pub const NEED_HOSTS: [&str; 6] = ["host", "near", "rack", "gpus", "limits", "schedule"];

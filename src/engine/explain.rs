@@ -9,7 +9,7 @@ use super::hosts::KnownHost;
 use super::reason::{Pause, Reason};
 use super::state::State;
 use crate::host::PowerState;
-use crate::placement::{Admission, Entry, Parts, Purpose, Reservation, Reservations, Site, gang};
+use crate::placement::{Admission, Entry, Parts, Purpose, Reservation, Reservations, Site, gang, least_need_of_gang};
 use crate::power::{Headroom, Scope};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
@@ -121,7 +121,7 @@ impl<'s> Explainer<'s> {
         } else {
             let room = *self.total_room.get_or_init(|| all.iter().map(|site| site.room).sum());
             let free = room.with_watts(room.watts.min(admission.left_of_budget()));
-            Reason::GangHasNoRoom { gang: gang.clone(), need: gang::least_need(&members), free }
+            Reason::GangHasNoRoom { gang: gang.clone(), need: least_need_of_gang(&members), free }
         };
         self.gangs.insert(entry.leader(), reason.clone());
         reason
@@ -130,7 +130,7 @@ impl<'s> Explainer<'s> {
     /// If the gang would fit but for the shared limits, and a group's is the one that binds.
     fn group_in_the_way(&self, members: &[&Entry], sites: &[Site<'_>], gang: &Arc<Gang>) -> Option<Reason> {
         let allowance = Admission::new(&self.headroom).allowance(Span::ZERO);
-        if gang::least_need(members).watts > allowance.total() {
+        if least_need_of_gang(members).watts > allowance.total() {
             return None;
         }
         let unlimited = Headroom::unlimited(self.headroom.now());

@@ -11,8 +11,7 @@ use super::meters::Meters;
 use super::runs::{Run, Runs, TaskProgress};
 use crate::host::Host;
 use crate::placement::{
-    self, Batch, Entry, FairShareUsage, Outlook, Placement, Policy, Queue, Reservation, Reservations, Site,
-    mark_urgent, waking,
+    self, Batch, Entry, FairShareUsage, Outlook, Placement, Policy, Queue, Reservations, Site, mark_urgent, waking,
 };
 use crate::power::{Headroom, Ledger};
 use crate::units::{Span, Time};
@@ -227,7 +226,7 @@ impl TaskQueue {
         &mut self,
         candidates: &mut [waking::WakeCandidate<'_>],
         headroom: &mut Headroom,
-        reservations: &[&Reservation],
+        reservations: &Reservations,
         boot: Span,
     ) -> usize {
         waking::mark_needed(&mut self.queue, candidates, headroom, reservations, boot)

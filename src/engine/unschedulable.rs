@@ -11,7 +11,7 @@ use super::state::State;
 use super::timers::Timers;
 use super::{Notice, Run};
 use crate::host::Host;
-use crate::placement::{Admission, Entry, gang};
+use crate::placement::{Admission, Entry, least_need_of_gang};
 use crate::units::{Span, Time};
 use crate::workload::{Gang, Task, TaskKey};
 
@@ -129,7 +129,7 @@ fn why_gang_never_fits(
         Some((member.task.name.clone(), Box::new(reason)))
     });
     let never_fits = member.is_some() || !state.gang_fits_on(&members, &diagnosis.sites_for_gang(&members), now);
-    never_fits.then(|| Reason::GangNeverFits { gang: gang.clone(), need: gang::least_need(&members), member })
+    never_fits.then(|| Reason::GangNeverFits { gang: gang.clone(), need: least_need_of_gang(&members), member })
 }
 
 #[cfg(test)]

@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 
-use super::entry::Lane;
-use super::gang::{self, GangCandidates};
+use super::entry::{Lane, least_need_of_gang};
+use super::gang::GangCandidates;
 use super::{
     FairShareUsage, Placement, Policy, Position, ProjectUsage, Purpose, Queue, Reservation, Reservations, Round, Site,
     SiteIndex, Tier, Usage,
@@ -180,7 +180,7 @@ impl<'a> Turns<'_, 'a> {
             // The owner of a reservation is worth a search however many have failed.
             let queue = self.round.queue();
             let owners = self.reservations.iter().filter_map(|reservation| queue.position(reservation.owner));
-            let may_fit = |&at: &Position| gang::least_need(&queue.gang_entries(queue[at].key)).fits_in(&room);
+            let may_fit = |&at: &Position| least_need_of_gang(&queue.gang_entries(queue[at].key)).fits_in(&room);
             let owners = owners.filter(|at| stretch.contains(at)).filter(may_fit);
             let Some(position) = owners.chain(next).min() else { break };
             stretch.start = position + 1;

@@ -76,6 +76,11 @@ pub(crate) struct Lane {
     pub positions: Range<usize>,
 }
 
+/// The least that all members need together.
+pub(crate) fn least_need_of_gang(members: &[&Entry]) -> Resources {
+    members.iter().map(|member| member.least_need_of_all()).sum()
+}
+
 impl Entry {
     /// A task with all its instances waiting.
     pub(crate) fn new(key: TaskKey, task: Arc<Task>, since: Time) -> Self {

@@ -6,8 +6,9 @@ use std::ops::{Index, Range};
 
 use super::Entry;
 use super::bound::Bound;
-use super::entry::{Lane, gangs_in};
-use super::gang::{self, GangIndex};
+use super::entry::{Lane, gangs_in, least_need_of_gang};
+use super::gang_index::GangIndex;
+
 use super::selector_index::SelectorIndex;
 use super::tree::{BoundTree, Direction, Position};
 use crate::host::Host;
@@ -175,7 +176,7 @@ impl Queue {
                 self.waits[position] = member.waiting > 0;
             }
             let leader = self.positions[numbers[0]] as usize;
-            bounds[leader] = Bound::of_gang(gang::least_need(&members));
+            bounds[leader] = Bound::of_gang(least_need_of_gang(&members));
             gangs.push((leader, members));
         }
         self.gangs.rebuild(gangs, hosts);
@@ -302,11 +303,24 @@ impl Queue {
 
     /// Changes what does not bear on an entry's place in the queue, and does not lower what it needs.
     pub(crate) fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
+        self.update_on_trial(position, change);
+        if let Some(leader) = self.gang_leader(position) {
+            self.gangs.note_change(leader);
+        }
+    }
+
+    fn gang_leader(&self, position: Position) -> Option<Position> {
+        let entry = &self[position];
+        entry.task.gang.as_ref().and_then(|_| self.position(entry.leader()))
+    }
+
+    /// As [`update`](Self::update), for a change that will be undone, and so is no reason to search for gangs again.
+    pub(super) fn update_on_trial(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
         let entry = &mut self.entries[self.order[position] as usize];
         change(entry);
         let is_waiting = entry.waiting > 0;
-        if let Some(leader) = entry.task.gang.is_some().then(|| entry.leader()).and_then(|key| self.position(key)) {
-            self.gangs.update(leader, self[leader].waiting > 0);
+        if let Some(leader) = self.gang_leader(position) {
+            self.gangs.set_waits(leader, self[leader].waiting > 0);
         }
         // An entry that has been added since the last `reorder` is not in the index.
         let Some(waits) = self.waits.get_mut(position).filter(|waits| **waits != is_waiting) else { return };

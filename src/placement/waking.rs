@@ -3,15 +3,13 @@
 
 use super::gang::GangCandidates;
 use super::tree::Direction;
-use super::{Admission, Position, Queue, Reservation, ResourceProfile, Site, gang};
+use super::{Admission, Position, Queue, Reservation, Reservations, ResourceProfile, Site, gang};
 use crate::power::Headroom;
 use crate::resources::Resources;
 use crate::units::{Span, Watts};
 
 /// For each host, so many ends of tasks are played through.
 const MAX_ENDS: usize = 256;
-/// To set up a search for a gang takes as long as to go over this many hosts.
-const SETUP_IN_HOSTS: usize = 24;
 
 /// A host that is on, or could be.
 pub(crate) struct WakeCandidate<'a> {
@@ -42,14 +40,15 @@ pub(crate) fn mark_needed(
     queue: &mut Queue,
     candidates: &mut [WakeCandidate<'_>],
     headroom: &mut Headroom,
-    reservations: &[&Reservation],
+    reservations: &Reservations,
     boot: Span,
 ) -> usize {
     let mut trial = WakeTrial { queue, headroom, placed: Vec::new() };
     for candidate in candidates.iter().filter(|candidate| candidate.is_needed) {
         trial.headroom.charge(candidate.site.power, Span::UNLIMITED, candidate.upkeep, Watts::ZERO);
     }
-    let searched = trial.place_gangs(candidates);
+    let searched = trial.place_gangs(candidates, reservations);
+    let reservations: &[_] = &Vec::from_iter(reservations.iter());
     let awake = candidates.partition_point(|candidate| candidate.boot_surplus.is_none());
     let (awake, asleep) = candidates.split_at_mut(awake);
     for candidate in awake.iter_mut() {
@@ -67,7 +66,7 @@ pub(crate) fn mark_needed(
         }
     }
     for position in trial.placed {
-        trial.queue.update(position, |entry| entry.waiting += 1);
+        trial.queue.update_on_trial(position, |entry| entry.waiting += 1);
     }
     searched
 }
@@ -134,7 +133,7 @@ impl WakeTrial<'_> {
             candidate.profile.book(at + runtime, need);
         }
         self.headroom.charge(candidate.site.power, entry.time_under_limits(), need.watts, Watts::ZERO);
-        self.queue.update(position, |entry| entry.waiting -= 1);
+        self.queue.update_on_trial(position, |entry| entry.waiting -= 1);
         self.placed.push(position);
         need.watts
     }
@@ -156,7 +155,7 @@ impl WakeTrial<'_> {
     }
 
     /// Each gang gets the candidates that are needed anyway, and the fewest after them with which it fits.
-    fn place_gangs(&mut self, candidates: &mut [WakeCandidate<'_>]) -> usize {
+    fn place_gangs(&mut self, candidates: &mut [WakeCandidate<'_>], reservations: &Reservations) -> usize {
         let pools = self.queue.gangs().sites_by_pool(candidates.iter().map(|candidate| candidate.site.host));
         let room = |places: &Vec<usize>| places.iter().map(|&at| candidates[at].site.room).reduce(|a, b| a + b);
         let mut gangs = GangCandidates::new(pools.iter().map(room).collect());
@@ -168,17 +167,23 @@ impl WakeTrial<'_> {
             let pool = self.queue.gangs().pool_of(leader);
             let mut in_pool = pools[pool].iter().copied().peekable();
             let own = candidates.iter_mut().enumerate().filter(|(at, _)| in_pool.next_if_eq(at).is_some());
-            searched += SETUP_IN_HOSTS + pools[pool].len();
-            if !self.place_gang(&members, own.map(|(_, candidate)| candidate).collect()) {
+            searched += pools[pool].len();
+            let ahead = reservations.holding_back(&self.queue[leader], self.queue);
+            if !self.place_gang(&members, own.map(|(_, candidate)| candidate).collect(), &ahead) {
                 gangs.note_failure(pool);
             }
         }
     }
 
-    fn place_gang(&mut self, members: &[Position], mut candidates: Vec<&mut WakeCandidate<'_>>) -> bool {
+    fn place_gang(
+        &mut self,
+        members: &[Position],
+        mut candidates: Vec<&mut WakeCandidate<'_>>,
+        ahead: &[&Reservation],
+    ) -> bool {
         let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
         let sites: Vec<_> = candidates.iter().map(|candidate| candidate.site).collect();
-        let admission = Admission::new(self.headroom);
+        let admission = Admission::new(self.headroom).leaving(ahead);
         let needed = candidates.iter().take_while(|candidate| candidate.is_needed).count();
         let fits_first = |count: usize| gang::fits(&entries, &sites[..count], admission);
         let with_more = || {

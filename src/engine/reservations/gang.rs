@@ -3,39 +3,24 @@
 //! Offers are held only for that one gang, and only briefly. A gang that does not fit waits until it starves.
 
 use std::cell::OnceCell;
-use std::hash::{BuildHasher, Hash, Hasher};
-
-use foldhash::fast::FixedState;
 
 use crate::engine::context::Context;
 use crate::engine::offers::Offers;
 use crate::engine::state::State;
-use crate::placement::gang::{self, GangCandidates, SiteSummary};
-use crate::placement::{Admission, Purpose, Reservation, Reservations, Site};
+use crate::placement::gang::{self, FailedSearches, GangCandidates, SiteSummary};
+use crate::placement::{Admission, Purpose, Reservation, Reservations, least_need_of_gang};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
 
 const MAX_HOLD: Span = Span::whole(1);
 /// The pause after a reservation that did not start its gang.
 const COOLDOWN: Span = Span::whole(2);
-/// A pool is searched again after this even if it seems unchanged, since what a later limit leaves may have grown.
-const MAX_REST: Span = Span::whole(60);
 
 #[derive(Debug, Default)]
 pub(super) struct GangPlanner {
     hold_until: Time,
     next_try: Time,
-    /// By pool: its digest when a search last found room for none of its gangs, and the time of that.
-    failures: Vec<Option<(u64, Time)>>,
-}
-
-/// The hosts that some gangs are tied to, as they are now.
-struct OpenPool<'s> {
-    places: Vec<usize>,
-    room: Resources,
-    /// Of its gangs, and of the room on each host.
-    digest: u64,
-    sites: OnceCell<(Vec<Site<'s>>, SiteSummary<'s>)>,
+    failures: FailedSearches,
 }
 
 impl GangPlanner {
@@ -64,7 +49,7 @@ impl GangPlanner {
 
     /// The limits, the hosts or the other reservations have changed.
     pub(super) fn forget_failures(&mut self) {
-        self.failures.clear();
+        self.failures.forget();
     }
 
     /// The owners of other reservations are tried first, in their order, and then the gangs in the queue's.
@@ -77,24 +62,26 @@ impl GangPlanner {
             return None;
         }
         let all = state.free_sites(now);
-        let pools = self.changed_pools(&all, admission, state, cx);
+        let pools = self.failures.changed_pools(index, &all, admission, now);
         let mut candidates = GangCandidates::new(pools.iter().map(|pool| Some(pool.as_ref()?.room)).collect());
+        let summaries: Vec<_> = pools.iter().map(|_| OnceCell::new()).collect();
         let owners = others.iter().filter_map(|reservation| queue.position(reservation.owner));
         let mut owners = owners.filter(|&owner| queue[owner].task.gang.is_some());
 
         // One machine alone needs no pause.
         let mut searched = all.len().saturating_sub(1);
         let mut try_gang = |position| {
-            let (leader, pool) = (&queue[position], pools.get(index.pool_of(position))?.as_ref()?);
+            let (leader, id) = (&queue[position], index.pool_of(position));
+            let pool = pools.get(id)?.as_ref()?;
             let members = queue.ready_gang(position).map(|_| queue.gang_entries(leader.key))?;
-            let (sites, summary) = pool.sites.get_or_init(|| {
-                let sites: Vec<_> = pool.places.iter().map(|&at| all[at]).collect();
+            let (sites, summary) = summaries[id].get_or_init(|| {
+                let sites: Vec<_> = pool.sites.iter().map(|&at| all[at]).collect();
                 let summary = SiteSummary::new(&sites, admission, Span::ZERO);
                 (sites, summary)
             });
             let ahead = others.holding_back(leader, queue);
             let admission = admission.leaving(&ahead);
-            if !gang::least_need(&members).fits_in(&pool.room) || !summary.may_hold(&members, admission) {
+            if !least_need_of_gang(&members).fits_in(&pool.room) || !summary.may_hold(&members, admission) {
                 return None;
             }
             searched += sites.len() - 1;
@@ -108,34 +95,10 @@ impl GangPlanner {
             candidates.note_failure(index.pool_of(position));
         }
         self.next_try = now + gang::pause_after(searched);
-        for (failure, pool) in self.failures.iter_mut().zip(pools).filter(|_| found.is_none()) {
-            *failure = pool.map(|pool| (pool.digest, now)).or(*failure);
+        if found.is_none() {
+            self.failures.note(&pools, now);
         }
+        cx.wake_at(self.failures.next_retry(now));
         found
-    }
-
-    /// By pool, with `None` for one that has no sites, or is as it was when a search last failed.
-    fn changed_pools<'s>(
-        &mut self,
-        all: &[Site<'s>],
-        admission: Admission<'_>,
-        state: &State,
-        cx: &mut Context,
-    ) -> Vec<Option<OpenPool<'s>>> {
-        let index = state.queue.gangs();
-        let allowance = admission.allowance(Span::ZERO);
-        let pools = index.sites_by_pool(all.iter().map(|site| site.host));
-        self.failures.resize(pools.len(), None);
-        let open = |(id, places): (usize, Vec<usize>)| {
-            let mut hasher = FixedState::default().build_hasher();
-            let rooms = places.iter().map(|&at| admission.room_within(&all[at], Span::ZERO, &allowance));
-            let room = rooms.inspect(|room| room.hash(&mut hasher)).reduce(|a, b| a + b)?;
-            let room = room.with_watts(room.watts.min(allowance.total()));
-            (room.watts, index.version_of(id)).hash(&mut hasher);
-            let digest = hasher.finish();
-            let rests = self.failures[id].is_some_and(|(then, at)| then == digest && !cx.has_reached(at + MAX_REST));
-            (!rests).then(|| OpenPool { places, room, digest, sites: OnceCell::new() })
-        };
-        pools.into_iter().enumerate().map(open).collect()
     }
 }

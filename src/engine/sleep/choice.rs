@@ -113,8 +113,7 @@ impl Choice {
             WakeCandidate { site, upkeep, boot_surplus, ready_in, profile, is_needed: !may_go || is_reserved }
         };
         let mut candidates: Vec<_> = keys.iter().zip(profiles).map(candidate).collect();
-        let searched_for_gangs =
-            queue.mark_needed(&mut candidates, &mut headroom, &reservations.iter().collect::<Vec<_>>(), boot);
+        let searched_for_gangs = queue.mark_needed(&mut candidates, &mut headroom, reservations, boot);
 
         let mut choice = Self { searched_for_gangs, ..Self::default() };
         let mut spare = settings.keep_idle;

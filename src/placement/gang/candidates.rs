@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use super::index::{GangIndex, PoolId, part_for_each};
 use crate::placement::Position;
+use crate::placement::gang_index::{GangIndex, PoolId, part_for_each};
 use crate::resources::Resources;
 
 /// The searches that may fail, of which each pool has its own part.

@@ -3,7 +3,7 @@
 
 mod candidates;
 mod exact;
-mod index;
+mod failures;
 mod problem;
 mod search;
 mod summary;
@@ -12,11 +12,10 @@ mod tests;
 
 pub(crate) use self::candidates::GangCandidates;
 use self::exact::ExactResult;
-pub(crate) use self::index::GangIndex;
+pub(crate) use self::failures::FailedSearches;
 use self::problem::{Arrangement, Assignment, Problem, longest, score_of_fullness};
 pub(crate) use self::summary::SiteSummary;
-use super::{Admission, Entry, Room, Site};
-use crate::resources::Resources;
+use super::{Admission, Entry, Room, Site, least_need_of_gang};
 use crate::units::Span;
 
 /// Sites that are tried alone, before the search over all.
@@ -62,7 +61,7 @@ pub(super) fn arrange(members: &[&Entry], sites: &[Site<'_>], admission: Admissi
         best(&problem).map(|assignments| problem.arrangement(assignments))
     };
     // Nothing beats one host for all, and of those the fullest.
-    let need = least_need(members);
+    let need = least_need_of_gang(members);
     let score = |site: &Site<'_>| -> i64 {
         members.iter().map(|member| i64::from(member.task.instances) * score_of_fullness(member.task.need, site)).sum()
     };
@@ -92,11 +91,6 @@ pub(crate) fn room_for(members: &[&Entry], sites: &[Site<'_>], admission: Admiss
         room.add(site, entry.task.need_on(site.host), admission.margin(entry, site));
     }
     Some(room)
-}
-
-/// The least that all members need together.
-pub(crate) fn least_need(members: &[&Entry]) -> Resources {
-    members.iter().map(|member| member.least_need_of_all()).sum()
 }
 
 fn best(problem: &Problem<'_>) -> Option<Vec<Assignment>> {

@@ -8,10 +8,10 @@ use std::ops::Range;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::bound::Bound;
+use super::tree::{BoundTree, Direction};
+use super::{Entry, Position, Site, SiteIndex, SiteLookup, least_need_of_gang};
 use crate::host::{Host, HostId};
-use crate::placement::bound::Bound;
-use crate::placement::tree::{BoundTree, Direction};
-use crate::placement::{Entry, Position, Site, SiteIndex, SiteLookup};
 use crate::power::HostPower;
 use crate::resources::Resources;
 use crate::workload::Selector;
@@ -45,7 +45,7 @@ pub(crate) struct GangIndex {
 
 impl GangIndex {
     /// Takes each gang's members, with the position of the first.
-    pub(in crate::placement) fn rebuild(&mut self, mut gangs: Vec<(Position, Vec<&Entry>)>, hosts: &[&Host]) {
+    pub(super) fn rebuild(&mut self, mut gangs: Vec<(Position, Vec<&Entry>)>, hosts: &[&Host]) {
         *self = Self { version: self.version + 1, ..Self::default() };
         if gangs.is_empty() {
             return;
@@ -58,7 +58,7 @@ impl GangIndex {
             self.places.insert(leader, (id, pool.leaders.len()));
             pool.leaders.push(leader);
             pool.waits.push(members[0].waiting > 0);
-            bounds[id].push(Bound::of_gang(super::least_need(&members)));
+            bounds[id].push(Bound::of_gang(least_need_of_gang(&members)));
         }
         for (pool, bounds) in self.pools.iter_mut().zip(bounds) {
             (pool.tree, pool.version) = (BoundTree::new(bounds, &pool.waits), self.version);
@@ -89,14 +89,18 @@ impl GangIndex {
         selectors.map(pool_of).map(|pool| pool.unwrap_or(ANYWHERE)).collect()
     }
 
-    /// After any change to a member of a gang.
-    pub(in crate::placement) fn update(&mut self, leader: Position, waits: bool) {
+    pub(super) fn set_waits(&mut self, leader: Position, waits: bool) {
         let Some(&(id, place)) = self.places.get(&leader) else { return };
         let pool = &mut self.pools[id];
-        self.version += 1;
-        pool.version = self.version;
         pool.waits[place] = waits;
         pool.tree.update(&pool.waits, place);
+    }
+
+    /// After any change to a member of a gang.
+    pub(super) fn note_change(&mut self, leader: Position) {
+        let Some(&(id, _)) = self.places.get(&leader) else { return };
+        self.version += 1;
+        self.pools[id].version = self.version;
     }
 
     /// It rises with each change to any gang.
