@@ -109,8 +109,7 @@ impl<'s> Explainer<'s> {
         let (all, sites) = (self.diagnosis.sites(), self.diagnosis.sites_for_gang(&members));
         let admission = Admission::new(&self.headroom);
         let summary = self.summary.get_or_init(|| gang::SiteSummary::new(all, admission, Span::ZERO));
-        let fits =
-            |admission: Admission<'_>| summary.may_hold(&members, admission) && gang::fits(&members, &sites, admission);
+        let fits = |admission: Admission<'_>| gang::fits_with_summary(summary, &members, &sites, admission);
         let reason = if may_fit && fits(admission) {
             self.reserved(entry, fits).unwrap_or_else(|| Reason::GangAwaitsOffers(gang.clone()))
         } else if may_fit

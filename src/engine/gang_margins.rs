@@ -16,7 +16,7 @@ use crate::workload::TaskKey;
 /// The parts of its margins that a gang is tried with.
 const PERCENTS: [u8; 6] = [100, 75, 50, 25, 10, 0];
 /// Only so many gangs are looked at. The rest have their turn as those start.
-const MAX_GANGS: usize = 64;
+const MAX_GANGS: usize = 32;
 /// The least time between two searches for one gang.
 const REVIEW_INTERVAL: Span = Span::whole(10);
 

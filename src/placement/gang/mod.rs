@@ -32,18 +32,30 @@ pub(crate) fn pause_after(searched: usize) -> Span {
 
 /// Whether [`arrange`] would find a way. It is quicker where there is one.
 pub(crate) fn fits(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> bool {
-    solve_somehow(members, sites, admission).is_some()
+    solve_somehow(members, sites, admission, || may_hold(members, sites, admission)).is_some()
+}
+
+/// As [`fits`], where one `summary`, of these sites or more, serves many gangs.
+pub(crate) fn fits_with_summary(
+    summary: &SiteSummary<'_>,
+    members: &[&Entry],
+    sites: &[Site<'_>],
+    admission: Admission<'_>,
+) -> bool {
+    summary.may_hold(members, admission) && solve_somehow(members, sites, admission, || true).is_some()
 }
 
 /// As [`arrange`], whatever the network costs.
 pub(super) fn arrange_somehow(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> Option<Arrangement> {
-    solve_somehow(members, sites, admission).map(|(problem, assignments)| problem.arrangement(assignments))
+    let (problem, assignments) = solve_somehow(members, sites, admission, || may_hold(members, sites, admission))?;
+    Some(problem.arrangement(assignments))
 }
 
 fn solve_somehow<'a>(
     members: &[&'a Entry],
     sites: &[Site<'a>],
     admission: Admission<'a>,
+    is_worth_trying_all: impl Fn() -> bool,
 ) -> Option<(Problem<'a>, Vec<Assignment>)> {
     let on_first = |count: usize| {
         let problem = Problem::new(members, &sites[..count], admission)?;
@@ -51,7 +63,7 @@ fn solve_somehow<'a>(
         Some((problem, found))
     };
     let on_few = (sites.len() > FIRST_FEW).then(|| on_first(1).or_else(|| on_first(FIRST_FEW))).flatten();
-    on_few.or_else(|| may_hold(members, sites, admission).then(|| on_first(sites.len()))?)
+    on_few.or_else(|| is_worth_trying_all().then(|| on_first(sites.len()))?)
 }
 
 /// Finds a site for every instance of `members`, or for none. A small gang gets the best arrangement that there is.
