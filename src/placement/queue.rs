@@ -8,7 +8,6 @@ use super::Entry;
 use super::bound::Bound;
 use super::entry::{Lane, gangs_in, least_need_of_gang};
 use super::gang_index::GangIndex;
-
 use super::selector_index::SelectorIndex;
 use super::tree::{BoundTree, Direction, Position};
 use crate::host::Host;
