@@ -60,6 +60,7 @@ mod fetch;
 mod fixtures;
 mod meter;
 mod notify;
+mod prefetch;
 mod report;
 mod service;
 mod shell_command;

@@ -15,7 +15,7 @@ use crate::placement::{
 };
 use crate::power::{Headroom, Ledger};
 use crate::units::{Span, Time};
-use crate::workload::{RunId, TaskKey};
+use crate::workload::{RunId, TaskKey, prefetching_tasks};
 
 /// Entries that may be sorted anew for each attempt that finishes.
 const SORTING_PER_ATTEMPT: usize = 32;
@@ -78,7 +78,7 @@ impl TaskQueue {
     pub(super) fn add_run(&mut self, run: &Run, shedding: ShedMode, now: Time) {
         let may_be_shed = |index: &u32| shedding.allows(&run.tasks[*index as usize].task);
         let mut gangs = HashMap::new();
-        let entries = (0..).zip(&run.tasks).map(|(index, progress)| {
+        let entries = (0..).zip(prefetching_tasks(&run.tasks, |progress| &progress.task)).map(|(index, progress)| {
             let mut entry = Entry::new(TaskKey { run: run.id, index }, progress.task.clone(), now);
             entry.waiting = progress.next_batch().0;
             entry.unstarted = progress.counts.waiting;

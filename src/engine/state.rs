@@ -10,6 +10,7 @@ use super::{Attempt, Instance, InstanceState};
 use crate::host::{Host, HostId, HostKey, LimitSource};
 use crate::placement::{self, Admission, Entry, FairShareUsage, Placement, Reservations, ResourceProfile, Site, gang};
 use crate::power::{ExpectedCharge, Headroom, Ledger, LimitKey, PowerLevel, Signals, host_limit_name};
+use crate::prefetch::prefetch;
 use crate::resources::Resources;
 use crate::units::{Span, Time, Watts};
 use crate::workload::{Task, TaskKey};
@@ -205,6 +206,11 @@ impl State {
         let sites: Vec<_> =
             offered.iter().map(|&(key, room)| site(&self.hosts, &self.ledger, key, room, now)).collect();
         self.queue.decide(&sites, headroom, reservations, self.fair_share.usage())
+    }
+
+    pub(super) fn prefetch_for_launch(&self, placement: &Placement) {
+        prefetch(&self.queue[placement.position]);
+        self.runs.progress(placement.task).into_iter().for_each(prefetch);
     }
 
     /// The hosts that could take an instance of `task` within `headroom`, if nothing ran on them.

@@ -36,6 +36,8 @@ impl Bound {
         }
     }
 
+    // Returned through memory, it would stall the loop that builds the index.
+    #[inline(always)]
     pub(super) fn of(entry: &Entry, host_limit: Option<Watts>, selectors: u32) -> Self {
         let with_margin = host_limit.map_or(Watts::ZERO, |limit| entry.least_to_start(limit));
         Self::new(entry.task.least_need(), with_margin, entry.time_under_limits().min(entry.time_needed()), selectors)

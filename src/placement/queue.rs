@@ -13,7 +13,7 @@ use super::tree::{BoundTree, Direction, Position};
 use crate::host::Host;
 use crate::resources::Resources;
 use crate::units::{Span, Watts};
-use crate::workload::{RunId, TaskKey};
+use crate::workload::{RunId, TaskKey, prefetching_tasks};
 
 /// Further classes of host are searched by what tasks need at least.
 const MAX_CLASSES: usize = 8;
@@ -115,42 +115,49 @@ impl Queue {
         self.entries_mut();
         let ranks = rank(&self.entries);
         assert_eq!(ranks.len(), self.entries.len(), "a policy must rank every entry");
+        self.sort(ranks);
+        self.set_classes(hosts);
+        self.index(hosts, has_margins);
+    }
 
+    fn sort(&mut self, ranks: Vec<f64>) {
+        // An entry's lane, rank and number as one integer, which sorts faster than a tuple. The lane is added below.
+        let mut keys = Vec::with_capacity(ranks.len());
         // Neighbours are mostly of one lane, so there are few stretches to look up.
-        let stretches: Vec<_> = self.entries.chunk_by(|a, b| a.lane() == b.lane()).collect();
-        let mut lengths = BTreeMap::<_, usize>::new();
-        for stretch in &stretches {
-            *lengths.entry(stretch[0].lane()).or_default() += stretch.len();
+        let mut stretches: Vec<(_, Range<usize>)> = Vec::new();
+        for (number, (entry, rank)) in prefetching_tasks(&self.entries, |entry| &entry.task).zip(ranks).enumerate() {
+            let rank = entry.urgent.map_or(rank, |deadline| deadline.0 as f64);
+            keys.push(u128::from(ordered_bits(rank)) << 32 | number as u128);
+            match stretches.last_mut() {
+                Some((lane, numbers)) if *lane == entry.lane() => numbers.end += 1,
+                _ => stretches.push((entry.lane(), number..number + 1)),
+            }
         }
-        let keys: Vec<_> = lengths.keys().copied().collect();
+
+        let mut by_lane = BTreeMap::<_, Vec<_>>::new();
+        for (lane, numbers) in stretches {
+            by_lane.entry(lane).or_default().push(numbers);
+        }
         self.lanes.clear();
-        let mut start = 0;
-        for ((tier, project, Reverse(gangs)), length) in lengths {
-            self.lanes.push(Lane { tier, project: project.cloned(), gangs, positions: start..start + length });
-            start += length;
+        let mut end = 0;
+        for ((tier, project, Reverse(gangs)), stretches) in by_lane {
+            let start = end;
+            for number in stretches.into_iter().flatten() {
+                keys[number] |= (self.lanes.len() as u128) << 96;
+                end += 1;
+            }
+            self.lanes.push(Lane { tier, project: project.cloned(), gangs, positions: start..end });
         }
         self.has_urgent = self.lanes.iter().any(|lane| lane.project.is_none());
         self.gang_lanes = self.lanes.iter().filter(|lane| lane.gangs).map(|lane| lane.positions.clone()).collect();
 
-        // The lane, the rank and the entry's number as one integer, which sorts faster than a tuple.
-        let mut sorted = Vec::with_capacity(ranks.len());
-        for stretch in stretches {
-            let lane = keys.partition_point(|key| *key < stretch[0].lane()) as u128;
-            for entry in stretch {
-                let number = sorted.len();
-                let rank = entry.urgent.map_or(ranks[number], |deadline| deadline.0 as f64);
-                sorted.push(lane << 96 | u128::from(ordered_bits(rank)) << 32 | number as u128);
-            }
-        }
-        sorted.sort_unstable();
-        self.order = sorted.into_iter().map(|key| key as u32).collect();
+        keys.sort_unstable();
+        self.order.clear();
+        self.order.extend(keys.into_iter().map(|key| key as u32));
         self.positions.truncate(self.order.len());
         for (position, &number) in (0..).zip(&self.order) {
             self.positions[number as usize] = position;
         }
-
-        self.set_classes(hosts);
-        self.index(hosts, has_margins);
     }
 
     fn index(&mut self, hosts: &[&Host], has_margins: bool) {
@@ -160,7 +167,8 @@ impl Queue {
         self.waits = vec![false; self.entries.len()];
         let mut by_class = Vec::new();
         // One pass does all, since reading the tasks is what takes the time.
-        let singles = self.positions.iter().copied().zip(&self.entries).filter(|(_, entry)| entry.task.gang.is_none());
+        let entries = self.positions.iter().copied().zip(prefetching_tasks(&self.entries, |entry| &entry.task));
+        let singles = entries.filter(|(_, entry)| entry.task.gang.is_none());
         self.selectors = SelectorIndex::new(singles, |position, entry, bits| {
             bounds[position] = Bound::of(entry, highest_host_limit, bits);
             self.waits[position] = entry.waiting > 0;
@@ -302,31 +310,29 @@ impl Queue {
 
     /// Changes what does not bear on an entry's place in the queue, and does not lower what it needs.
     pub(crate) fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
-        self.update_on_trial(position, change);
-        if let Some(leader) = self.gang_leader(position) {
+        if let Some(leader) = self.update_on_trial(position, change) {
             self.gangs.note_change(leader);
         }
     }
 
-    fn gang_leader(&self, position: Position) -> Option<Position> {
-        let entry = &self[position];
-        entry.task.gang.as_ref().and_then(|_| self.position(entry.leader()))
-    }
-
     /// As [`update`](Self::update), for a change that will be undone, and so is no reason to search for gangs again.
-    pub(super) fn update_on_trial(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
+    /// Gives the leader of the entry's gang.
+    pub(super) fn update_on_trial(&mut self, position: Position, change: impl FnOnce(&mut Entry)) -> Option<Position> {
         let entry = &mut self.entries[self.order[position] as usize];
         change(entry);
         let is_waiting = entry.waiting > 0;
-        if let Some(leader) = self.gang_leader(position) {
+        let leader = entry.task.gang.is_some().then(|| entry.leader()).and_then(|leader| self.position(leader));
+        if let Some(leader) = leader {
             self.gangs.set_waits(leader, self[leader].waiting > 0);
         }
         // An entry that has been added since the last `reorder` is not in the index.
-        let Some(waits) = self.waits.get_mut(position).filter(|waits| **waits != is_waiting) else { return };
-        *waits = is_waiting;
-        for tree in self.class_trees.iter_mut().chain([&mut self.tree]) {
-            tree.update(&self.waits, position);
+        if let Some(waits) = self.waits.get_mut(position).filter(|waits| **waits != is_waiting) {
+            *waits = is_waiting;
+            for tree in self.class_trees.iter_mut().chain([&mut self.tree]) {
+                tree.update(&self.waits, position);
+            }
         }
+        leader
     }
 
     /// The first entry in a range that has instances waiting.

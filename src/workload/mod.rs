@@ -40,4 +40,4 @@ pub(crate) use limits::{MAX_DEPENDENCIES, MAX_INSTANCES, MAX_NAME_BYTES, MAX_TAS
 pub(crate) use projects::DEFAULT_PROJECT;
 pub(crate) use read::{CheckedTask, UnlinkedTask, check_each};
 pub(crate) use sweep::InstanceFinder;
-pub(crate) use task::{Actual, DrawPhase, assumed_watts};
+pub(crate) use task::{Actual, DrawPhase, assumed_watts, prefetching_tasks};

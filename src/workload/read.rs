@@ -62,7 +62,9 @@ fn workload(source: &Source, objection: Objection<'_>) -> Result<Workload, Input
         check_arrivals(&drafts).map_err(fault_at)?;
         check_output_files(&drafts).map_err(fault_at)?;
         let actual = drafts.iter().map(|draft| draft.actual.clone()).collect();
-        let tasks: Vec<_> = drafts.into_iter().map(|draft| Arc::new(draft.task)).collect();
+        // `collect` would reuse the drafts' list, and so keep memory that is many times too large.
+        let mut tasks = Vec::with_capacity(drafts.len());
+        tasks.extend(drafts.into_iter().map(|draft| Arc::new(draft.task)));
         projects::check(&tasks, &shares).map_err(fault_at)?;
         match dependencies::find_cycle(&tasks) {
             Some(cycle) => Err(fault_at((cycle[0], describe_cycle(&tasks, &cycle)))),
@@ -165,8 +167,13 @@ fn drafts<'a>(defaults: &Draft<'a>, nodes: &[Node<'a>], objection: Objection<'_>
         }
         Ok(draft)
     };
-    let nodes = nodes.iter().enumerate();
-    nodes.map(|(position, &node)| read(position, node).map_err(|fault| in_task(node, position, fault))).collect()
+    let mut drafts = Vec::new();
+    // Growing would copy it many times. If so much cannot be had at once, a fault in the file can still be reported.
+    let _ = drafts.try_reserve_exact(nodes.len());
+    for (position, &node) in nodes.iter().enumerate() {
+        drafts.push(read(position, node).map_err(|fault| in_task(node, position, fault))?);
+    }
+    Ok(drafts)
 }
 
 /// Tasks that are submitted apart are in different runs, which neither `after` nor a gang can tie.

@@ -1,12 +1,14 @@
 //! One task of a workload.
 
 use std::collections::BTreeMap;
+use std::mem::offset_of;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Program, Selector, Sweep};
 use crate::host::Host;
+use crate::prefetch::{prefetch_front, with_lookahead};
 use crate::resources::Resources;
 use crate::units::{ClockOffset, Cores, Span, Time, Watts};
 
@@ -173,6 +175,17 @@ impl Task {
     pub fn least_need(&self) -> Resources {
         self.need.with_watts(self.class_watts.values().copied().fold(self.need.watts, Watts::min))
     }
+}
+
+/// Gives the `items` in order, and prefetches the fields that the queue reads of the `task` of each.
+pub(crate) fn prefetching_tasks<T>(
+    items: &[T],
+    task: impl Fn(&T) -> &Task + Clone,
+) -> impl Iterator<Item = &T> + Clone {
+    with_lookahead(items).map(move |(item, ahead)| {
+        prefetch_front(task(ahead), offset_of!(Task, name));
+        item
+    })
 }
 
 /// The draw taken for work that declares none.

@@ -11,6 +11,7 @@ use crate::engine::state::{State, site};
 use crate::engine::{Notice, Run, SkipReason, StopReason};
 use crate::host::HostKey;
 use crate::placement::{capacity, mark_whole_margins};
+use crate::prefetch::with_lookahead;
 use crate::units::Watts;
 
 impl Engine {
@@ -196,7 +197,8 @@ impl Engine {
         let offered: Vec<_> = usable.iter().map(|&at| (batch[at].host, batch[at].resources())).collect();
         let placements = self.state.place(&offered, self.reservations.reservations(), now);
         self.cx.output.records.reserve(2 * placements.len());
-        for placement in &placements {
+        for (placement, ahead) in with_lookahead(&placements) {
+            self.state.prefetch_for_launch(ahead);
             let host = &mut batch[usable[placement.site]];
             host.launches.extend(self.lifecycle().launch(placement, host.host, host.offers[0].access.locator.clone()));
         }
