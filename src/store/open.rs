@@ -22,9 +22,10 @@ const APPLICATION_ID: i32 = i32::from_be_bytes(*b"watt");
 const DATABASE: &str = "state.db";
 const LOCK: &str = "lock";
 const LOG: &str = "state.db-wal";
-const PAGE_BYTES: u64 = 4096;
-/// The write-ahead log is emptied at SQLite's default of 1,000 pages, or sooner on a small disk.
-const LOG_PAGES: RangeInclusive<u64> = 16..=1000;
+/// A launch changes a few bytes on each of seven pages, and the log takes each page whole.
+const PAGE_BYTES: u32 = 1024;
+/// The write-ahead log is emptied at the upper size, or sooner on a small disk.
+const LOG_BYTES: RangeInclusive<u64> = 64 << 10..=4 << 20;
 
 /// What a commit must survive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,9 +106,11 @@ fn open_for_writing(folder: &Path, migrations: &[M<'_>]) -> Result<Store> {
     Migrations::from_slice(migrations).to_latest(&mut db)?;
     db.pragma_update(None, "foreign_keys", true)?;
     let reserve = Reserve::open(folder).map_err(unavailable)?;
-    let log_pages = (reserve.spare() / PAGE_BYTES).clamp(*LOG_PAGES.start(), *LOG_PAGES.end());
-    db.pragma_update(None, "wal_autocheckpoint", log_pages.cast_signed())?;
-    db.pragma_update(None, "journal_size_limit", (2 * log_pages * PAGE_BYTES).cast_signed())?;
+    let log_bytes = reserve.spare().clamp(*LOG_BYTES.start(), *LOG_BYTES.end()).cast_signed();
+    // A database keeps the size of page with which it was made.
+    let page_bytes: i64 = db.pragma_query_value(None, "page_size", |row| row.get("page_size"))?;
+    db.pragma_update(None, "wal_autocheckpoint", log_bytes / page_bytes)?;
+    db.pragma_update(None, "journal_size_limit", 2 * log_bytes)?;
     Ok(Store { _lock: Some(lock), reserve: Some(reserve), ..Store::of(db) })
 }
 
@@ -143,6 +146,7 @@ fn open_copy(folder: &Path, migrations: &[M<'_>]) -> Result<Store> {
 
 fn blank(migrations: &[M<'_>]) -> Result<Connection> {
     let mut db = Connection::open_in_memory()?;
+    db.pragma_update(None, "page_size", PAGE_BYTES)?;
     db.pragma_update(None, "application_id", APPLICATION_ID)?;
     Migrations::from_slice(migrations).to_latest(&mut db)?;
     Ok(db)

@@ -64,8 +64,15 @@ impl JobEvent {
     }
 
     /// From a supervisor to wattpack.
-    pub(super) fn send(&self) {
+    pub(super) fn send(self) {
+        Self::send_together([self]);
+    }
+
+    /// They wake wattpack once, and are stored in one commit.
+    pub(super) fn send_together(events: impl IntoIterator<Item = Self>) {
+        let lines: Result<String, _> =
+            events.into_iter().map(|event| Ok::<_, serde_json::Error>(serde_json::to_string(&event)? + "\n")).collect();
         // If wattpack has exited, we find out when the instruction pipe closes.
-        let _ = serde_json::to_string(self).map(|line| writeln!(io::stdout(), "{line}"));
+        let _ = lines.map(|lines| io::stdout().write_all(lines.as_bytes()));
     }
 }

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::ControlFlow;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
@@ -65,15 +66,15 @@ async fn serve() -> io::Result<()> {
     let lifeline = Lifeline::new()?;
     while let Some(instruction) = instructions.next().await {
         let Instruction::Start(job) = instruction else { continue };
-        let ended = match spawn(&job) {
+        match spawn(&job) {
             Ok(child) => {
                 lifeline.tie(child.id());
-                supervise(&job, child, &mut instructions, &mut child_ended).await
+                if supervise(&job, child, &mut instructions, &mut child_ended).await.is_break() {
+                    break;
+                }
             }
-            Err(event) => Some(event),
-        };
-        let Some(ended) = ended else { break };
-        ended.send();
+            Err(event) => event.send(),
+        }
     }
     lock.set_modified(SystemTime::now())
 }
@@ -126,13 +127,13 @@ pub(super) fn with_cause(message: String, error: &io::Error) -> String {
     }
 }
 
-/// `None` if the supervisor should exit.
+/// Breaks if the supervisor should exit.
 async fn supervise(
     job: &Job,
     mut child: Child,
     instructions: &mut Instructions,
     child_ended: &mut unix::Signal,
-) -> Option<JobEvent> {
+) -> ControlFlow<()> {
     let leader = child.id();
     let mut measurements = Measurements::start();
     let mut report_start_at = Some(Instant::now() + START_REPORT_DELAY);
@@ -215,10 +216,9 @@ async fn supervise(
             }
         }
     }
-    if report_start_at.is_some() {
-        JobEvent::Started.send();
-    }
-    (!is_leaving).then_some(ended)
+    let started = report_start_at.map(|_| JobEvent::Started);
+    JobEvent::send_together(started.into_iter().chain((!is_leaving).then_some(ended)));
+    if is_leaving { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
 /// Says whether it worked.
