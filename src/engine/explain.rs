@@ -29,7 +29,7 @@ pub(super) struct Explainer<'s> {
     /// The next task of the project that goes first.
     next_in_turn: OnceCell<Option<&'s Entry>>,
     total_room: OnceCell<Resources>,
-    summary: OnceCell<gang::SiteSummary<'s>>,
+    gang_sites: OnceCell<gang::GangSites<'s>>,
     /// Of the projects that wait.
     parts: OnceCell<BTreeMap<Project, Parts>>,
 }
@@ -49,7 +49,7 @@ impl<'s> Explainer<'s> {
             gangs: HashMap::new(),
             next_in_turn: OnceCell::new(),
             total_room: OnceCell::new(),
-            summary: OnceCell::new(),
+            gang_sites: OnceCell::new(),
             parts: OnceCell::new(),
         }
     }
@@ -106,15 +106,14 @@ impl<'s> Explainer<'s> {
         }
         let members = self.state.queue.gang_entries(entry.key);
         let may_fit = members.iter().all(|member| self.diagnosis.has_room_for(&member.task));
-        let (all, sites) = (self.diagnosis.sites(), self.diagnosis.sites_for_gang(&members));
-        let admission = Admission::new(&self.headroom);
-        let summary = self.summary.get_or_init(|| gang::SiteSummary::new(all, admission, Span::ZERO));
-        let fits = |admission: Admission<'_>| gang::fits_with_summary(summary, &members, &sites, admission);
+        let (all, admission) = (self.diagnosis.sites(), Admission::new(&self.headroom));
+        let sites = self.gang_sites.get_or_init(|| gang::GangSites::new(all.to_vec(), admission));
+        let fits = |admission: Admission<'_>| sites.fit(&members, admission);
         let reason = if may_fit && fits(admission) {
             self.reserved(entry, fits).unwrap_or_else(|| Reason::GangAwaitsOffers(gang.clone()))
         } else if may_fit
             && self.state.ledger.has_group_limit()
-            && let Some(reason) = self.group_in_the_way(&members, &sites, gang)
+            && let Some(reason) = self.group_in_the_way(&members, &sites.for_gang(&members), gang)
         {
             reason
         } else {

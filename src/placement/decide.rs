@@ -175,14 +175,15 @@ impl<'a> Turns<'_, 'a> {
         let mut gangs = self.gangs.take().unwrap_or_else(|| self.round.gang_candidates());
         gangs.go_to(stretch.clone());
         let mut next = gangs.next(self.round.queue().gangs(), room);
+        // The owner of a reservation is worth a search however many have failed.
+        let queue = self.round.queue();
+        let owners = self.reservations.iter().filter_map(|reservation| queue.position(reservation.owner));
+        let may_fit = |&at: &Position| least_need_of_gang(&queue.gang_entries(queue[at].key)).fits_in(&room);
+        let owners: Vec<_> = owners.filter(|at| stretch.contains(at)).filter(may_fit).collect();
         let mut has_started = false;
         while !has_started && !self.round.awaits_margins() {
-            // The owner of a reservation is worth a search however many have failed.
-            let queue = self.round.queue();
-            let owners = self.reservations.iter().filter_map(|reservation| queue.position(reservation.owner));
-            let may_fit = |&at: &Position| least_need_of_gang(&queue.gang_entries(queue[at].key)).fits_in(&room);
-            let owners = owners.filter(|at| stretch.contains(at)).filter(may_fit);
-            let Some(position) = owners.chain(next).min() else { break };
+            let untried = owners.iter().copied().filter(|at| stretch.contains(at));
+            let Some(position) = untried.chain(next).min() else { break };
             stretch.start = position + 1;
             has_started = self.round.place_gang(position, self.holding_back(position));
             if !has_started && next == Some(position) {

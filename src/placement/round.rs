@@ -357,8 +357,7 @@ impl<'q, 'a> Round<'q, 'a> {
 
     /// Of the pools that have any site here.
     pub(super) fn gang_candidates(&self) -> GangCandidates {
-        let room = |sites: &Vec<SiteIndex>| sites.iter().map(|&site| self.site(site).room).reduce(|a, b| a + b);
-        GangCandidates::new(self.sites_by_pool().iter().map(room).collect())
+        GangCandidates::of_pools(self.sites_by_pool(), |site| self.site(site).room)
     }
 
     /// Starts the whole gang of the entry at `position`, and says whether it could. Each member is admitted as any

@@ -157,8 +157,7 @@ impl WakeTrial<'_> {
     /// Each gang gets the candidates that are needed anyway, and the fewest after them with which it fits.
     fn place_gangs(&mut self, candidates: &mut [WakeCandidate<'_>], reservations: &Reservations) -> usize {
         let pools = self.queue.gangs().sites_by_pool(candidates.iter().map(|candidate| candidate.site.host));
-        let room = |places: &Vec<usize>| places.iter().map(|&at| candidates[at].site.room).reduce(|a, b| a + b);
-        let mut gangs = GangCandidates::new(pools.iter().map(room).collect());
+        let mut gangs = GangCandidates::of_pools(&pools, |at| candidates[at].site.room);
         let mut searched = 0;
         loop {
             let affordable = Resources::UNLIMITED.with_watts(Admission::new(self.headroom).left_of_budget());

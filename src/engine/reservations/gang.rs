@@ -20,7 +20,8 @@ const COOLDOWN: Span = Span::whole(2);
 pub(super) struct GangPlanner {
     hold_until: Time,
     next_try: Time,
-    failures: FailedSearches,
+    /// To be forgotten when the limits, the hosts or the other reservations change.
+    pub failures: FailedSearches,
 }
 
 impl GangPlanner {
@@ -45,11 +46,6 @@ impl GangPlanner {
     pub(super) fn end(&mut self, still_waits: bool, cx: &mut Context) {
         self.next_try = cx.now + if still_waits { COOLDOWN } else { Span::ZERO };
         cx.wake_at(self.next_try);
-    }
-
-    /// The limits, the hosts or the other reservations have changed.
-    pub(super) fn forget_failures(&mut self) {
-        self.failures.forget();
     }
 
     /// The owners of other reservations are tried first, in their order, and then the gangs in the queue's.

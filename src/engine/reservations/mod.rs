@@ -65,7 +65,7 @@ impl ReservationPlanner {
             tracing::debug!(?purpose, reservation = ?after, "a reservation changed");
             self.has_changed = true;
             if purpose != Purpose::Gang {
-                self.gang.forget_failures();
+                self.gang.failures.forget();
             }
         }
         if let Some(reservation) = after {
@@ -125,7 +125,7 @@ impl ReservationPlanner {
 
     /// The hosts or the limits have changed, so the reserved room may never come.
     pub(super) fn invalidate(&mut self, now: Time) {
-        self.gang.forget_failures();
+        self.gang.failures.forget();
         if self.reservations.get(Purpose::Starvation).is_some() {
             self.starvation.review_at(now);
         }

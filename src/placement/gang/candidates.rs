@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::ops::Range;
+use std::ops::{Add, Range};
 
-use crate::placement::Position;
 use crate::placement::gang_index::{GangIndex, PoolId, part_for_each};
+use crate::placement::{Position, SiteIndex};
 use crate::resources::Resources;
 
 /// The searches that may fail, of which each pool has its own part.
@@ -27,6 +27,11 @@ impl GangCandidates {
         let mut candidates = Self { pools, next: BinaryHeap::new(), end: 0 };
         candidates.go_to(0..Position::MAX);
         candidates
+    }
+
+    /// Takes the sites of each pool. One that has none is left out.
+    pub(crate) fn of_pools(pools: &[Vec<SiteIndex>], room: impl Fn(SiteIndex) -> Resources) -> Self {
+        Self::new(pools.iter().map(|sites| sites.iter().map(|&site| room(site)).reduce(Add::add)).collect())
     }
 
     /// Begins again in a range of the queue. Failures still count.

@@ -6,6 +6,7 @@ mod exact;
 mod failures;
 mod problem;
 mod search;
+mod sites;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ pub(crate) use self::candidates::GangCandidates;
 use self::exact::ExactResult;
 pub(crate) use self::failures::FailedSearches;
 use self::problem::{Arrangement, Assignment, Problem, longest, score_of_fullness};
+pub(crate) use self::sites::GangSites;
 pub(crate) use self::summary::SiteSummary;
 use super::{Admission, Entry, Room, Site, least_need_of_gang};
 use crate::units::Span;
@@ -30,24 +32,14 @@ pub(crate) fn pause_after(searched: usize) -> Span {
     PAUSE_PER_HOST.times(searched as i64)
 }
 
-/// Whether [`arrange`] would find a way. It is quicker where there is one.
+/// Whether [`arrange`] would find a way. It is quicker where there is one, above all among the first sites.
 pub(crate) fn fits(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> bool {
-    solve_somehow(members, sites, admission, || may_hold(members, sites, admission)).is_some()
-}
-
-/// As [`fits`], where one `summary`, of these sites or more, serves many gangs.
-pub(crate) fn fits_with_summary(
-    summary: &SiteSummary<'_>,
-    members: &[&Entry],
-    sites: &[Site<'_>],
-    admission: Admission<'_>,
-) -> bool {
-    summary.may_hold(members, admission) && solve_somehow(members, sites, admission, || true).is_some()
+    solve_somehow(members, sites, admission).is_some()
 }
 
 /// As [`arrange`], whatever the network costs.
 pub(super) fn arrange_somehow(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> Option<Arrangement> {
-    let (problem, assignments) = solve_somehow(members, sites, admission, || may_hold(members, sites, admission))?;
+    let (problem, assignments) = solve_somehow(members, sites, admission)?;
     Some(problem.arrangement(assignments))
 }
 
@@ -55,7 +47,6 @@ fn solve_somehow<'a>(
     members: &[&'a Entry],
     sites: &[Site<'a>],
     admission: Admission<'a>,
-    is_worth_trying_all: impl Fn() -> bool,
 ) -> Option<(Problem<'a>, Vec<Assignment>)> {
     let on_first = |count: usize| {
         let problem = Problem::new(members, &sites[..count], admission)?;
@@ -63,7 +54,7 @@ fn solve_somehow<'a>(
         Some((problem, found))
     };
     let on_few = (sites.len() > FIRST_FEW).then(|| on_first(1).or_else(|| on_first(FIRST_FEW))).flatten();
-    on_few.or_else(|| is_worth_trying_all().then(|| on_first(sites.len()))?)
+    on_few.or_else(|| may_hold(members, sites, admission).then(|| on_first(sites.len()))?)
 }
 
 /// Finds a site for every instance of `members`, or for none. A small gang gets the best arrangement that there is.
