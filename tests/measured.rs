@@ -5,7 +5,7 @@ mod support;
 use serde_json::json;
 use support::program::{Folder, GATED, eventually};
 use support::scene::{Scene, budget};
-use wattpack::engine::{Event, PartDone, Settings, SleepSettings};
+use wattpack::engine::{Adjustment, Event, PartDone, Settings, SleepSettings};
 use wattpack::units::Span;
 
 /// Holds 64 MiB for as long as its reader takes nothing.
@@ -56,6 +56,16 @@ fn the_expected_end_is_near_the_true_one() {
         let left = scene.until(now).engine.status().time_left(1).unwrap().as_f64();
         assert!((left - (end - now) as f64).abs() <= 0.15 * end as f64, "{left} s at {now} of {end}");
     }
+}
+
+#[test]
+fn the_expected_end_of_a_large_run_is_kept_for_a_moment() {
+    let tasks = (0..2000).map(|n| json!({"cmd": n, "runtime": 100})).collect();
+    let mut scene = Scene::new(tasks, json!([{"name": "n", "cpu": 4}]), Settings::for_known_hosts());
+    let before = scene.until(1).engine.status().time_left(1);
+    scene.handle(Event::Adjust { run: 1, task: None, adjustment: Adjustment::Hold });
+    assert!(before.is_some() && scene.engine.status().time_left(1) == before);
+    assert_eq!(scene.until(2).engine.status().time_left(1), None);
 }
 
 #[test]

@@ -30,6 +30,7 @@ use super::shedding::Shedder;
 use super::sleep::Sleep;
 use super::snapshots::Snapshots;
 use super::state::State;
+use super::status::TimeLeftCache;
 use super::unschedulable::Unschedulable;
 use super::watts::WattsEstimates;
 use super::work_fetch::{FetchedRun, WorkFetch};
@@ -64,6 +65,7 @@ pub struct Engine {
     sleep: Sleep,
     delays: Delays,
     accounts: Accounts,
+    time_left_cache: TimeLeftCache,
     is_all_paused: bool,
     is_stopping: bool,
     is_store_writable: bool,
@@ -105,6 +107,7 @@ impl Engine {
             sleep: Sleep::new(settings.sleep.clone(), settings.shared),
             delays,
             accounts: Accounts::default(),
+            time_left_cache: TimeLeftCache::default(),
             is_all_paused: false,
             is_stopping: false,
             is_store_writable: true,
@@ -249,6 +252,7 @@ impl Engine {
             excess: &self.excess,
             work_fetch: &self.work_fetch,
             delays: &self.delays,
+            time_left_cache: &self.time_left_cache,
             consumption: self.accounts.consumption,
             is_waking_all: self.sleep.is_waking_all(),
             pause: self.pause(),

@@ -7,6 +7,7 @@ mod views;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub(super) use self::time_left::TimeLeftCache;
 pub(crate) use self::views::{HostStatus, LimitStatus, PowerStatus, ProjectStatus, RunStatus, Stopping};
 pub use self::views::{TaskStatus, Waiting};
 use super::accounts::Consumption;
@@ -35,6 +36,7 @@ pub struct Status<'e> {
     pub(super) excess: &'e ExcessLog,
     pub(super) work_fetch: &'e WorkFetch,
     pub(super) delays: &'e Delays,
+    pub(super) time_left_cache: &'e TimeLeftCache,
     pub(crate) consumption: Consumption,
     /// Whether hosts are still being woken before the scheduler leaves.
     pub(crate) is_waking_all: bool,

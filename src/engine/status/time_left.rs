@@ -1,16 +1,32 @@
 //! When a run is expected to end.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::Status;
 use crate::engine::Run;
 use crate::placement::{Usage, each_dependency};
 use crate::resources::Resources;
-use crate::units::Span;
+use crate::units::{Span, Time};
 use crate::workload::{RunId, TaskKey};
 
-/// The estimate looks at every task, and is asked for several times a second.
+/// The estimate looks at every task, and the scheduler does nothing else meanwhile.
 const MAX_TASKS: usize = 100_000;
+/// An estimate is kept for a millisecond for each so many tasks, so that clients which poll cannot slow the scheduler.
+const TASKS_PER_MILLISECOND: usize = 100;
+
+/// By run: its time left, and until when that is kept.
+#[derive(Default)]
+pub(in crate::engine) struct TimeLeftCache(RefCell<BTreeMap<RunId, (Option<Span>, Time)>>);
+
+impl TimeLeftCache {
+    fn get_or_estimate(&self, run: &Run, now: Time, estimate: impl FnOnce() -> Option<Span>) -> Option<Span> {
+        let mut kept = self.0.borrow_mut();
+        kept.retain(|_, (_, until)| now < *until);
+        let until = now + Span::from_thousandths((run.tasks.len() / TASKS_PER_MILLISECOND) as i64);
+        kept.entry(run.id).or_insert_with(|| (estimate(), until)).0
+    }
+}
 
 /// What the live attempts of one task have left.
 #[derive(Clone, Copy, Default)]
@@ -27,11 +43,18 @@ impl Status<'_> {
     /// Until a run is expected to end: the longer of its longest chain of tasks, and of all its work at the pace that it gets now. It is `None` where
     /// no runtime is known, or nothing says when it will get room.
     pub fn time_left(self, id: RunId) -> Option<Span> {
-        let run = self.state.runs.get(id).filter(|run| run.tasks.len() <= MAX_TASKS && run.awaited.is_empty())?;
-        let entries = self.state.queue.entries_of(id);
-        let has_room = self.state.queue.first_waiting_of(id).is_none();
+        let run = self.state.runs.get(id)?;
+        if run.tasks.len() > MAX_TASKS || !run.awaited.is_empty() || run.counts.open() == 0 {
+            return None;
+        }
+        self.time_left_cache.get_or_estimate(run, self.now, || self.estimate_time_left(run))
+    }
+
+    fn estimate_time_left(self, run: &Run) -> Option<Span> {
+        let entries = self.state.queue.entries_of(run.id);
+        let has_room = self.state.queue.first_waiting_of(run.id).is_none();
         let (running, in_use) = self.running_work(run)?;
-        if !has_room && in_use == Resources::default() || run.counts.open() == 0 {
+        if !has_room && in_use == Resources::default() {
             return None;
         }
         let own_runtime = |at: usize| entries[at].runtime.or(running[at].by_progress);
