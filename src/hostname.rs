@@ -5,17 +5,22 @@ use std::net::IpAddr;
 /// Those that an agent on this machine could have.
 pub(crate) fn own_names() -> Vec<String> {
     let name = sysinfo::System::host_name().unwrap_or_default();
-    let mut names =
-        Vec::from([&name, name.split('.').next().unwrap_or_default(), "localhost", "127.0.0.1"].map(String::from));
+    let mut names = Vec::from([&name, short_name(&name), "localhost", "127.0.0.1"].map(String::from));
     names.dedup();
     names
 }
 
+/// Without its domain. Names of the same machine differ in this by case at most.
+pub(crate) fn short_name(name: &str) -> &str {
+    match name.split_once('.') {
+        Some((short, _)) if name.parse::<IpAddr>().is_err() => short,
+        _ => name,
+    }
+}
+
 /// A name may be given with its domain or without.
 pub(crate) fn is_same_machine(one: &str, other: &str) -> bool {
-    let is_short_for = |short: &str, full: &str| {
-        full.parse::<IpAddr>().is_err() && full.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
-    };
+    let is_short_for = |short: &str, full: &str| short_name(full).eq_ignore_ascii_case(short);
     one.eq_ignore_ascii_case(other) || is_short_for(one, other) || is_short_for(other, one)
 }
 

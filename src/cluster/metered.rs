@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::{Chunk, CloseMode, Cluster, ClusterError, Identity, Stream};
+use super::{Chunk, CloseMode, Cluster, ClusterError, Identity, SandboxEntry, Stream};
 use crate::engine::{Attempt, Call, ClusterSnapshot, Event};
 use crate::host::{Host, HostId};
 use crate::meter::{self, CapSetter, MeterSettings};
@@ -130,6 +130,14 @@ impl Cluster for Metered {
 
     async fn output(&self, attempt: &Attempt, stream: Stream, offset: u64) -> Result<Option<Chunk>, ClusterError> {
         self.inner.output(attempt, stream, offset).await
+    }
+
+    async fn list_files(&self, attempt: &Attempt, path: &str) -> Result<Option<Vec<SandboxEntry>>, ClusterError> {
+        self.inner.list_files(attempt, path).await
+    }
+
+    async fn read_file(&self, attempt: &Attempt, path: &str, offset: u64) -> Result<Option<Chunk>, ClusterError> {
+        self.inner.read_file(attempt, path, offset).await
     }
 
     fn without_own_log(&self, output: String) -> String {

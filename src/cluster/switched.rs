@@ -7,7 +7,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
 use super::mesos::Activation;
-use super::{Chunk, CloseMode, Cluster, ClusterError, Identity, Stream};
+use super::{Chunk, CloseMode, Cluster, ClusterError, Identity, SandboxEntry, Stream};
 use crate::engine::{Attempt, Call, ClusterSnapshot, Event, Switch, SwitchAction, SwitchOutcome};
 use crate::meter::PowerSwitch;
 use crate::workload::Task;
@@ -114,6 +114,14 @@ impl Cluster for Switched {
 
     async fn output(&self, attempt: &Attempt, stream: Stream, offset: u64) -> Result<Option<Chunk>, ClusterError> {
         self.inner.output(attempt, stream, offset).await
+    }
+
+    async fn list_files(&self, attempt: &Attempt, path: &str) -> Result<Option<Vec<SandboxEntry>>, ClusterError> {
+        self.inner.list_files(attempt, path).await
+    }
+
+    async fn read_file(&self, attempt: &Attempt, path: &str, offset: u64) -> Result<Option<Chunk>, ClusterError> {
+        self.inner.read_file(attempt, path, offset).await
     }
 
     fn without_own_log(&self, output: String) -> String {

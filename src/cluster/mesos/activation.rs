@@ -1,5 +1,7 @@
 //! Closing an agent to every framework before its host goes off, and opening it again. It is never drained.
 
+use std::collections::{HashMap, HashSet};
+
 use anyhow::{Context, Result, bail};
 use reqwest::StatusCode;
 
@@ -10,7 +12,7 @@ use super::{MesosSettings, leader, wire};
 use crate::cluster::ClusterError;
 use crate::engine::SwitchOutcome;
 use crate::host::Host;
-use crate::hostname::{self, is_same_machine};
+use crate::hostname::{self, is_same_machine, short_name};
 
 /// The first release that can deactivate an agent.
 const CAN_DEACTIVATE: (u32, u32) = (1, 9);
@@ -66,13 +68,18 @@ impl Activation {
         // In this order, a task that is sent to its agent between the two answers is in one of them.
         let pending = ask(&master, Kind::GetTasks).await?.tasks.unwrap_or_default().pending;
         let agents = ask(&master, Kind::GetAgents).await?.agents.unwrap_or_default().registered;
+        let awaited: HashSet<_> = pending.iter().map(|task| &*task.agent.value).collect();
+        let by_id: HashMap<_, _> =
+            agents.iter().filter_map(|agent| Some((&*agent.info.id.as_ref()?.value, agent))).collect();
+        let mut by_short_name = HashMap::<_, Vec<_>>::new();
+        for name in agents.iter().map(|agent| &agent.info.hostname) {
+            by_short_name.entry(short_name(name).to_lowercase()).or_default().push(name);
+        }
         for (host, outcome) in hosts.iter().zip(&mut outcomes) {
-            let agent = agents.iter().find(|agent| agent.info.id.as_ref().is_some_and(|id| id.value == *host.id));
-            let shares_machine =
-                agents.iter().filter(|other| is_same_machine(&other.info.hostname, &host.name)).count() > 1;
-            let is_free = |agent: &&wire::answer::Agent| {
-                agent.allocated.is_empty() && pending.iter().all(|task| task.agent.value != *host.id)
-            };
+            let agent = by_id.get(&*host.id).copied();
+            let alike = by_short_name.get(&short_name(&host.name).to_lowercase()).into_iter().flatten();
+            let shares_machine = alike.filter(|other| is_same_machine(other, &host.name)).count() > 1;
+            let is_free = |agent: &&wire::answer::Agent| agent.allocated.is_empty() && !awaited.contains(&*host.id);
             match (agent.filter(is_free), &*outcome) {
                 (_, SwitchOutcome::Protected(_) | SwitchOutcome::Failed(_)) => {}
                 (None, _) => *outcome = SwitchOutcome::InUse,
