@@ -46,7 +46,11 @@ fn pipeline(rng: &mut Rng, most_error: f64) -> Value {
 
 fn ratios(most_error: f64) -> Vec<f64> {
     let hosts = |seed| json!([{"name": "n", "count": 1 + seed % 3, "cpu": 8, "ram": 8}]);
-    (0..24).map(|seed| ratio(pipeline(&mut Rng::with_seed(seed), most_error), hosts(seed))).collect()
+    let ratios: Vec<_> =
+        (0..24).map(|seed| ratio(pipeline(&mut Rng::with_seed(seed), most_error), hosts(seed))).collect();
+    let worst = ratios.iter().copied().fold(0.0, f64::max);
+    println!("runtimes off by up to {most_error}: a mean of {:.3}, and {worst:.3} at worst", mean(&ratios));
+    ratios
 }
 
 fn mean(numbers: &[f64]) -> f64 {
