@@ -97,6 +97,22 @@ fn optimize_loses_to_no_other_policy_at_its_own_goal() {
 }
 
 #[test]
+fn small_tasks_only_backfill_beside_the_critical_path_of_a_pipeline() {
+    // They end at different times, so the host is never empty by chance.
+    let small = |n: u32| json!({"cmd": format!("small {n}"), "inst": 60, "runtime": 20 + n});
+    let chain = [
+        json!({"name": "first", "cmd": "first", "runtime": 50}),
+        json!({"name": "wide", "cmd": "wide", "cpu": 4, "runtime": 50, "after": "first"}),
+        json!({"cmd": "last", "runtime": 3000, "after": "wide"}),
+    ];
+    let trial = Trial::on(support::hosts(json!([{"name": "n", "cpu": 4, "ram": 99}])));
+    let tasks = (0..4).map(small).chain(chain).collect();
+    let [with, without] =
+        [true, false].map(|lays_out| cost(&tasks, &trial, PolicyName::Optimize, Goal::Makespan, lays_out));
+    assert!(with < 3130.0 && without > 3350.0, "{with} and {without}");
+}
+
+#[test]
 fn short_tasks_do_not_keep_tasks_off_the_gpus_under_turnaround() {
     let folder = support::program::Folder::new();
     let hosts = json!([{"name": "plain", "cpu": 8, "ram": 64}, {"name": "gpu", "cpu": 8, "ram": 64, "gpus": 2}]);

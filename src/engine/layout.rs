@@ -1,6 +1,6 @@
 //! Following the layout that the policy has made for a batch, for as long as that batch is as it was expected to be.
 
-use crate::placement::{Batch, Entry, Layout, Policy};
+use crate::placement::{Batch, Entry, Layout, Policy, ReserveFor};
 use crate::units::{Span, Watts};
 use crate::workload::TaskKey;
 
@@ -20,7 +20,8 @@ struct LaidOutBatch {
     cluster: (usize, Option<Watts>, bool),
     /// `None` where the policy is to go on by itself.
     policy: Option<Box<dyn Policy>>,
-    has_reservations: bool,
+    /// It holds to the batch's end, which also serves better where runtimes prove wrong.
+    reserves_for: ReserveFor,
 }
 
 impl LaidOutBatch {
@@ -50,9 +51,8 @@ impl PolicyInForce {
         self.batch.as_mut().and_then(|batch| batch.policy.as_deref_mut()).unwrap_or(&mut *self.own)
     }
 
-    /// Whether a task that has waited long is to get a reservation.
-    pub(super) fn has_reservations(&self) -> bool {
-        self.batch.as_ref().is_none_or(|batch| batch.has_reservations)
+    pub(super) fn reserves_for(&self) -> ReserveFor {
+        self.batch.as_ref().map(|batch| batch.reserves_for).unwrap_or_default()
     }
 
     /// Called before each sort. `batch` is all the work, if that is one run.
@@ -68,13 +68,13 @@ impl PolicyInForce {
                 laid_out.policy = None
             }
             None if is_foreseeable => {
-                self.batch = self.own.lay_out(batch).map(|Layout { policy, has_reservations }| {
+                self.batch = self.own.lay_out(batch).map(|Layout { policy, reserves_for }| {
                     let task = |entry: &Entry| (entry.key, entry.task.priority, entry.runtime.unwrap_or_default());
                     LaidOutBatch {
                         tasks: entries.iter().map(task).collect(),
                         cluster,
                         policy: Some(policy),
-                        has_reservations,
+                        reserves_for,
                     }
                 });
             }

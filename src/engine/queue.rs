@@ -11,7 +11,8 @@ use super::meters::Meters;
 use super::runs::{Run, Runs, TaskProgress};
 use crate::host::Host;
 use crate::placement::{
-    self, Batch, Entry, FairShareUsage, Outlook, Placement, Policy, Queue, Reservations, Site, mark_urgent, waking,
+    self, Batch, Entry, FairShareUsage, Outlook, Placement, Policy, Queue, Reservations, ReserveFor, Site, mark_urgent,
+    waking,
 };
 use crate::power::{Headroom, Ledger};
 use crate::units::{Span, Time};
@@ -70,9 +71,8 @@ impl TaskQueue {
         self.first_waiting(self.all()).is_some()
     }
 
-    /// False while a layout does without reservations for tasks that have waited long.
-    pub(super) fn has_reservations(&self) -> bool {
-        self.policy.has_reservations()
+    pub(super) fn reserves_for(&self) -> ReserveFor {
+        self.policy.reserves_for()
     }
 
     pub(super) fn add_run(&mut self, run: &Run, shedding: ShedMode, now: Time) {

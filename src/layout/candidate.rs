@@ -1,7 +1,7 @@
 //! One way to run a batch.
 
 use crate::placement::policies::{Goal, PolicyName, Tuning};
-use crate::placement::{Layout, Outlook, Policy, Round};
+use crate::placement::{Layout, Outlook, Policy, ReserveFor, Round};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct LayoutCandidate {
@@ -9,13 +9,13 @@ pub(super) struct LayoutCandidate {
     pub goal: Goal,
     /// The tasks' places in the file, in the order that replaces the policy's own.
     pub order: Option<Vec<usize>>,
-    pub has_reservations: bool,
+    pub reserves_for: ReserveFor,
 }
 
 impl LayoutCandidate {
     /// A built-in policy as it is.
     pub(super) fn of(policy: PolicyName, goal: Goal) -> Self {
-        Self { policy, goal, order: None, has_reservations: true }
+        Self { policy, goal, order: None, reserves_for: ReserveFor::Starving }
     }
 
     pub(super) fn build(&self) -> Box<dyn Policy> {
@@ -29,7 +29,7 @@ impl LayoutCandidate {
     }
 
     pub(super) fn to_layout(&self) -> Layout {
-        Layout { policy: self.build(), has_reservations: self.has_reservations }
+        Layout { policy: self.build(), reserves_for: self.reserves_for }
     }
 
     /// The order that it starts with.

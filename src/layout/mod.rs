@@ -15,7 +15,7 @@ use self::candidate::LayoutCandidate;
 use self::rehearsal::{OverrunTest, Rehearsals};
 use crate::engine::Settings;
 use crate::placement::policies::{Goal, Optimize, PolicyName, Tuning};
-use crate::placement::{Batch, Entry, Layout, Outlook, Policy, Round};
+use crate::placement::{Batch, Entry, Layout, Outlook, Policy, ReserveFor, Round};
 use crate::units::Span;
 
 /// Past these, rehearsals would hold up the start.
@@ -64,18 +64,25 @@ impl Policy for Rehearsing {
             // With no layout at all, it would be rehearsed again at each sort.
             return Some(own.to_layout());
         };
+        let is_pipeline = is_pipeline(outlook.entries);
         if goal != Goal::Turnaround
-            && is_pipeline(outlook.entries)
+            && is_pipeline
             && let Some(order) = annealing::improve(outlook, own.order_of(outlook))
         {
             // In a closed batch no task can starve, unless other frameworks take the room.
-            let annealed = LayoutCandidate { order: Some(order), has_reservations: self.settings.shared, ..own };
-            rehearsals.consider(annealed, OverrunTest::Never);
+            let reserves_for = if self.settings.shared { ReserveFor::Starving } else { ReserveFor::Nobody };
+            rehearsals.consider(LayoutCandidate { order: Some(order), reserves_for, ..own }, OverrunTest::Never);
         }
         for rival in built_in() {
             rehearsals.consider(rival, OverrunTest::UnlessClearlyBetter);
         }
-        move_tasks(&mut rehearsals, outlook);
+        if is_pipeline {
+            for candidate in [own, rehearsals.best().clone()] {
+                let backfilling = LayoutCandidate { reserves_for: ReserveFor::First, ..candidate };
+                rehearsals.consider(backfilling, OverrunTest::UnlessClearlyBetter);
+            }
+        }
+        move_tasks(&mut rehearsals, outlook, is_pipeline);
         Some(rehearsals.into_layout())
     }
 }
@@ -104,8 +111,9 @@ fn built_in() -> impl Iterator<Item = LayoutCandidate> {
     goals.chain(others.map(|&name| LayoutCandidate::of(name, Goal::default())))
 }
 
-/// Moves one task at a time in the best order so far, at times with another policy's choice of hosts.
-fn move_tasks(rehearsals: &mut Rehearsals, outlook: &Outlook<'_>) {
+/// Moves one task at a time in the best order so far, at times with another policy's choice of hosts or, if it
+/// `may_backfill`, with room kept for the first in the order.
+fn move_tasks(rehearsals: &mut Rehearsals, outlook: &Outlook<'_>, may_backfill: bool) {
     let tasks = outlook.entries.len();
     if !(2..=MAX_TASKS_TO_MOVE).contains(&tasks) {
         return;
@@ -120,6 +128,9 @@ fn move_tasks(rehearsals: &mut Rehearsals, outlook: &Outlook<'_>) {
         order.insert(rng.usize(..tasks), moved);
         if let Some(rival) = rng.choice(&rivals).filter(|_| rng.u8(..4) == 0) {
             (next.policy, next.goal) = (rival.policy, rival.goal);
+        }
+        if may_backfill && rng.bool() {
+            next.reserves_for = ReserveFor::First;
         }
         failed = if rehearsals.consider(LayoutCandidate { order: Some(order), ..next }, OverrunTest::Always) {
             0

@@ -10,7 +10,7 @@ use tracing::subscriber::NoSubscriber;
 use super::candidate::LayoutCandidate;
 use crate::engine::{Attempt, Settings};
 use crate::placement::policies::Goal;
-use crate::placement::{Batch, Entry, Outlook, Policy, Round};
+use crate::placement::{Batch, Entry, Layout, Outlook, Policy, Round};
 use crate::simulation::{Simulation, Trial};
 use crate::units::Span;
 use crate::workload::{Task, Workload};
@@ -23,8 +23,6 @@ const MAX_SEARCH_STEPS: usize = 100_000_000;
 /// An order is also tried in so many cases in which some tasks overrun, by this factor.
 pub(super) const OVERRUN_CASES: usize = 3;
 const OVERRUN: f64 = 1.25;
-/// No batch that is rehearsed lasts this long.
-const NEVER_STARVING: Span = Span::whole(1_000_000_000);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Score {
@@ -37,10 +35,17 @@ pub(super) struct Score {
     pub gpu_completion: f64,
 }
 
-/// A policy that counts the steps of its searches, and places nothing more once they have run out.
+/// A candidate that counts the steps of its searches, and places nothing more once they have run out.
 struct Bounded {
+    candidate: LayoutCandidate,
     policy: Box<dyn Policy>,
     search_steps: Arc<AtomicUsize>,
+}
+
+impl Bounded {
+    fn boxed(candidate: &LayoutCandidate, search_steps: &Arc<AtomicUsize>) -> Box<dyn Policy> {
+        Box::new(Self { candidate: candidate.clone(), policy: candidate.build(), search_steps: search_steps.clone() })
+    }
 }
 
 impl Policy for Bounded {
@@ -53,6 +58,13 @@ impl Policy for Bounded {
             self.policy.place(round);
             self.search_steps.fetch_add(round.take_search_steps(), Relaxed);
         }
+    }
+
+    fn lay_out(&self, _: &Batch<'_>) -> Option<Layout> {
+        Some(Layout {
+            policy: Self::boxed(&self.candidate, &self.search_steps),
+            reserves_for: self.candidate.reserves_for,
+        })
     }
 }
 
@@ -96,14 +108,10 @@ impl BatchModel {
     pub(super) fn play(&mut self, candidate: &LayoutCandidate, case: Option<usize>) -> Option<Score> {
         let workload = case.map_or(&self.expected, |case| &self.overruns[case]);
         let search_steps = Arc::new(AtomicUsize::new(0));
-        let policy = Box::new(Bounded { policy: candidate.build(), search_steps: search_steps.clone() });
-        let mut trial = self.trial.clone();
-        if !candidate.has_reservations {
-            trial.settings.starvation = NEVER_STARVING;
-        }
+        let policy = Bounded::boxed(candidate, &search_steps);
         // Its launches are not real, and must not be logged as if they were.
         let simulation = tracing::subscriber::with_default(NoSubscriber::new(), || {
-            Simulation::run_within(workload, trial, policy, &mut drop, self.has_meters, MAX_STEPS_OF_ONE)
+            Simulation::run_within(workload, self.trial.clone(), policy, &mut drop, self.has_meters, MAX_STEPS_OF_ONE)
         });
         self.steps += simulation.steps + search_steps.load(Relaxed) / SEARCH_STEPS_PER_STEP;
         let history = simulation.history();

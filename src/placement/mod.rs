@@ -27,7 +27,7 @@ mod tree;
 pub(crate) mod waking;
 
 pub use entry::Entry;
-pub use policy::{Batch, Layout, Outlook, Policy};
+pub use policy::{Batch, Layout, Outlook, Policy, ReserveFor};
 pub use round::{Placement, Round};
 pub use shares::Usage;
 pub(crate) use site::mark_whole_margins;

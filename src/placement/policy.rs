@@ -49,8 +49,20 @@ pub struct Batch<'a> {
 pub struct Layout {
     /// It ranks and places the batch's tasks.
     pub policy: Box<dyn Policy>,
-    /// Whether a task that has waited long gets a reservation, as it otherwise does.
-    pub has_reservations: bool,
+    /// Which task gets a reservation meanwhile.
+    pub reserves_for: ReserveFor,
+}
+
+/// Which waiting task has room kept for it, so that smaller ones cannot take that.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ReserveFor {
+    /// One that has waited long or is about to miss its deadline, as without a layout.
+    #[default]
+    Starving,
+    /// The first in the queue, at once. Others may only backfill.
+    First,
+    /// None.
+    Nobody,
 }
 
 /// All the work, and all that it can run on.

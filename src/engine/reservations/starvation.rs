@@ -1,11 +1,12 @@
-//! The reservation for a task or gang that has waited too long, or is about to miss its deadline.
+//! The reservation for a task or gang that has waited too long, or is about to miss its deadline. A layout may give it to
+//! the first in the queue instead.
 
 use std::cmp::Reverse;
 
 use super::forecast::AvailabilityForecast;
 use crate::engine::context::Context;
 use crate::engine::state::State;
-use crate::placement::{Entry, Purpose, Reservation, Tier};
+use crate::placement::{Entry, Purpose, Reservation, ReserveFor, Tier};
 use crate::power::Claim;
 use crate::units::{Span, Time};
 use crate::workload::TaskKey;
@@ -72,6 +73,10 @@ impl StarvationPlanner {
         Span::from_thousandths((self.threshold.thousandths() / parts).max(1))
     }
 
+    fn has_waited_long(&self, entry: &Entry, now: Time) -> bool {
+        now - entry.since >= self.threshold
+    }
+
     /// The reservation that is to hold now. `hopeless` gets the starving tasks for which no room can be expected.
     pub(super) fn review(
         &mut self,
@@ -85,8 +90,9 @@ impl StarvationPlanner {
             self.end_streak(state, cx);
             return None;
         }
-        if !state.queue.has_waiting() {
-            return None;
+        let first = state.queue.iter_waiting().next()?;
+        if state.queue.reserves_for() == ReserveFor::First && owner.is_none_or(|owner| owner.key != first.key) {
+            (self.streak, self.next_review) = (None, cx.now);
         }
         if cx.has_reached(self.next_review) {
             let chosen = self.choose(state, hopeless, cx);
@@ -115,25 +121,35 @@ impl StarvationPlanner {
             let start = start.min(self.streak.get_or_insert(Streak { since: now, start }).start);
             self.watts = std::mem::replace(&mut opening.room.watts, opening.watts_meanwhile);
             self.next_review = now + self.threshold.max(Span::whole(1));
-            self.hold_offers_until = now + self.part_of_threshold(5);
-            cx.wake_at(self.hold_offers_until.min(self.next_review));
+            cx.wake_at(self.next_review);
+            // Other frameworks are not kept waiting for a layout's sake.
+            if entry.urgent.is_some() || self.has_waited_long(entry, now) {
+                self.hold_offers_until = now + self.part_of_threshold(5);
+                cx.wake_at(self.hold_offers_until);
+            }
             return Some(Reservation::new(Purpose::Starvation, entry, opening.room, start));
         }
         None
     }
 
-    /// Those that may have the reservation now. Of the highest tier, deadlines go first and then the largest.
+    /// Those that may have the reservation now.
     fn candidates<'s>(&self, state: &'s State, now: Time) -> Vec<&'s Entry> {
-        if !state.queue.has_reservations() {
-            return Vec::new();
+        match state.queue.reserves_for() {
+            ReserveFor::Starving => self.starving(state, now),
+            ReserveFor::First => state.queue.iter_waiting().take(1).collect(),
+            ReserveFor::Nobody => Vec::new(),
         }
+    }
+
+    /// Of the highest tier, deadlines go first and then the largest.
+    fn starving<'s>(&self, state: &'s State, now: Time) -> Vec<&'s Entry> {
         let cooling_tier = self.cooldown.filter(|cooldown| now < cooldown.until).map(|cooldown| cooldown.tier);
         let is_eligible = |entry: &Entry| cooling_tier.is_none_or(|tier| entry.tier() < tier);
         // The first to wait has the highest tier.
         if !state.queue.iter_waiting().next().is_some_and(is_eligible) && !is_urgent_waiting(state) {
             return Vec::new();
         }
-        let is_starving = |entry: &Entry| now - entry.since >= self.threshold && is_eligible(entry);
+        let is_starving = |entry: &Entry| self.has_waited_long(entry, now) && is_eligible(entry);
         // The queue has these in order already. If they are enough, no other need be looked at.
         let mut candidates: Vec<_> = state.queue.most_urgent(MAX_CANDIDATES).collect();
         if candidates.len() < MAX_CANDIDATES {
