@@ -188,10 +188,10 @@ impl WakeTrial<'_> {
         let with_more = || {
             let counts = Vec::from_iter(needed + 1..sites.len());
             let fewest = needed + 1 + counts.partition_point(|&count| !fits_first(count));
-            gang::arrange(&entries, &sites[..fewest], admission)
+            Some(gang::arrange(&entries, &sites[..fewest], admission)?.assignments)
         };
         let on_needed = gang::arrange_somehow(&entries, &sites[..needed], admission);
-        let Some(arrangement) =
+        let Some(assignments) =
             on_needed.or_else(|| (needed < sites.len() && fits_first(sites.len())).then(with_more)?)
         else {
             return false;
@@ -199,12 +199,12 @@ impl WakeTrial<'_> {
 
         let mut allowance = admission.allowance(Span::ZERO);
         let mut is_paid: Vec<_> = candidates.iter().map(|candidate| candidate.is_needed).collect();
-        let is_affordable = arrangement.assignments.iter().all(|&(member, site)| {
+        let is_affordable = assignments.iter().all(|&(member, site)| {
             let upkeep =
                 if std::mem::replace(&mut is_paid[site], true) { Watts::ZERO } else { candidates[site].upkeep };
             allowance.take(sites[site].power, upkeep + entries[member].task.need_on(sites[site].host).watts)
         });
-        for (member, site) in arrangement.assignments.into_iter().filter(|_| is_affordable) {
+        for (member, site) in assignments.into_iter().filter(|_| is_affordable) {
             let candidate = &mut *candidates[site];
             if !std::mem::replace(&mut candidate.is_needed, true) {
                 self.headroom.charge(candidate.site.power, Span::UNLIMITED, candidate.upkeep, Watts::ZERO);

@@ -8,7 +8,7 @@ use crate::engine::context::Context;
 use crate::engine::offers::Offers;
 use crate::engine::state::State;
 use crate::placement::gang::{self, FailedSearches, GangCandidates, SiteSummary};
-use crate::placement::{Admission, Purpose, Reservation, Reservations, least_need_of_gang};
+use crate::placement::{Admission, Purpose, Reservation, Reservations, SiteLookup, least_need_of_gang};
 use crate::resources::Resources;
 use crate::units::{Span, Time};
 
@@ -70,18 +70,19 @@ impl GangPlanner {
             let (leader, id) = (&queue[position], index.pool_of(position));
             let pool = pools.get(id)?.as_ref()?;
             let members = queue.ready_gang(position).map(|_| queue.gang_entries(leader.key))?;
-            let (sites, summary) = summaries[id].get_or_init(|| {
+            let (lookup, summary) = summaries[id].get_or_init(|| {
                 let sites: Vec<_> = pool.sites.iter().map(|&at| all[at]).collect();
                 let summary = SiteSummary::new(&sites, admission, Span::ZERO);
-                (sites, summary)
+                (SiteLookup::new(sites), summary)
             });
             let ahead = others.holding_back(leader, queue);
             let admission = admission.leaving(&ahead);
             if !least_need_of_gang(&members).fits_in(&pool.room) || !summary.may_hold(&members, admission) {
                 return None;
             }
-            searched += sites.len() - 1;
-            Some(Reservation::new(Purpose::Gang, leader, gang::room_for(&members, sites, admission)?, now))
+            searched += pool.sites.len() - 1;
+            let room = gang::room_for(&members, &lookup.for_gang(&members), admission)?;
+            Some(Reservation::new(Purpose::Gang, leader, room, now))
         };
         let mut found = owners.find_map(&mut try_gang);
         while found.is_none()

@@ -4,6 +4,7 @@
 mod candidates;
 mod exact;
 mod failures;
+mod first_fit;
 mod problem;
 mod search;
 mod sites;
@@ -14,16 +15,15 @@ mod tests;
 pub(crate) use self::candidates::GangCandidates;
 use self::exact::ExactResult;
 pub(crate) use self::failures::FailedSearches;
+use self::first_fit::first_fit;
 use self::problem::{Arrangement, Assignment, Problem, longest, score_of_fullness};
 pub(crate) use self::sites::GangSites;
 pub(crate) use self::summary::SiteSummary;
-use super::{Admission, Entry, Room, Site, least_need_of_gang};
+use super::{Admission, Entry, Room, Site, SiteIndex, least_need_of_gang};
 use crate::units::Span;
 
 /// Sites that are tried alone, before the search over all.
 const MAX_TRIED_ALONE: usize = 4;
-/// Sites that are tried first, where any arrangement will do.
-const FIRST_FEW: usize = 16;
 const PAUSE_PER_HOST: Span = Span::from_thousandths(2);
 
 /// How long to wait after searches that have gone over so many hosts in all, so that they take a small part of the time on
@@ -34,34 +34,29 @@ pub(crate) fn pause_after(searched: usize) -> Span {
 
 /// Whether [`arrange`] would find a way. It is quicker where there is one, above all among the first sites.
 pub(crate) fn fits(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> bool {
-    solve_somehow(members, sites, admission).is_some()
+    arrange_somehow(members, sites, admission).is_some()
 }
 
-/// As [`arrange`], whatever the network costs.
-pub(super) fn arrange_somehow(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> Option<Arrangement> {
-    let (problem, assignments) = solve_somehow(members, sites, admission)?;
-    Some(problem.arrangement(assignments))
-}
-
-fn solve_somehow<'a>(
-    members: &[&'a Entry],
-    sites: &[Site<'a>],
-    admission: Admission<'a>,
-) -> Option<(Problem<'a>, Vec<Assignment>)> {
-    let on_first = |count: usize| {
-        let problem = Problem::new(members, &sites[..count], admission)?;
-        let found = search::any(&problem).or_else(|| (count == sites.len()).then(|| best(&problem))?)?;
-        Some((problem, found))
-    };
-    let on_few = (sites.len() > FIRST_FEW).then(|| on_first(1).or_else(|| on_first(FIRST_FEW))).flatten();
-    on_few.or_else(|| may_hold(members, sites, admission).then(|| on_first(sites.len()))?)
+/// The assignments of some [`Arrangement`], whatever the network costs.
+pub(super) fn arrange_somehow(
+    members: &[&Entry],
+    sites: &[Site<'_>],
+    admission: Admission<'_>,
+) -> Option<Vec<(usize, SiteIndex)>> {
+    first_fit(members, sites, admission).or_else(|| {
+        let problem = may_hold(members, sites, admission).then(|| Problem::new(members, sites, admission))??;
+        let assignments = search::any(&problem).or_else(|| best(&problem))?;
+        Some(problem.arrangement(assignments).assignments)
+    })
 }
 
 /// Finds a site for every instance of `members`, or for none. A small gang gets the best arrangement that there is.
 pub(super) fn arrange(members: &[&Entry], sites: &[Site<'_>], admission: Admission<'_>) -> Option<Arrangement> {
     let arrange_on = |sites| {
         let problem = Problem::new(members, sites, admission)?;
-        best(&problem).map(|assignments| problem.arrangement(assignments))
+        // The search can miss a tight fit, and a gang that `fits` must not wait for ever.
+        let assignments = best(&problem).or_else(|| problem.assignments_of(&first_fit(members, sites, admission)?))?;
+        Some(problem.arrangement(assignments))
     };
     // Nothing beats one host for all, and of those the fullest.
     let need = least_need_of_gang(members);

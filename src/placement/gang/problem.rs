@@ -99,9 +99,7 @@ impl<'a> Problem<'a> {
 
     /// What a member takes there with its margin, if it may run there at all.
     pub(super) fn need(&self, (kind, host): Assignment) -> Option<Resources> {
-        let entry = self.kinds[kind].entry;
-        let site = &self.hosts[host].site;
-        site.suits(entry).then(|| site.with_margin(entry.task.need_on(site.host), self.admission.margin(entry, site)))
+        need_with_margin(self.kinds[kind].entry, &self.hosts[host].site, self.admission)
     }
 
     /// What a member counts there against the shared limits.
@@ -137,6 +135,15 @@ impl<'a> Problem<'a> {
         score_of_fullness(self.kinds[kind].entry.task.need, &self.hosts[host].site)
     }
 
+    /// From members and sites, as an [`Arrangement`] has them, to kinds and hosts.
+    pub(super) fn assignments_of(&self, placed: &[(usize, SiteIndex)]) -> Option<Vec<Assignment>> {
+        let assignment = |(member, site): &(usize, SiteIndex)| {
+            let kind = self.kinds.iter().position(|kind| kind.members.contains(member))?;
+            Some((kind, self.hosts.binary_search_by_key(site, |host| host.number).ok()?))
+        };
+        placed.iter().map(assignment).collect()
+    }
+
     pub(super) fn arrangement(&self, mut assignments: Vec<Assignment>) -> Arrangement {
         assignments.sort_unstable();
         let mut all = Roles::default();
@@ -163,6 +170,11 @@ impl<'a> Problem<'a> {
             crowding: crowding as f64 / HOST_USED as f64 / assignments.len() as f64,
         }
     }
+}
+
+/// Of one instance, if it may run there at all.
+pub(super) fn need_with_margin(entry: &Entry, site: &Site<'_>, admission: Admission<'_>) -> Option<Resources> {
+    site.suits(entry).then(|| site.with_margin(entry.task.need_on(site.host), admission.margin(entry, site)))
 }
 
 pub(super) fn longest(members: &[&Entry], time: fn(&Entry) -> Span) -> Span {

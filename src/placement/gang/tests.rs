@@ -84,6 +84,22 @@ fn a_gang_goes_where_the_budget_allows_even_if_the_network_costs_more() {
     assert_eq!([200, 80, 79].map(cost), [Some(0), Some(4), None]);
 }
 
+#[test]
+fn a_gang_that_fills_its_hosts_exactly_in_file_order_is_arranged() {
+    for seed in 0..10 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let sizes: Vec<_> = (0..18).map(|_| (rng.u32(1..50), rng.u32(1..50))).collect();
+        let host = |(n, members): (usize, &[(u32, u32)])| {
+            let (cpu, ram) = members.iter().fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
+            json!({"name": format!("n{n}"), "cpu": cpu, "ram": ram})
+        };
+        let hosts = fixtures::hosts(sizes.chunks(3).enumerate().map(host).collect());
+        let tasks = sizes.iter().map(|(cpu, ram)| json!({"gang": "g", "cpu": cpu, "ram": ram})).collect();
+        let expected: Vec<_> = (0..sizes.len()).map(|member| (member, member / 3)).collect();
+        assert_eq!(arrange_on(tasks, &hosts).unwrap().assignments, expected);
+    }
+}
+
 /// Over every way to place the members one after another.
 fn least_cost(places: &mut [(u32, usize, usize)], roles: &[bool], placed: &mut Vec<usize>) -> Option<i64> {
     let Some(_) = roles.get(placed.len()) else { return Some(cost(places, roles, placed)) };
