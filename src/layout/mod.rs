@@ -32,8 +32,7 @@ const GOALS: [Goal; 3] = [Goal::Makespan, Goal::Energy, Goal::Turnaround];
 
 /// A built-in policy as commands use it under these `settings`: `optimize` also lays out batches ahead.
 pub fn policy(name: PolicyName, tuning: Tuning, settings: &Settings) -> Box<dyn Policy> {
-    // A rehearsal starts with all hosts on.
-    if name == PolicyName::Optimize && GOALS.contains(&tuning.goal) && settings.sleep.is_none() {
+    if name == PolicyName::Optimize && GOALS.contains(&tuning.goal) {
         return Box::new(Rehearsing { optimize: Optimize(tuning.goal), settings: settings.clone() });
     }
     name.build(tuning)
