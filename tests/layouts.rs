@@ -5,6 +5,7 @@ mod support;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use strum::VariantArray;
+use wattpack::engine::SleepSettings;
 use wattpack::layout;
 use wattpack::placement::policies::{Goal, PolicyName, Tuning};
 use wattpack::simulation::{Simulation, Trial};
@@ -105,11 +106,14 @@ fn small_tasks_only_backfill_beside_the_critical_path_of_a_pipeline() {
         json!({"name": "wide", "cmd": "wide", "cpu": 4, "runtime": 50, "after": "first"}),
         json!({"cmd": "last", "runtime": 3000, "after": "wide"}),
     ];
-    let trial = Trial::on(support::hosts(json!([{"name": "n", "cpu": 4, "ram": 99}])));
+    let mut trial = Trial::on(support::hosts(json!([{"name": "n", "cpu": 4, "ram": 99, "idle_watts": 50}])));
     let tasks = (0..4).map(small).chain(chain).collect();
-    let [with, without] =
-        [true, false].map(|lays_out| cost(&tasks, &trial, PolicyName::Optimize, Goal::Makespan, lays_out));
-    assert!(with < 3130.0 && without > 3350.0, "{with} and {without}");
+    for sleep in [None, Some(SleepSettings::default())] {
+        trial.settings.sleep = sleep;
+        let [with, without] =
+            [true, false].map(|lays_out| cost(&tasks, &trial, PolicyName::Optimize, Goal::Makespan, lays_out));
+        assert!(with < 3130.0 && without > 3350.0, "{with} and {without}");
+    }
 }
 
 #[test]

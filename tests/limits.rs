@@ -150,6 +150,42 @@ fn cost_of_margins(instances: usize, runtimes: RangeInclusive<u32>, meter: &str,
 }
 
 #[test]
+fn a_gang_waits_for_hosts_that_hold_its_whole_margins() {
+    let hosts = json!([
+        {"name": "weak", "count": 2, "cpu": 16, "ram": 99, "watts": 100}, {"name": "strong", "count": 2, "cpu": 16, "ram": 99, "watts": 200}]);
+    let pair = |n| with(drawing(n, 80.0, 160.0, 60), json!({"gang": n, "inst": 2, "cpu": 16}));
+    let run = simulate(&folder((0..3).map(pair).collect(), hosts, "power_budget = 400"), "");
+    assert!(fullest(&run) <= 1.0, "{}", run["limits"]);
+}
+
+/// Each task and gang could have its whole margin, though some only on the larger hosts, or with the others off.
+fn large_for_the_budget(rng: &mut fastrand::Rng) -> Value {
+    let arrival = rng.choice([0, 3600]);
+    let task = |n: u32| {
+        let (cpu, is_gang) = (1 << rng.u32(..5), rng.u8(..3) == 0);
+        let watts = f64::from(cpu * rng.u32(3..=6));
+        let mut task = drawing(n, watts, watts * rng.choice([1.0, 1.95]).unwrap(), 60 * rng.u32(1..40));
+        task["actual"]["arrival"] = json!(arrival);
+        with(task, json!({"cpu": cpu, "inst": 2, "gang": (is_gang && cpu < 16).then_some(n), "project": rng.u8(..2)}))
+    };
+    (0..6).map(task).chain([drawing("first", 5.0, 5.0, 5)]).collect()
+}
+
+#[test]
+fn under_sleep_hosts_go_off_before_a_margin_shrinks() {
+    let hosts = json!([
+        {"name": "large", "count": 2, "cpu": 16, "ram": 99, "watts": 200, "idle_watts": 90},
+        {"name": "small", "count": 2, "cpu": 16, "ram": 99, "watts": 100, "idle_watts": 40}]);
+    for seed in 0..30 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let folder = folder(large_for_the_budget(&mut rng), hosts.clone(), "power_budget = 330");
+        let flags = rng.choice(["", "--keep-awake 1", "--sleep-after 1h"]).unwrap();
+        let run = simulate(&folder, &format!("--sleep --policy first-fit {flags}"));
+        assert!(fullest(&run) <= 1.0, "seed {seed}: {}", run["limits"]);
+    }
+}
+
+#[test]
 fn margins_cost_long_tasks_little_time() {
     for (instances, runtimes) in [(1, 60..=600), (15, 60..=600), (1, 1..=10), (15, 1..=10)] {
         let mean =

@@ -101,6 +101,36 @@ fn a_gang_wakes_the_hosts_that_it_needs() {
 }
 
 #[test]
+fn a_gang_takes_hosts_that_the_budget_can_pay_for_and_is_given_up_if_there_are_none() {
+    let hosts = json!([
+        {"name": "small", "count": 2, "cpu": 2, "idle_watts": 100}, {"name": "large", "cpu": 4, "idle_watts": 120}]);
+    let pair =
+        |name, watts| json!({"name": name, "gang": name, "cpu": 2, "inst": 2, "watts": watts, "not_before": 100});
+    let mut scene = Scene::new(json!([pair("fits", 80), pair("too hot", 110)]), hosts, sleeping(budget(340)));
+    assert_eq!((scene.until(1000).outcomes(), scene.hosts("fits")), ([2, 0, 2], "large large".into()));
+}
+
+#[test]
+fn a_task_that_needs_busy_hosts_off_gets_a_reservation() {
+    let small = |n: u32| json!({"cmd": n, "inst": 100, "watts": 10, "runtime": 50 + n});
+    let large = json!({"name": "large", "watts": 300, "not_before": 100});
+    let mut scene = Scene::new((0..4).map(small).chain([large]).collect(), hosts(3), sleeping(budget(430)));
+    assert_eq!(scene.until(700).starts("large").len(), 1);
+}
+
+#[test]
+fn a_margin_shrinks_once_a_host_has_failed_to_go_off_for_it() {
+    let start_with = |is_broken| {
+        let mut scene = Scene::new(json!([{"name": "t", "watts": 80}]), hosts(2), sleeping(budget(300)));
+        scene.master.add_meters(Default::default());
+        (0..2).for_each(|agent| scene.master.break_switch(agent, is_broken));
+        scene.until(1000).starts("t")[0]
+    };
+    let starts = [false, true].map(start_with);
+    assert!((10..30).contains(&starts[0]) && (300..330).contains(&starts[1]), "{starts:?}");
+}
+
+#[test]
 fn no_host_is_woken_for_a_gang_with_watts_that_are_reserved() {
     let tasks = json!([
         {"name": "long", "cpu": 2, "watts": 100, "runtime": 2000},

@@ -1,15 +1,16 @@
 //! Shrinking the margins of a gang that could never start with them whole.
 //!
 //! A single task's margin shrinks to what its limits could leave. What they could leave for a gang depends on where its
-//! members go, so it is found by a search.
+//! members go, so it is found by a search. Where hosts sleep, those that it does not need count as off.
 
 use std::cell::LazyCell;
 
 use foldhash::HashSet;
 
 use super::context::Context;
-use super::state::State;
-use crate::placement::{Admission, Entry, SiteLookup, gang};
+use super::state::{State, empty_sites_to_come};
+use crate::placement::{Admission, Entry, GangMargin, SiteLookup, gang};
+use crate::power::Claim;
 use crate::units::{Span, Time, Watts};
 use crate::workload::TaskKey;
 
@@ -40,7 +41,7 @@ impl GangMargins {
 
     /// Says whether any gang's margins have changed.
     pub(super) fn review(&mut self, state: &mut State, cx: &mut Context) -> bool {
-        if !state.meters.gives_margins() || state.queue.first_gang_member(0).is_none() {
+        if !state.meters.will_give_margins() || state.queue.first_gang_member(0).is_none() {
             return false;
         }
         let unlisted = state.ledger.load().unlisted;
@@ -53,28 +54,28 @@ impl GangMargins {
         }
         let leaders = gangs.fronts(MAX_GANGS).map(|leader| state.queue[leader].key);
         let leaders: Vec<_> = leaders.filter(|&leader| self.fitted.insert(leader)).collect();
-        let sites = LazyCell::new(|| SiteLookup::new(state.sites_without_our_attempts(cx.now)));
-        let percents: Vec<_> = leaders.iter().map(|&leader| largest_that_fits(leader, &sites, state, cx.now)).collect();
+        let sites =
+            LazyCell::new(|| SiteLookup::new(empty_sites_to_come(&state.hosts, &state.ledger, &state.meters, cx.now)));
+        let margins: Vec<_> = leaders.iter().map(|&leader| largest_that_fits(leader, &sites, state, cx.now)).collect();
         drop(sites);
         let mut has_changed = false;
-        for (leader, percent) in leaders.into_iter().zip(percents) {
-            has_changed |= state.queue.set_gang_margin(leader, percent);
+        for (leader, margin) in leaders.into_iter().zip(margins) {
+            has_changed |= state.queue.set_gang_margin(leader, margin);
         }
         has_changed
     }
 }
 
 /// A gang that fits in no way now keeps its whole margins for when it does.
-fn largest_that_fits(leader: TaskKey, sites: &SiteLookup<'_>, state: &State, now: Time) -> u8 {
+fn largest_that_fits(leader: TaskKey, sites: &SiteLookup<'_>, state: &State, now: Time) -> GangMargin {
     let members = state.queue.gang_entries(leader);
     let sites = sites.for_gang(&members);
     let mut members: Vec<Entry> = members.into_iter().cloned().collect();
-    let headroom = state.ledger.headroom_beside(now, &[]);
-    let fits = |&percent: &u8| {
-        for member in &mut members {
-            member.margin_percent = percent;
-        }
-        gang::fits(&members.iter().collect::<Vec<_>>(), &sites, Admission::new(&headroom))
+    let headroom = state.ledger.headroom_beside(now, &[]).with_hosts_off(&Claim::default());
+    let fits = |margin: &GangMargin| {
+        members.iter_mut().for_each(|member| member.set_gang_margin(*margin));
+        gang::fits_with_upkeep(&Vec::from_iter(&members), &sites, Admission::new(&headroom))
     };
-    PERCENTS.into_iter().find(fits).unwrap_or(PERCENTS[0])
+    let margins = [true, false].map(|keeps_promise| PERCENTS.map(|percent| GangMargin { percent, keeps_promise }));
+    margins.into_iter().flatten().find(fits).unwrap_or(margins[0][0])
 }

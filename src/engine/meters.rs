@@ -76,6 +76,11 @@ impl Meters {
         self.is_expected() && self.trust != Trust::Declared
     }
 
+    /// Whether a host has no reading yet, as when it is off, and is taken to have margins once it has.
+    pub(super) fn will_give_margins_on(&self, host: HostKey) -> bool {
+        self.is_awaited(host) && self.will_give_margins()
+    }
+
     pub(super) fn expect(&mut self, host: HostKey) {
         self.awaited.insert(host, ());
     }

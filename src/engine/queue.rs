@@ -11,8 +11,8 @@ use super::meters::Meters;
 use super::runs::{Run, Runs, TaskProgress};
 use crate::host::Host;
 use crate::placement::{
-    self, Batch, Entry, FairShareUsage, Outlook, Placement, Policy, Queue, Reservations, ReserveFor, Site, mark_urgent,
-    waking,
+    self, Batch, Entry, FairShareUsage, GangMargin, Outlook, Placement, Policy, Queue, Reservations, ReserveFor, Site,
+    mark_urgent, waking,
 };
 use crate::power::{Headroom, Ledger};
 use crate::units::{Span, Time};
@@ -128,11 +128,11 @@ impl TaskQueue {
     }
 
     /// Sets the part of its margin that each member of a gang needs, and says whether that is a change.
-    pub(super) fn set_gang_margin(&mut self, leader: TaskKey, percent: u8) -> bool {
+    pub(super) fn set_gang_margin(&mut self, leader: TaskKey, margin: GangMargin) -> bool {
         let members: Vec<_> = self.position(leader).into_iter().flat_map(|at| self.gang_of(at)).collect();
-        let has_changed = members.iter().any(|&member| self.queue[member].margin_percent != percent);
+        let has_changed = members.iter().any(|&member| self.queue[member].gang_margin() != margin);
         for member in members.into_iter().filter(|_| has_changed) {
-            self.queue.update(member, |entry| entry.margin_percent = percent);
+            self.queue.update(member, |entry| entry.set_gang_margin(margin));
         }
         has_changed
     }

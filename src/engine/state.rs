@@ -41,6 +41,25 @@ pub(super) fn site<'a>(hosts: &'a Hosts, ledger: &'a Ledger, key: HostKey, offer
     }
 }
 
+/// The hosts that are up or could be woken, as they will be once their meters have answered and our attempts have ended.
+pub(super) fn empty_sites_to_come<'a>(
+    hosts: &'a Hosts,
+    ledger: &'a Ledger,
+    meters: &Meters,
+    now: Time,
+) -> Vec<Site<'a>> {
+    let can_be_woken = |key, host| ledger.is_switchable(key) && ledger.can_pay_for_waking(key, host);
+    let usable = hosts.iter().filter(|&(key, known)| known.is_up() || !known.is_on() && can_be_woken(key, &known.host));
+    let emptied = usable.map(|(key, known)| {
+        let mut site = site(hosts, ledger, key, known.free(), now);
+        site.room = site.host.unused_by_others().with_watts(site.margins.ceiling);
+        site.margins = site.margins.with_none_held();
+        site.power.is_metered |= meters.will_give_margins_on(key);
+        site
+    });
+    emptied.collect()
+}
+
 impl State {
     /// A host as placement sees it when `offered` is on offer.
     pub(super) fn site(&self, host: HostKey, offered: Resources, now: Time) -> Site<'_> {
@@ -51,16 +70,6 @@ impl State {
     pub(super) fn free_sites(&self, now: Time) -> Vec<Site<'_>> {
         let usable = self.hosts.up().filter(|&(key, _)| self.takes_tasks(key));
         usable.map(|(key, known)| self.site(key, known.free(), now)).collect()
-    }
-
-    /// The same, once all our attempts have ended.
-    pub(super) fn sites_without_our_attempts(&self, now: Time) -> Vec<Site<'_>> {
-        let mut sites = self.free_sites(now);
-        for site in &mut sites {
-            site.room = site.host.unused_by_others().with_watts(site.margins.ceiling);
-            site.margins = site.margins.with_none_held();
-        }
-        sites
     }
 
     /// A host waits for its meter's first reading, which shows its base load and gives tasks there their margins. Only
@@ -239,7 +248,7 @@ impl State {
     /// Whether a gang would fit some sites under the highest limits to come.
     pub(super) fn gang_fits_on(&self, members: &[&Entry], sites: &[Site<'_>], now: Time) -> bool {
         let duration = members.iter().map(|member| member.time_under_limits()).max().unwrap_or_default();
-        gang::fits(members, sites, Admission::new(&self.ledger.best_headroom(now, duration)))
+        gang::fits_with_upkeep(members, sites, Admission::new(&self.ledger.best_headroom(now, duration)))
     }
 
     /// Whether any instance of a task has finished, or runs.

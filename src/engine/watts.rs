@@ -211,7 +211,7 @@ impl WattsEstimates {
         for (key, host) in hosts.expected() {
             let shared = best.available(ledger.host_power(key), Span::ZERO, [].into_iter(), Margins::Released);
             let ceiling = self.ceilings.entry(host.class().unwrap_or_default().into()).or_default();
-            *ceiling = host.total.watts.min(shared).max(*ceiling);
+            *ceiling = host.total.watts.min(shared.saturating_sub(ledger.upkeep_of(key))).max(*ceiling);
         }
     }
 

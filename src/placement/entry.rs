@@ -41,8 +41,9 @@ pub struct Entry {
     /// By class, with "" for hosts that have none, where meters have narrowed what an instance may draw.
     pub(crate) measured_bounds: Option<Arc<BTreeMap<Arc<str>, DrawBounds>>>,
     /// The part of its margin that it needs to start. It is less for a gang that could never have it all.
-    pub(crate) margin_percent: u8,
-    /// Whether some host could hold its whole margin, so that it need not shrink on a smaller one.
+    margin_percent: u8,
+    /// Whether some host could hold its whole margin, so that it need not shrink on a smaller one. For a gang, whether
+    /// that goes for all members at once.
     pub(super) has_whole_margin_somewhere: bool,
     /// For how long the limits must hold if it has no `runtime` and no `timeout`. That is short if it can be shed.
     pub(crate) unknown_runtime: Span,
@@ -81,6 +82,14 @@ pub(crate) fn least_need_of_gang(members: &[&Entry]) -> Resources {
     members.iter().map(|member| member.least_need_of_all()).sum()
 }
 
+/// How far a gang's margins have to shrink for it to start at all.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct GangMargin {
+    pub percent: u8,
+    /// Whether each member still has what the promise needs, on a host whose limits can hold that.
+    pub keeps_promise: bool,
+}
+
 impl Entry {
     /// A task with all its instances waiting.
     pub(crate) fn new(key: TaskKey, task: Arc<Task>, since: Time) -> Self {
@@ -95,7 +104,7 @@ impl Entry {
             backup: false,
             measured_bounds: None,
             margin_percent: 100,
-            has_whole_margin_somewhere: false,
+            has_whole_margin_somewhere: task.gang.is_some(),
             unknown_runtime: UNKNOWN_RUNTIME,
             sweep_role: SweepRole::None,
             since,
@@ -171,11 +180,20 @@ impl Entry {
     }
 
     /// What its next instance asks of the power limits on a host.
+    pub(crate) fn gang_margin(&self) -> GangMargin {
+        GangMargin { percent: self.margin_percent, keeps_promise: self.has_whole_margin_somewhere }
+    }
+
+    pub(crate) fn set_gang_margin(&mut self, margin: GangMargin) {
+        (self.margin_percent, self.has_whole_margin_somewhere) = (margin.percent, margin.keeps_promise);
+    }
+
     pub(super) fn demand_on(&self, host: &Host) -> Demand {
         Demand {
             watts: self.task.need_on(host).watts,
             bounds: self.bounds_on(host),
             margin_part: f64::from(self.margin_percent) / 100.0,
+            keeps_promise: self.has_whole_margin_somewhere,
             gang_size: self.task.gang.as_ref().map_or(1, |gang| gang.size),
             host_limit: host.total.watts,
             duration: self.time_under_limits(),

@@ -27,6 +27,7 @@ mod tree;
 pub(crate) mod waking;
 
 pub use entry::Entry;
+pub(crate) use entry::GangMargin;
 pub use policy::{Batch, Layout, Outlook, Policy, ReserveFor};
 pub use round::{Placement, Round};
 pub use shares::Usage;

@@ -1,10 +1,12 @@
 //! Which hosts the waiting work needs, found by placing it on trial: first on hosts that are on, then in the room that
 //! will come free before another could boot, and only then on hosts that are off.
+//!
+//! The largest margin of that work is kept free, so that no host stays on with watts that a start needs.
 
 use super::gang::GangCandidates;
 use super::tree::Direction;
 use super::{Admission, Position, Queue, Reservation, Reservations, ResourceProfile, Site, gang};
-use crate::power::Headroom;
+use crate::power::{Claim, Headroom, Margins};
 use crate::resources::Resources;
 use crate::units::{Span, Watts};
 
@@ -23,6 +25,12 @@ pub(crate) struct WakeCandidate<'a> {
     /// Of the tasks there whose end can be foreseen.
     pub profile: ResourceProfile,
     pub is_needed: bool,
+}
+
+impl WakeCandidate<'_> {
+    fn unpaid_upkeep(&self) -> Watts {
+        if self.is_needed { Watts::ZERO } else { self.upkeep }
+    }
 }
 
 struct WakeTrial<'t> {
@@ -46,6 +54,9 @@ pub(crate) fn mark_needed(
     let mut trial = WakeTrial { queue, headroom, placed: Vec::new() };
     for candidate in candidates.iter().filter(|candidate| candidate.is_needed) {
         trial.headroom.charge(candidate.site.power, Span::UNLIMITED, candidate.upkeep, Watts::ZERO);
+    }
+    for reservation in reservations.iter() {
+        trial.keep_hosts_of(reservation, candidates);
     }
     let searched = trial.place_gangs(candidates, reservations);
     let reservations: &[_] = &Vec::from_iter(reservations.iter());
@@ -72,6 +83,44 @@ pub(crate) fn mark_needed(
 }
 
 impl WakeTrial<'_> {
+    /// Tasks start in turn, so none waits for the margin of another.
+    fn admission<'s>(&'s self, reservations: &'s [&Reservation]) -> Admission<'s> {
+        Admission { headroom: self.headroom, reservations, margins: Margins::Released }
+    }
+
+    /// As far as the limits allow. Its owner is placed before any other, since those may not start before it does.
+    fn keep_hosts_of(&mut self, reservation: &Reservation, candidates: &mut [WakeCandidate<'_>]) {
+        let is_reserved = |candidate: &&mut WakeCandidate<'_>| {
+            candidate.boot_surplus.is_none() && reservation.room.hosts.contains_key(&candidate.site.host.id)
+        };
+        let mut reserved: Vec<_> = candidates.iter_mut().filter(is_reserved).collect();
+        if let Some(owner) = self.queue.position(reservation.owner).filter(|&at| self.queue[at].waiting > 0) {
+            self.place_owner(owner, &mut reserved);
+        }
+        for candidate in reserved.into_iter().filter(|candidate| !candidate.is_needed) {
+            candidate.is_needed = self.headroom.take(candidate.site.power, Span::ZERO, candidate.upkeep);
+        }
+    }
+
+    fn place_owner(&mut self, owner: Position, reserved: &mut [&mut WakeCandidate<'_>]) {
+        if self.queue[owner].task.gang.is_some() {
+            if let Some(members) = self.queue.ready_gang(owner) {
+                self.place_gang(&members, reserved, &[]);
+            }
+            return;
+        }
+        for candidate in reserved {
+            let (power, upkeep) = (candidate.site.power, candidate.unpaid_upkeep());
+            self.headroom.charge(power, Span::UNLIMITED, upkeep, Watts::ZERO);
+            if Admission::new(self.headroom).admit(&self.queue[owner], &candidate.site).is_some() {
+                candidate.is_needed = true;
+                self.place_single(owner, candidate, candidate.ready_in);
+                return;
+            }
+            self.headroom.refund(power, Span::UNLIMITED, upkeep, Watts::ZERO);
+        }
+    }
+
     /// Whether the limits have room for a host that is not needed yet, and for some task on it.
     fn could_use(&mut self, candidate: &WakeCandidate<'_>, reservations: &[&Reservation]) -> bool {
         let WakeCandidate { ref site, upkeep, .. } = *candidate;
@@ -79,8 +128,7 @@ impl WakeTrial<'_> {
             return false;
         }
         self.headroom.charge(site.power, Span::UNLIMITED, upkeep, Watts::ZERO);
-        let admission = Admission::new(self.headroom).leaving(reservations);
-        let found = admission.find(self.queue, self.queue.all(), Direction::Forward, site);
+        let found = self.admission(reservations).find(self.queue, self.queue.all(), Direction::Forward, site);
         self.headroom.refund(site.power, Span::UNLIMITED, upkeep, Watts::ZERO);
         found.is_some()
     }
@@ -113,16 +161,20 @@ impl WakeTrial<'_> {
     fn fill(&mut self, candidate: &mut WakeCandidate<'_>, at: Span, reservations: &[&Reservation]) -> Watts {
         let mut untried = self.queue.all();
         let mut watts = Watts::ZERO;
-        while let Some(position) = Admission::new(self.headroom).leaving(reservations).find(
-            self.queue,
-            untried.clone(),
-            Direction::Forward,
-            &candidate.site,
-        ) {
+        while let Some(position) =
+            self.admission(reservations).find(self.queue, untried.clone(), Direction::Forward, &candidate.site)
+        {
             untried.start = position;
-            watts += self.place(position, candidate, at);
+            watts += self.place_single(position, candidate, at);
         }
         watts
+    }
+
+    fn place_single(&mut self, position: Position, candidate: &mut WakeCandidate<'_>, at: Span) -> Watts {
+        let mut margin = Claim::default();
+        margin.add(candidate.site.power, self.admission(&[]).margin(&self.queue[position], &candidate.site));
+        self.headroom.hold_at_least(&margin);
+        self.place(position, candidate, at)
     }
 
     fn place(&mut self, position: Position, candidate: &mut WakeCandidate<'_>, at: Span) -> Watts {
@@ -154,7 +206,6 @@ impl WakeTrial<'_> {
         self.headroom.charge(candidate.site.power, Span::ZERO, freed.saturating_sub(taken), Watts::ZERO);
     }
 
-    /// Each gang gets the candidates that are needed anyway, and the fewest after them with which it fits.
     fn place_gangs(&mut self, candidates: &mut [WakeCandidate<'_>], reservations: &Reservations) -> usize {
         let pools = self.queue.gangs().sites_by_pool(candidates.iter().map(|candidate| candidate.site.host));
         let mut gangs = GangCandidates::of_pools(&pools, |at| candidates[at].site.room);
@@ -168,7 +219,7 @@ impl WakeTrial<'_> {
             let own = candidates.iter_mut().enumerate().filter(|(at, _)| in_pool.next_if_eq(at).is_some());
             searched += pools[pool].len();
             let ahead = reservations.holding_back(&self.queue[leader], self.queue);
-            if !self.place_gang(&members, own.map(|(_, candidate)| candidate).collect(), &ahead) {
+            if !self.place_gang(&members, &mut Vec::from_iter(own.map(|(_, candidate)| candidate)), &ahead) {
                 gangs.note_failure(pool);
             }
         }
@@ -177,40 +228,26 @@ impl WakeTrial<'_> {
     fn place_gang(
         &mut self,
         members: &[Position],
-        mut candidates: Vec<&mut WakeCandidate<'_>>,
+        candidates: &mut [&mut WakeCandidate<'_>],
         ahead: &[&Reservation],
     ) -> bool {
         let entries: Vec<_> = members.iter().map(|&member| &self.queue[member]).collect();
-        let sites: Vec<_> = candidates.iter().map(|candidate| candidate.site).collect();
+        let (sites, upkeep): (Vec<_>, Vec<_>) =
+            candidates.iter().map(|candidate| (candidate.site, candidate.unpaid_upkeep())).unzip();
+        // It may take further hosts, so the margin that is kept for earlier work counts.
         let admission = Admission::new(self.headroom).leaving(ahead);
-        let needed = candidates.iter().take_while(|candidate| candidate.is_needed).count();
-        let fits_first = |count: usize| gang::fits(&entries, &sites[..count], admission);
-        let with_more = || {
-            let counts = Vec::from_iter(needed + 1..sites.len());
-            let fewest = needed + 1 + counts.partition_point(|&count| !fits_first(count));
-            Some(gang::arrange(&entries, &sites[..fewest], admission)?.assignments)
-        };
-        let on_needed = gang::arrange_somehow(&entries, &sites[..needed], admission);
-        let Some(assignments) =
-            on_needed.or_else(|| (needed < sites.len() && fits_first(sites.len())).then(with_more)?)
-        else {
-            return false;
-        };
-
-        let mut allowance = admission.allowance(Span::ZERO);
-        let mut is_paid: Vec<_> = candidates.iter().map(|candidate| candidate.is_needed).collect();
-        let is_affordable = assignments.iter().all(|&(member, site)| {
-            let upkeep =
-                if std::mem::replace(&mut is_paid[site], true) { Watts::ZERO } else { candidates[site].upkeep };
-            allowance.take(sites[site].power, upkeep + entries[member].task.need_on(sites[site].host).watts)
-        });
-        for (member, site) in assignments.into_iter().filter(|_| is_affordable) {
+        let Some(assignments) = gang::arrange_with_upkeep(&entries, &sites, &upkeep, admission) else { return false };
+        let mut margins = Claim::default();
+        for &(member, site) in &assignments {
+            margins.add(sites[site].power, admission.margin(entries[member], &sites[site]));
+        }
+        self.headroom.hold_at_least(&margins);
+        for (member, site) in assignments {
             let candidate = &mut *candidates[site];
-            if !std::mem::replace(&mut candidate.is_needed, true) {
-                self.headroom.charge(candidate.site.power, Span::UNLIMITED, candidate.upkeep, Watts::ZERO);
-            }
+            self.headroom.charge(candidate.site.power, Span::UNLIMITED, candidate.unpaid_upkeep(), Watts::ZERO);
+            candidate.is_needed = true;
             self.place(members[member], candidate, candidate.ready_in);
         }
-        is_affordable
+        true
     }
 }

@@ -26,11 +26,13 @@ pub(crate) struct HostPower<'a> {
     pub(super) limits: &'a [LimitId],
     /// Margins are kept only where a meter will end them.
     pub is_metered: bool,
+    /// What it draws for being on, if it could be off.
+    pub upkeep: Watts,
 }
 
 impl<'a> HostPower<'a> {
     /// A host with no meter, under the budget alone.
-    pub(crate) const UNGROUPED: Self = Self { limits: &[LimitId::CLUSTER], is_metered: false };
+    pub(crate) const UNGROUPED: Self = Self { limits: &[LimitId::CLUSTER], is_metered: false, upkeep: Watts::ZERO };
 
     /// The limits of the groups that it is in.
     pub(crate) fn groups(self) -> &'a [LimitId] {
@@ -39,7 +41,7 @@ impl<'a> HostPower<'a> {
 
     /// Whether whatever the limits allow on `other`, they also allow here.
     pub(crate) fn is_as_good_as(self, other: Self) -> bool {
-        self.limits == other.limits && self.is_metered <= other.is_metered
+        self.limits == other.limits && self.is_metered <= other.is_metered && self.upkeep == other.upkeep
     }
 }
 
@@ -52,8 +54,7 @@ pub(crate) struct HostMargins {
     pub held: Watts,
     /// The part of that which may last for minutes.
     pub lasting: Watts,
-
-    /// The most that all its limits leave beside idle draw alone.
+    /// The most that all its limits leave beside idle draw alone, with the other hosts off that can be.
     pub widest: Watts,
 }
 
@@ -71,9 +72,10 @@ pub(crate) struct Demand {
     pub bounds: DrawBounds,
     /// The part of its margin that it needs.
     pub margin_part: f64,
+    /// Whether it needs what the promise does, however small that part is.
+    pub keeps_promise: bool,
     /// How many instances start with it, which share one step.
     pub gang_size: u32,
-
     /// That of the host itself.
     pub host_limit: Watts,
     pub duration: Span,
@@ -125,7 +127,7 @@ impl Balance {
         Self(self.0 - watts.thousandths())
     }
 
-    fn plus(self, watts: Watts) -> Self {
+    pub(super) fn plus(self, watts: Watts) -> Self {
         Self(self.0 + watts.thousandths())
     }
 
@@ -139,7 +141,7 @@ impl Balance {
 pub(super) struct LimitStep {
     pub from: Time,
     pub limit: Watts,
-    /// What it would leave if none of our attempts ran.
+    /// What it would leave if none of our attempts ran, and all hosts were off that can be.
     pub ceiling: Watts,
     /// What it leaves beside the attempts that are expected to run then, without their margins.
     pub left: Balance,
@@ -151,6 +153,7 @@ pub(super) struct LimitHeadroom {
     pub steps: SmallVec<[LimitStep; 2]>,
     pub margins: Watts,
     pub lasting_margins: Watts,
+    pub avoidable_idle: Watts,
 }
 
 impl LimitHeadroom {
@@ -198,11 +201,32 @@ impl Headroom {
     }
 
     /// As it will be once every attempt is measured.
-    pub(crate) fn without_margins(mut self) -> Self {
+    pub(crate) fn with_none_held(mut self) -> Self {
         for limit in &mut self.limits {
             (limit.margins, limit.lasting_margins) = (Watts::ZERO, Watts::ZERO);
         }
-        Self { has_margins: false, ..self }
+        self
+    }
+
+    /// As it would be with all hosts off that can be, but for those which draw this `upkeep`.
+    pub(crate) fn with_hosts_off(&self, upkeep: &Claim) -> Self {
+        let mut headroom = self.clone();
+        for (id, limit) in (0..).map(LimitId).zip(&mut headroom.limits) {
+            let saved = std::mem::take(&mut limit.avoidable_idle);
+            for step in &mut limit.steps {
+                step.left = step.left.plus(saved).minus(upkeep.under(id));
+            }
+        }
+        headroom
+    }
+
+    /// Keeps at least these `margins` free. Work that starts in turn needs only the largest of its margins.
+    pub(crate) fn hold_at_least(&mut self, margins: &Claim) {
+        for &(id, watts) in &margins.0 {
+            if let Some(limit) = self.limits.get_mut(id.index()) {
+                limit.margins = limit.margins.max(watts);
+            }
+        }
     }
 
     /// Charges the watts for good if every limit has them for this `duration`, and says whether it did.
@@ -254,23 +278,27 @@ impl Headroom {
     }
 
     /// What must be free beyond an instance's watts for it to start. The margin shrinks to what the limits leave when
-    /// nothing else runs, or a large task could never start.
+    /// nothing else runs or is on, or a large task could never start.
     pub(crate) fn margin(&self, host: HostPower<'_>, demand: impl FnOnce() -> Demand) -> Watts {
         if !self.keeps_margins_on(host) {
             return Watts::ZERO;
         }
-        let Demand { watts, bounds, margin_part, gang_size, host_limit, duration } = demand();
+        let Demand { watts, bounds, margin_part, keeps_promise, gang_size, host_limit, duration } = demand();
         let (mut lowest, mut ceiling) = (host_limit, Watts::UNLIMITED);
         self.steps_on(host, duration)
             .for_each(|step| (lowest, ceiling) = (lowest.min(step.limit), ceiling.min(step.ceiling)));
         let own_part = lowest.scaled(1.0 / f64::from(gang_size));
         let margin = bounds.to_start_under(own_part).saturating_sub(watts).scaled(margin_part);
-        margin.min(ceiling.saturating_sub(watts))
+        let promised = if keeps_promise { bounds.to_start.saturating_sub(watts) } else { Watts::ZERO };
+        margin.max(promised).min(ceiling.saturating_sub(host.upkeep + watts))
     }
 
-    /// What the limits would leave on a host for work of this `duration`, if none of our attempts ran.
+    /// What the limits would leave on a host for work of this `duration`, if none of our attempts ran and the
+    /// other hosts were off.
     pub(crate) fn ceiling(&self, host: HostPower<'_>, duration: Span) -> Watts {
-        self.steps_on(host, duration).map(|step| step.ceiling).fold(Watts::UNLIMITED, Watts::min)
+        self.steps_on(host, duration)
+            .map(|step| step.ceiling.saturating_sub(host.upkeep))
+            .fold(Watts::UNLIMITED, Watts::min)
     }
 
     fn steps_on<'s>(&'s self, host: HostPower<'s>, duration: Span) -> impl Iterator<Item = &'s LimitStep> {

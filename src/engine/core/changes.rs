@@ -93,7 +93,15 @@ impl Engine {
         let Some(known) = self.state.hosts.get(key) else { return };
         let guessed_before = self.state.ledger.guessed_idle(key);
         self.state.ledger.set_host(key, &known.host, self.cx.now);
-        self.state.ledger.set_sleep(key, self.sleep.charge_of(key, &self.state));
+        let charge = self.sleep.charge_of(key, &self.state, &mut self.cx);
+        // That changes what the limits could leave for a large task, and for its margin.
+        if charge.is_switchable != self.state.ledger.is_switchable(key) {
+            self.reservations.invalidate(self.cx.now);
+            if self.state.meters.will_give_margins() {
+                self.state.queue.invalidate();
+            }
+        }
+        self.state.ledger.set_sleep(key, charge);
         let watts = self.state.ledger.guessed_idle(key);
         if guessed_before == Watts::ZERO && watts > Watts::ZERO && known.state.is_listed() {
             self.cx.notify(Notice::GuessedIdle { host: known.host.name.clone(), watts });

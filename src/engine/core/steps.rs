@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::Engine;
 use crate::engine::attempts::AttemptTimer;
 use crate::engine::offers::WaitingWork;
-use crate::engine::state::{State, site};
+use crate::engine::state::{State, empty_sites_to_come};
 use crate::engine::{Notice, Run, SkipReason, StopReason};
 use crate::host::HostKey;
 use crate::placement::{capacity, mark_whole_margins};
@@ -125,8 +125,9 @@ impl Engine {
                 &self.watts,
                 capacity(hosts.expected().map(|(_, host)| host), ledger.task_budget()),
             );
-            let sites = hosts.up().map(|(key, known)| site(hosts, ledger, key, known.free(), now));
-            mark_whole_margins(entries, sites.collect());
+        }
+        if meters.will_give_margins() {
+            mark_whole_margins(entries, empty_sites_to_come(hosts, ledger, meters, now));
         }
         self.delays.plan(&mut self.state, &mut self.cx);
         let State { runs, queue, hosts, ledger, meters, .. } = &mut self.state;
@@ -219,6 +220,10 @@ impl Engine {
             return;
         }
         self.pass_on_changes();
+        for key in self.sleep.outdated_charges(&self.state, &mut self.cx) {
+            self.enter_host(key);
+            self.cx.wake_at(self.cx.now);
+        }
         let may_choose = self.snapshots.has_one() && self.pause().is_none();
         self.sleep.choose(&mut self.state, self.reservations.reservations(), may_choose, &mut self.cx);
         self.pass_on_changes();

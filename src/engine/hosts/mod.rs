@@ -135,6 +135,11 @@ impl KnownHost {
         self.used + self.host.others != Resources::default()
     }
 
+    /// Whether another framework holds or draws anything there.
+    pub(super) fn has_others(&self) -> bool {
+        self.host.others != Resources::default() || self.host.others_draw > Watts::ZERO
+    }
+
     /// Whether it is not known to be off.
     pub(super) fn may_draw(&self) -> bool {
         self.host.idle.is_some_and(|idle| idle > Watts::ZERO) || self.host.others_draw > Watts::ZERO

@@ -22,7 +22,7 @@ pub(super) struct AvailabilityForecast<'s> {
     /// Under the shared limits, on any host.
     watts: ResourceProfile<(HostPower<'s>, Watts)>,
     headroom_now: Headroom,
-    /// After all the releases.
+    /// After all the releases, and with all hosts off that can be.
     headroom_then: Headroom,
 }
 
@@ -78,7 +78,7 @@ impl<'s> AvailabilityForecast<'s> {
             hosts,
             watts: ending.into_iter().collect(),
             headroom_now: state.headroom(now),
-            headroom_then: state.ledger.headroom_beside(now, &staying),
+            headroom_then: state.ledger.headroom_beside(now, &staying).with_hosts_off(&Claim::default()),
         }
     }
 
@@ -95,8 +95,12 @@ impl<'s> AvailabilityForecast<'s> {
 
     fn for_task(&self, entry: &Entry, hosts: usize) -> Option<Opening> {
         let mut candidates = Vec::new();
+        let mut headroom = self.headroom_then.clone();
         for host @ HostForecast { site, .. } in &self.hosts {
-            if let Some(need) = self.admission().admit(entry, &host.site_after(Span::UNLIMITED)) {
+            headroom.charge(site.power, Span::UNLIMITED, site.power.upkeep, Watts::ZERO);
+            let admitted = Admission::new(&headroom).admit(entry, &host.site_after(Span::UNLIMITED));
+            headroom.refund(site.power, Span::UNLIMITED, site.power.upkeep, Watts::ZERO);
+            if let Some(need) = admitted {
                 let with_margin = site.with_margin(need, self.admission().margin(entry, site));
                 candidates.push((site, need, host.last_in_the_way(with_margin)));
             }
@@ -123,7 +127,9 @@ impl<'s> AvailabilityForecast<'s> {
         let too_soon = waits.partition_point(|&wait| !gang::fits(&members, &sites_after(wait), self.admission()));
         let wait = *waits.get(too_soon)?;
         let room = gang::room_for(&members, &sites_after(wait), self.admission())?;
-        Some(Opening { watts_meanwhile: room.watts.clone(), room, wait })
+        let with_hosts_on = self.headroom_then.with_hosts_off(&room.upkeep);
+        let is_affordable = Admission::new(&with_hosts_on).allowance(Span::ZERO).covers(&room.watts);
+        is_affordable.then(|| Opening { watts_meanwhile: room.watts.clone(), room, wait })
     }
 
     fn wait_for_watts(&self, claim: &Claim) -> Span {

@@ -64,12 +64,7 @@ impl Choice {
         if state.hosts.iter().all(|(_, known)| known.is_on() && switches.is_used(known)) {
             return Self::default();
         }
-        let is_candidate = |&(key, known): &(HostKey, &KnownHost)| match known.power.state {
-            // Somebody may be working on it.
-            _ if known.is_drained => false,
-            PowerState::On => matches!(known.state, HostState::Up | HostState::Avoided),
-            _ => !switches.is_stuck(key),
-        };
+        let is_candidate = |&(key, known): &(HostKey, &KnownHost)| switches.is_usable(key, known);
         let mut keys: Vec<_> = state.hosts.iter().filter(is_candidate).map(|(key, _)| key).collect();
         keys.sort_by_cached_key(|&key| {
             let known = &state.hosts[key];
@@ -77,7 +72,7 @@ impl Choice {
         });
 
         let boot = state.longest_boot();
-        let mut headroom = state.headroom(now).without_margins();
+        let mut headroom = state.headroom(now).with_none_held();
         let profile_of = |&key: &HostKey| state.profile_of(key, |live| state.runtime_left(&live.attempt, now));
         let profiles: Vec<_> = keys.iter().map(profile_of).collect();
         // A task that overruns frees no room, so another host may be needed after all.
@@ -85,7 +80,7 @@ impl Choice {
             profiles.iter().filter_map(ResourceProfile::next_release).min().map(|left| now + left + Span::whole(2));
         cx.wake_at(soonest_end.filter(|_| state.queue.has_waiting()));
 
-        let State { hosts, ledger, queue, .. } = state;
+        let State { hosts, ledger, queue, meters, .. } = state;
         let candidate = |(&key, profile): (&HostKey, _)| {
             let known = &hosts[key];
             let may_go = ledger.may_sleep(key) && !switches.is_used(known) && switches.may_close(key, known, cx);
@@ -98,6 +93,7 @@ impl Choice {
             }
             let mut site = site(hosts, ledger, key, known.free(), now);
             site.margins = site.margins.with_none_held();
+            site.power.is_metered |= meters.will_give_margins_on(key);
             if known.state == HostState::Avoided {
                 site.time_left = Span::ZERO;
             }
@@ -108,9 +104,7 @@ impl Choice {
                 _ => (Some(surplus), known.boot_time()),
             };
             site.time_left = site.time_left.saturating_sub(ready_in);
-            let is_reserved =
-                known.is_on() && reservations.iter().any(|found| found.room.hosts.contains_key(&known.host.id));
-            WakeCandidate { site, upkeep, boot_surplus, ready_in, profile, is_needed: !may_go || is_reserved }
+            WakeCandidate { site, upkeep, boot_surplus, ready_in, profile, is_needed: !may_go }
         };
         let mut candidates: Vec<_> = keys.iter().zip(profiles).map(candidate).collect();
         let searched_for_gangs = queue.mark_needed(&mut candidates, &mut headroom, reservations, boot);

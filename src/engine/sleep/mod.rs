@@ -44,7 +44,7 @@ impl Sleep {
     }
 
     /// What the ledger is to count for a host.
-    pub(super) fn charge_of(&self, key: HostKey, state: &State) -> SleepCharge {
+    pub(super) fn charge_of(&self, key: HostKey, state: &State, cx: &mut Context) -> SleepCharge {
         let known = &state.hosts[key];
         let host = &known.host;
         let is_kept = |settings: &SleepSettings| settings.keep_hosts.iter().any(|name| host.has("hostname", name));
@@ -56,7 +56,19 @@ impl Sleep {
             PowerState::Booting => Some(host.boot_watts().max(host.idle.unwrap_or_default())),
             _ => None,
         };
-        SleepCharge { off: (may_sleep || !known.is_on()).then(|| host.off_watts()), instead_of_idle }
+        let off = (may_sleep || !known.is_on()).then(|| host.off_watts());
+        SleepCharge { off, instead_of_idle, is_switchable: off.is_some() && self.is_free_to_switch(key, state, cx) }
+    }
+
+    fn is_free_to_switch(&self, key: HostKey, state: &State, cx: &mut Context) -> bool {
+        let known = &state.hosts[key];
+        !known.has_others() && self.switches.is_usable(key, known) && self.switches.may_close(key, known, cx)
+    }
+
+    /// The hosts whose charge is out of date, as after a failed switch or once that may be tried again.
+    pub(super) fn outdated_charges(&self, state: &State, cx: &mut Context) -> Vec<HostKey> {
+        let sleepers = state.hosts.iter().map(|(key, _)| key).filter(|&key| state.ledger.may_sleep(key));
+        sleepers.filter(|&key| state.ledger.is_switchable(key) != self.is_free_to_switch(key, state, cx)).collect()
     }
 
     /// Keeps an offer of a host that is on its way off, and gives any other back.

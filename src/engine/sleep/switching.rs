@@ -11,12 +11,12 @@ use slotmap::SecondaryMap;
 
 use crate::backoff::Backoff;
 use crate::engine::context::Context;
-use crate::engine::hosts::KnownHost;
+use crate::engine::hosts::{HostState, KnownHost};
 use crate::engine::state::State;
 use crate::engine::{Call, Notice, Offer, OfferId, Switch, SwitchAction, SwitchOutcome};
 use crate::host::{HostKey, PowerState, SHUTDOWN_TIME, SHUTDOWN_TIMEOUT};
 use crate::resources::Resources;
-use crate::units::{Span, Time, Watts};
+use crate::units::{Span, Time};
 
 /// Until a host is known to be off. By default a master takes 75 s to give up on an agent.
 pub(super) const TIME_TO_GO_OFF: Span = Span::whole(120);
@@ -85,13 +85,23 @@ impl Switches {
     }
 
     /// Whether it has failed to come up.
-    pub(super) fn is_stuck(&self, key: HostKey) -> bool {
+    fn is_stuck(&self, key: HostKey) -> bool {
         self.hosts.get(key).is_some_and(|progress| progress.step.is_stuck)
+    }
+
+    /// Whether it can be given work, once it is on.
+    pub(super) fn is_usable(&self, key: HostKey, known: &KnownHost) -> bool {
+        match known.power.state {
+            // Somebody may be working on it.
+            _ if known.is_drained => false,
+            PowerState::On => matches!(known.state, HostState::Up | HostState::Avoided),
+            _ => !self.is_stuck(key),
+        }
     }
 
     /// By any framework, in any role.
     pub(super) fn is_used(&self, known: &KnownHost) -> bool {
-        known.is_busy() || known.host.others_draw > Watts::ZERO
+        known.is_busy() || known.has_others()
     }
 
     /// A host that has just failed to go off stays on for a while.

@@ -11,6 +11,7 @@ mod sites;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 pub(crate) use self::candidates::GangCandidates;
 use self::exact::ExactResult;
@@ -19,6 +20,7 @@ use self::first_fit::first_fit;
 use self::problem::{Arrangement, Assignment, Problem, longest, score_of_fullness};
 pub(crate) use self::sites::GangSites;
 pub(crate) use self::summary::SiteSummary;
+pub(crate) use self::upkeep::{arrange_with_upkeep, fits_with_upkeep};
 use super::{Admission, Entry, Room, Site, SiteIndex, least_need_of_gang};
 use crate::units::Span;
 
@@ -38,7 +40,7 @@ pub(crate) fn fits(members: &[&Entry], sites: &[Site<'_>], admission: Admission<
 }
 
 /// The assignments of some [`Arrangement`], whatever the network costs.
-pub(super) fn arrange_somehow(
+fn arrange_somehow(
     members: &[&Entry],
     sites: &[Site<'_>],
     admission: Admission<'_>,

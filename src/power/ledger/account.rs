@@ -19,6 +19,8 @@ pub(super) struct Charges {
     /// Its idle draw if every host were on, and if all that may sleep were off.
     pub idle_when_on: Watts,
     pub least_idle: Watts,
+    /// What it would save now to switch off all that can be.
+    pub avoidable_idle: Watts,
     /// The part of its margins that may last for minutes.
     pub lasting_margin: Watts,
     /// What they would draw without caps, and what they do draw: by their meters, or else by the figures.
@@ -44,6 +46,7 @@ impl AddAssign for Charges {
         self.guessed_idle += other.guessed_idle;
         self.idle_when_on += other.idle_when_on;
         self.least_idle += other.least_idle;
+        self.avoidable_idle += other.avoidable_idle;
         self.lasting_margin += other.lasting_margin;
         self.demand += other.demand;
         self.draw += other.draw;
@@ -56,6 +59,7 @@ impl SubAssign for Charges {
         self.guessed_idle -= other.guessed_idle;
         self.idle_when_on -= other.idle_when_on;
         self.least_idle -= other.least_idle;
+        self.avoidable_idle -= other.avoidable_idle;
         self.lasting_margin -= other.lasting_margin;
         self.demand -= other.demand;
         self.draw -= other.draw;
@@ -88,6 +92,8 @@ pub(crate) struct SleepCharge {
     pub off: Option<Watts>,
     /// What it draws in place of its idle draw, while it is off or booting.
     pub instead_of_idle: Option<Watts>,
+    /// Whether it is ours to switch now: no other framework uses it, and no switch has just failed there.
+    pub is_switchable: bool,
 }
 
 impl HostAccount {
@@ -107,10 +113,20 @@ impl HostAccount {
             guessed_idle,
             idle_when_on: self.idle + guess,
             least_idle: self.sleep.off.unwrap_or(self.idle),
+            avoidable_idle: self.avoidable_part_of(load.idle),
             lasting_margin,
             demand: demand.unwrap_or(by_figures),
             draw: draw.unwrap_or(by_figures),
         }
+    }
+
+    /// What it draws for being on, if it could be off.
+    pub(super) fn avoidable_upkeep(&self) -> Watts {
+        self.avoidable_part_of(self.idle + self.guessed_idle.saturating_sub(self.metered.unlisted))
+    }
+
+    fn avoidable_part_of(&self, idle: Watts) -> Watts {
+        self.sleep.off.filter(|_| self.sleep.is_switchable).map_or(Watts::ZERO, |off| idle.saturating_sub(off))
     }
 
     /// Whether it is over its own limit, or would be without a cap.

@@ -55,7 +55,7 @@ impl SharedLimit {
     /// A step of this limit, with none of our attempts charged.
     fn step(&self, from: Time, limit: Watts) -> LimitStep {
         let left = Balance::of(limit).minus(self.charges.load.not_ours());
-        LimitStep { from, limit, ceiling: left.available(), left }
+        LimitStep { from, limit, ceiling: left.plus(self.charges.avoidable_idle).available(), left }
     }
 }
 
@@ -321,7 +321,11 @@ impl Ledger {
 
     pub(crate) fn host_power(&self, host: HostKey) -> HostPower<'_> {
         let account = &self.hosts[host];
-        HostPower { limits: &account.shared, is_metered: account.metered.keeps_margins }
+        HostPower {
+            limits: &account.shared,
+            is_metered: account.metered.keeps_margins,
+            upkeep: account.avoidable_upkeep(),
+        }
     }
 
     /// `offered`, with the watts that the host's own limit leaves.
@@ -339,9 +343,10 @@ impl Ledger {
     /// What the host's own limit means for margins, where it leaves this `room`.
     pub(crate) fn host_margins(&self, host: HostKey, room: Watts) -> HostMargins {
         let HostAccount { claimed, metered, limit, .. } = self.hosts[host];
-        let shared = self.host_power(host).limits.iter().filter_map(|id| {
-            let shared = &self.shared[id.index()];
-            Some(shared.limit.current()?.saturating_sub(shared.charges.load.idle))
+        let power = self.host_power(host);
+        let shared = power.limits.iter().filter_map(|id| {
+            let SharedLimit { limit, charges, .. } = &self.shared[id.index()];
+            Some(limit.current()?.saturating_sub(charges.load.idle - charges.avoidable_idle + power.upkeep))
         });
         let widest = shared.fold(limit, Watts::min);
         HostMargins {
@@ -400,8 +405,11 @@ impl Ledger {
     }
 
     fn headroom_of(&self, now: Time, steps: impl Fn(&SharedLimit) -> SmallVec<[LimitStep; 2]>) -> Headroom {
-        let limits =
-            self.shared.iter().map(|shared| LimitHeadroom { steps: steps(shared), ..LimitHeadroom::default() });
+        let limits = self.shared.iter().map(|shared| LimitHeadroom {
+            steps: steps(shared),
+            avoidable_idle: shared.charges.avoidable_idle,
+            ..LimitHeadroom::default()
+        });
         Headroom { now, limits: limits.collect(), has_margins: true }
     }
 

@@ -15,6 +15,10 @@ impl Ledger {
         self.hosts.get(host).is_some_and(|account| account.sleep.off.is_some())
     }
 
+    pub(crate) fn is_switchable(&self, host: HostKey) -> bool {
+        self.hosts.get(host).is_some_and(|account| account.sleep.is_switchable)
+    }
+
     /// What a host draws for being on, if it may be off.
     pub(crate) fn upkeep_of(&self, host: HostKey) -> Watts {
         let account = &self.hosts[host];

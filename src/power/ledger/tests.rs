@@ -86,8 +86,15 @@ fn a_margin_leaves_a_task_room_under_a_lower_limit_to_come() {
     ledger.set_metered(key, MeteredCharge { keeps_margins: true, ..MeteredCharge::default() });
     let margin = |duration| {
         let bounds = DrawBounds::up_to(watts(160));
-        let demand =
-            Demand { gang_size: 1, watts: watts(80), bounds, margin_part: 1.0, host_limit: Watts::UNLIMITED, duration };
+        let demand = Demand {
+            gang_size: 1,
+            watts: watts(80),
+            bounds,
+            margin_part: 1.0,
+            keeps_promise: false,
+            host_limit: Watts::UNLIMITED,
+            duration,
+        };
         ledger.headroom(Time(0), |_| Vec::new()).margin(ledger.host_power(key), || demand)
     };
     assert_eq!([margin(HOUR), margin(HOUR.times(5))], [watts(80), watts(10)]);
