@@ -14,7 +14,7 @@ use crate::power::Claim;
 use crate::units::{Span, Time, Watts};
 use crate::workload::TaskKey;
 
-/// The parts of its margins that a gang is tried with.
+/// The parts of its margins that a gang is tried with: first with no less than the promise needs, and then without.
 const PERCENTS: [u8; 6] = [100, 75, 50, 25, 10, 0];
 /// Only so many gangs are looked at. The rest have their turn as those start.
 const MAX_GANGS: usize = 32;

@@ -127,7 +127,7 @@ impl TaskQueue {
         }
     }
 
-    /// Sets the part of its margin that each member of a gang needs, and says whether that is a change.
+    /// Sets the margin that each member of a gang needs, and says whether that is a change.
     pub(super) fn set_gang_margin(&mut self, leader: TaskKey, margin: GangMargin) -> bool {
         let members: Vec<_> = self.position(leader).into_iter().flat_map(|at| self.gang_of(at)).collect();
         let has_changed = members.iter().any(|&member| self.queue[member].gang_margin() != margin);

@@ -179,7 +179,6 @@ impl Entry {
         largest_share(with_margin) > largest_share(need.with_watts(Watts::ZERO))
     }
 
-    /// What its next instance asks of the power limits on a host.
     pub(crate) fn gang_margin(&self) -> GangMargin {
         GangMargin { percent: self.margin_percent, keeps_promise: self.has_whole_margin_somewhere }
     }
@@ -188,6 +187,7 @@ impl Entry {
         (self.margin_percent, self.has_whole_margin_somewhere) = (margin.percent, margin.keeps_promise);
     }
 
+    /// What its next instance asks of the power limits on a host.
     pub(super) fn demand_on(&self, host: &Host) -> Demand {
         Demand {
             watts: self.task.need_on(host).watts,

@@ -64,7 +64,7 @@ impl<'a> Site<'a> {
     }
 }
 
-/// Finds the tasks that are to wait for a host which holds their whole margin, and not start on a smaller one.
+/// Finds the single tasks that are to wait for a host which holds their whole margin, and not start on a smaller one.
 pub(crate) fn mark_whole_margins(entries: &mut [Entry], mut sites: Vec<Site<'_>>) {
     sites.sort_by_key(|site| Reverse(site.margins.widest));
     let narrowest = sites.last().map_or(Watts::ZERO, |site| site.margins.widest);
