@@ -10,7 +10,6 @@ use foldhash::HashSet;
 use super::context::Context;
 use super::state::{State, empty_sites_to_come};
 use crate::placement::{Admission, Entry, GangMargin, SiteLookup, gang};
-use crate::power::Claim;
 use crate::units::{Span, Time, Watts};
 use crate::workload::TaskKey;
 
@@ -71,7 +70,7 @@ fn largest_that_fits(leader: TaskKey, sites: &SiteLookup<'_>, state: &State, now
     let members = state.queue.gang_entries(leader);
     let sites = sites.for_gang(&members);
     let mut members: Vec<Entry> = members.into_iter().cloned().collect();
-    let headroom = state.ledger.headroom_beside(now, &[]).with_hosts_off(&Claim::default());
+    let headroom = state.ledger.headroom_beside(now, &[]).with_hosts_off();
     let fits = |margin: &GangMargin| {
         members.iter_mut().for_each(|member| member.set_gang_margin(*margin));
         gang::fits_with_upkeep(&Vec::from_iter(&members), &sites, Admission::new(&headroom))

@@ -209,9 +209,8 @@ impl WattsEstimates {
         self.gang_ceiling = best.allowance(Span::ZERO, [].into_iter(), Margins::Released).total();
         self.ceilings.clear();
         for (key, host) in hosts.expected() {
-            let shared = best.available(ledger.host_power(key), Span::ZERO, [].into_iter(), Margins::Released);
             let ceiling = self.ceilings.entry(host.class().unwrap_or_default().into()).or_default();
-            *ceiling = host.total.watts.min(shared.saturating_sub(ledger.upkeep_of(key))).max(*ceiling);
+            *ceiling = host.total.watts.min(ledger.most_for_tasks_on(key)).max(*ceiling);
         }
     }
 

@@ -30,15 +30,10 @@ pub(crate) struct Room {
     pub hosts: BTreeMap<HostId, Resources>,
     /// With margins.
     pub watts: Claim,
-    /// What those hosts draw for being on, if they could be off.
-    pub upkeep: Claim,
 }
 
 impl Room {
     pub(crate) fn add(&mut self, site: &Site<'_>, need: Resources, margin: Watts) {
-        if !self.hosts.contains_key(&site.host.id) {
-            self.upkeep.add(site.power, site.power.upkeep);
-        }
         *self.hosts.entry(site.host.id.clone()).or_default() += site.with_margin(need, margin);
         self.watts.add(site.power, need.watts + margin);
     }

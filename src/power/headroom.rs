@@ -208,16 +208,15 @@ impl Headroom {
         self
     }
 
-    /// As it would be with all hosts off that can be, but for those which draw this `upkeep`.
-    pub(crate) fn with_hosts_off(&self, upkeep: &Claim) -> Self {
-        let mut headroom = self.clone();
-        for (id, limit) in (0..).map(LimitId).zip(&mut headroom.limits) {
+    /// As it would be with all hosts off that can be. The upkeep of one that is to stay on must then be charged.
+    pub(crate) fn with_hosts_off(mut self) -> Self {
+        for limit in &mut self.limits {
             let saved = std::mem::take(&mut limit.avoidable_idle);
             for step in &mut limit.steps {
-                step.left = step.left.plus(saved).minus(upkeep.under(id));
+                step.left = step.left.plus(saved);
             }
         }
-        headroom
+        self
     }
 
     /// Keeps at least these `margins` free. Work that starts in turn needs only the largest of its margins.

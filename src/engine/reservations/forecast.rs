@@ -78,7 +78,7 @@ impl<'s> AvailabilityForecast<'s> {
             hosts,
             watts: ending.into_iter().collect(),
             headroom_now: state.headroom(now),
-            headroom_then: state.ledger.headroom_beside(now, &staying).with_hosts_off(&Claim::default()),
+            headroom_then: state.ledger.headroom_beside(now, &staying).with_hosts_off(),
         }
     }
 
@@ -127,7 +127,10 @@ impl<'s> AvailabilityForecast<'s> {
         let too_soon = waits.partition_point(|&wait| !gang::fits(&members, &sites_after(wait), self.admission()));
         let wait = *waits.get(too_soon)?;
         let room = gang::room_for(&members, &sites_after(wait), self.admission())?;
-        let with_hosts_on = self.headroom_then.with_hosts_off(&room.upkeep);
+        let mut with_hosts_on = self.headroom_then.clone();
+        for HostForecast { site, .. } in self.hosts.iter().filter(|host| room.hosts.contains_key(&host.site.host.id)) {
+            with_hosts_on.charge(site.power, Span::UNLIMITED, site.power.upkeep, Watts::ZERO);
+        }
         let is_affordable = Admission::new(&with_hosts_on).allowance(Span::ZERO).covers(&room.watts);
         is_affordable.then(|| Opening { watts_meanwhile: room.watts.clone(), room, wait })
     }

@@ -99,8 +99,7 @@ pub(crate) struct SleepCharge {
 impl HostAccount {
     pub(super) fn charges(&self) -> Charges {
         let MeteredCharge { surplus, margin, lasting_margin, unlisted, demand, draw, .. } = self.metered;
-        // A meter shows an unknown idle draw as other load.
-        let guess = self.guessed_idle.saturating_sub(unlisted);
+        let guess = self.idle_guess();
         // A host that is off draws far less than any guess.
         let guessed_idle =
             if self.sleep.instead_of_idle == self.sleep.off && self.sleep.off.is_some() { Watts::ZERO } else { guess };
@@ -122,7 +121,12 @@ impl HostAccount {
 
     /// What it draws for being on, if it could be off.
     pub(super) fn avoidable_upkeep(&self) -> Watts {
-        self.avoidable_part_of(self.idle + self.guessed_idle.saturating_sub(self.metered.unlisted))
+        self.avoidable_part_of(self.idle + self.idle_guess())
+    }
+
+    /// A meter shows an unknown idle draw as other load, and only the rest is guessed.
+    fn idle_guess(&self) -> Watts {
+        self.guessed_idle.saturating_sub(self.metered.unlisted)
     }
 
     fn avoidable_part_of(&self, idle: Watts) -> Watts {
